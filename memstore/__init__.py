@@ -1,0 +1,1 @@
+"""Shared conversation memory for LLM agents, on Redis."""

@@ -1,0 +1,58 @@
+"""Every error that memstore raises on purpose."""
+
+
+class MemStoreError(Exception):
+    """The root of memstore's errors."""
+
+
+class InvalidArgument(MemStoreError, ValueError):
+    """An id, name, policy or setting cannot be used. Nothing was written."""
+
+
+class InvalidMessage(InvalidArgument):
+    """Something given as a message cannot be stored. Nothing was written."""
+
+
+class Conflict(MemStoreError):
+    """The session is not as the caller expected (`after`), or a `key` came back with other content."""
+
+
+class SessionNotFound(MemStoreError, LookupError):
+    """The session does not exist, or has expired."""
+
+
+class ContextTooLarge(MemStoreError):
+    """The parts of a context that are never clipped leave no room for the conversation."""
+
+
+class Unavailable(MemStoreError):
+    """Redis cannot be reached, or refuses to serve."""
+
+
+class IncompatibleData(MemStoreError):
+    """Redis holds something that this version cannot use. It was left untouched."""
+
+
+class TurnBusy(MemStoreError):
+    """Another holder kept the turn for longer than the caller would wait."""
+
+
+class TurnLost(MemStoreError):
+    """The turn has ended or its lease has run out, so the write was refused."""
+
+
+class MailboxFull(MemStoreError):
+    """The recipient has too much unacknowledged mail. Nothing was sent."""
+
+
+class SummaryError(MemStoreError):
+    """A summariser gave no usable summary. Its text is logged, so keep message content out of it.
+
+    With `retry_after`, the session is tried again after that many seconds and not after the
+    policy's `fail_cooldown`. With `too_large`, the range is halved and tried again at once.
+    """
+
+    def __init__(self, message: str, *, retry_after: float | None = None, too_large: bool = False) -> None:
+        super().__init__(message)
+        self.retry_after = retry_after
+        self.too_large = too_large

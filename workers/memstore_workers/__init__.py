@@ -1,0 +1,1 @@
+"""Background compaction: the dispatcher, the RQ job and the worker process."""
