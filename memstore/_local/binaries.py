@@ -62,7 +62,7 @@ def _prefix() -> Path:
 
 def _find() -> tuple[Path | None, list[str]]:
     """The first usable server, and why each one before it was passed over."""
-    passed_over = []
+    passed_over: list[str] = []
     for binary in _programs(["redis-server", "valkey-server"], [*_path(), _prefix() / "bin"]):
         if (flaw := _flaw(binary)) is None:
             return binary, passed_over

@@ -78,9 +78,8 @@ class LocalServer:
                 return False
             log_start = self._launch(server_binary())
             if not self._wait_until_ready():
-                raise Unavailable(
-                    f"The local server did not start. Its log, {self._log}, ends:\n{self._log_tail(log_start)}"
-                )
+                reason = self._log_tail(log_start)
+                raise Unavailable(f"The local server did not start. Its log, {self._log}, ends:\n{reason}")
             return True
 
     def stop(self) -> bool:
