@@ -33,11 +33,14 @@ def _identity_errors(messages: list[Json]) -> Iterator[str]:
 
 
 def _client_errors(messages: list[Json]) -> Iterator[str]:
-    """Message by message, although the API combines repeated roles: some endpoints refuse split results."""
-    due: dict[str, None] = {}  # The previous message's calls, in order.
+    """Calls may span several assistant messages. Their results may not: some endpoints refuse that."""
+    due: dict[str, None] = {}  # The calls of the assistant turn just read, in order.
     running: set[str] = set()
     for n, message in enumerate([*messages, {}]):  # Nothing answers the last message's calls.
         blocks = as_blocks(message.get("content"))
+        if message.get("role") == "assistant":
+            due.update((block["id"], None) for block in blocks if block["type"] == "tool_use")
+            continue
         results = [(m, block) for m, block in enumerate(blocks) if block["type"] == "tool_result"]
         answered: set[str] = set()
         for m, result in results:
@@ -70,7 +73,7 @@ def _client_errors(messages: list[Json]) -> Iterator[str]:
                 "message. Messages following `tool_use` blocks must begin with a matching number of "
                 "`tool_result` blocks."
             )
-        due = {block["id"]: None for block in blocks if block["type"] == "tool_use"}
+        due.clear()
 
 
 def _result_errors(path: str, result: Json) -> Iterator[str]:
