@@ -48,11 +48,20 @@ class MailboxFull(MemStoreError):
 class SummaryError(MemStoreError):
     """A summariser gave no usable summary. Its text is logged, so keep message content out of it.
 
-    With `retry_after`, the session is tried again after that many seconds and not after the
-    policy's `fail_cooldown`. With `too_large`, the range is halved and tried again at once.
+    By default the attempt is repeated at once, up to the policy's `max_retries`. With
+    `retry_after` (seconds; 0 if unknown) it is repeated after a growing pause of at least that
+    long. With `too_large` it is repeated on a smaller range. With `permanent` it is not repeated.
     """
 
-    def __init__(self, message: str, *, retry_after: float | None = None, too_large: bool = False) -> None:
+    def __init__(
+        self,
+        message: str,
+        *,
+        retry_after: float | None = None,
+        too_large: bool = False,
+        permanent: bool = False,
+    ) -> None:
         super().__init__(message)
         self.retry_after = retry_after
         self.too_large = too_large
+        self.permanent = permanent

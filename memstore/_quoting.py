@@ -6,15 +6,15 @@ from html import escape
 REMINDER_TAG = "nag-reminder"
 
 
-def quoted(tag: str, text: str, /, **attributes: object) -> str:
-    """`text` inside `<tag name="value">…</tag>`. The tag and the attribute names are trusted.
+def escape_tag(tag: str, text: str) -> str:
+    """Escape only the `<` of look-alikes of `tag`, so that code and markup stay word for word."""
+    return re.sub(rf"<(?=[\s/]*+{re.escape(tag)}(?![\w-]))", "&lt;", text, flags=re.IGNORECASE)
 
-    Only the `<` of a look-alike of this tag is escaped, so code and markup stay word for word.
-    """
-    look_alike = rf"<(?=[\s/]*+{re.escape(tag)}(?![\w-]))"
-    body = re.sub(look_alike, "&lt;", text, flags=re.IGNORECASE)
+
+def quoted(tag: str, text: str, /, **attributes: object) -> str:
+    """`text` inside `<tag name="value">…</tag>`. The tag and the attribute names are trusted."""
     labels = "".join(f' {name}="{escape(str(value))}"' for name, value in attributes.items())
-    return f"<{tag}{labels}>{body}</{tag}>"
+    return f"<{tag}{labels}>{escape_tag(tag, text)}</{tag}>"
 
 
 def reminder_text(text: str) -> str:

@@ -136,12 +136,13 @@ def estimate_message(message: Mapping[str, Any]) -> int:
     return _MESSAGE + _content(message.get("content"), 0)
 
 
-def estimate_overhead(system: object, tools: Sequence[Any] | None) -> int:
-    """Everything in a request but its messages."""
+def estimate_overhead(system: object, tools: Sequence[Any] | None, budget: int | None = None) -> int:
+    """Everything in a request but its messages. The allowance for hidden prompts takes at most a
+    tenth of a `budget`."""
     total = _REQUEST + _content(system, 0)
     if tools:
         total += _TOOL_PROMPT + sum(map(_tool, tools))
-    return max(total, _MIN_OVERHEAD)
+    return max(total, _MIN_OVERHEAD if budget is None else min(_MIN_OVERHEAD, budget // 10))
 
 
 def estimate_tokens(

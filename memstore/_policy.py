@@ -1,0 +1,105 @@
+"""How large a session's contexts may be, and when it is compacted."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
+
+from memstore._checks import check_count, check_seconds
+from memstore._errors import IncompatibleData, InvalidArgument
+
+_STATE_PREFIX = "policy."
+
+
+@dataclass(frozen=True, kw_only=True)
+class Policy:
+    """The budget and the compaction rules of one session. Times are in seconds."""
+
+    context_tokens: int = 50_000
+    """The most that a context may hold, `system` and `tools` included."""
+    compact_at_tokens: int | None = None
+    """Compact at or above this size. Defaults to 60% of `context_tokens`."""
+    keep_recent: int = 6
+    """The newest messages that are never summarised, extended to whole rounds."""
+    ttl: float | None = None
+    """Erase the whole session this long after its last write."""
+
+    max_messages: int | None = None
+    """The most messages in a context."""
+    max_tool_calls: int | None = None
+    """The most tool calls in a context."""
+    max_result_tokens: int | None = None
+    """A larger tool result is clipped in contexts. Defaults to a quarter of `context_tokens`."""
+    max_recall_tokens: int | None = None
+    """The room for recalled passages. Defaults to 60% of the free budget, at most 4,000."""
+    system_messages: bool = False
+    """Whether the model takes `system` messages in mid-conversation."""
+
+    enabled: bool = True
+    """Whether workers compact the session. `Session.compact` works either way."""
+    dry_run: bool = False
+    """Log what would be compacted, and call no summariser."""
+    exclude_subagents: bool = False
+    """Whether workers leave sessions with `origin="subagent"` alone."""
+    idle_grace: float = 0
+    """How long after the last append compaction may start."""
+    cooldown: float = 60
+    """The pause after a compaction."""
+    fail_cooldown: float = 300
+    """The pause after a failure."""
+    max_retries: int = 4
+    """Further attempts, while the session is still at its threshold or the summariser fails."""
+    max_summary_tokens: int | None = None
+    """The largest summary. Defaults to a third of `compact_at_tokens`, from 200 to 4,000."""
+    chunk_tokens: int = 80_000
+    """The most history that one call to the summariser is given."""
+
+    def __post_init__(self) -> None:
+        check_count("context_tokens", self.context_tokens, 1)
+        check_count("chunk_tokens", self.chunk_tokens, 100)
+        for name in ("keep_recent", "max_retries"):
+            check_count(name, getattr(self, name))
+        for name in ("idle_grace", "cooldown", "fail_cooldown"):
+            check_seconds(name, getattr(self, name))
+        if self.ttl is not None:
+            check_seconds("ttl", self.ttl, 0.001)
+        for field in fields(self):
+            value = getattr(self, field.name)
+            if field.type is bool and not isinstance(value, bool):
+                raise InvalidArgument(f"{field.name} must be True or False, not {value!r}")
+            if field.type == int | None and value is not None:
+                check_count(field.name, value, 1)
+        if self.compact_at_tokens is None:
+            object.__setattr__(self, "compact_at_tokens", max(1, self.context_tokens * 3 // 5))
+        elif self.compact_at_tokens > self.context_tokens:
+            raise InvalidArgument(
+                f"compact_at_tokens ({self.compact_at_tokens:,}) is above context_tokens "
+                f"({self.context_tokens:,}); lower it, or set enabled=False to turn compaction off"
+            )
+
+
+def threshold(policy: Policy) -> int:
+    assert policy.compact_at_tokens is not None
+    return policy.compact_at_tokens
+
+
+def summary_limit(policy: Policy) -> int:
+    return policy.max_summary_tokens or min(4_000, max(200, threshold(policy) // 3))
+
+
+def result_limit(policy: Policy) -> int:
+    return policy.max_result_tokens or max(100, policy.context_tokens // 4)
+
+
+def policy_to_state(policy: Policy) -> dict[str, str]:
+    """The policy as fields of a session's `state` hash. Short values keep that hash compact."""
+    return {_STATE_PREFIX + field.name: json.dumps(getattr(policy, field.name)) for field in fields(Policy)}
+
+
+def policy_from_state(state: Mapping[str, str]) -> Policy:
+    names = [field.name for field in fields(Policy) if _STATE_PREFIX + field.name in state]
+    try:
+        return Policy(**{name: json.loads(state[_STATE_PREFIX + name]) for name in names})
+    except ValueError as error:
+        raise IncompatibleData(
+            f"the stored policy is not valid ({error}); write to it with a Policy"
+        ) from None

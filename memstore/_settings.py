@@ -1,0 +1,80 @@
+"""Settings: from arguments, then `MEMSTORE_*` variables, then `.env`.
+
+pydantic is slow to import, so this module is imported when the first store is made.
+"""
+
+from dataclasses import asdict, fields
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Field, SecretStr, ValidationError, create_model
+from pydantic_settings import BaseSettings, SettingsConfigDict
+
+from memstore._errors import InvalidArgument
+from memstore._policy import Policy
+
+_Seconds = Annotated[float, Field(ge=0.05, le=86_400)]
+_Count = Annotated[int, Field(ge=1)]
+_AnyCase = BeforeValidator(lambda value: value.lower() if isinstance(value, str) else value)
+
+
+class Settings(BaseSettings):
+    model_config = SettingsConfigDict(
+        env_prefix="MEMSTORE_",
+        env_file=".env",
+        env_file_encoding="utf-8-sig",
+        env_ignore_empty=True,
+        extra="ignore",
+        frozen=True,
+        populate_by_name=True,
+    )
+
+    redis_url: SecretStr | None = None
+    prefix: Annotated[str, Field(pattern=r"^[A-Za-z0-9_.:-]{1,64}$")] = "memstore"
+    data_dir: Path | None = None
+    retry_for: Annotated[float, Field(ge=0, le=240)] = 3
+    cache_bytes: Annotated[int, Field(ge=0)] = 64 * 2**20
+
+    lock_ttl: _Seconds = 30
+    turn_ttl: _Seconds = 30
+    mail_ttl: _Seconds = 30
+    mail_tries: _Count = 5
+    mailbox_size: _Count = 10_000
+
+    summarizer: str = "anthropic"
+    summary_model: str | None = None
+    summary_timeout: _Seconds = 120
+    anthropic_api_key: SecretStr | None = Field(None, validation_alias="ANTHROPIC_API_KEY")
+    anthropic_base_url: str | None = Field(None, validation_alias="ANTHROPIC_BASE_URL", repr=False)
+    concurrency: Annotated[int, Field(ge=1, le=256)] = 16
+
+    log_level: Annotated[Literal["silent", "error", "info", "debug"], _AnyCase] = "info"
+    log_format: Annotated[Literal["text", "json"], _AnyCase] = "text"
+    log_file: Path | None = None
+
+    def default_policy(self) -> Policy:
+        return Policy(**{field.name: getattr(self, field.name) for field in fields(Policy)})
+
+
+# Each field of Policy is a setting too. Together they are the policy of new sessions.
+_POLICY_FIELDS: dict[str, Any] = {field.name: (field.type, field.default) for field in fields(Policy)}
+AllSettings: type[Settings] = create_model("AllSettings", __base__=Settings, **_POLICY_FIELDS)
+
+
+def load_settings(**given: Any) -> Settings:
+    """Read the settings. `policy=Policy(...)` gives all the policy's fields at once."""
+    if isinstance(given.get("policy"), Policy):
+        given = asdict(given.pop("policy")) | given
+    if unknown := sorted(given.keys() - AllSettings.model_fields.keys()):
+        known = ", ".join(sorted(AllSettings.model_fields))
+        raise InvalidArgument(f"there is no setting named {unknown[0]!r}; the settings are {known}")
+    try:
+        settings = AllSettings(**given)
+    except ValidationError as error:
+        problem = error.errors()[0]  # Its own text would quote the value, which may be a secret.
+        name = str(problem["loc"][0])
+        raise InvalidArgument(f"the setting {name} (MEMSTORE_{name.upper()}): {problem['msg']}") from None
+    except UnicodeDecodeError:
+        raise InvalidArgument("the file .env is not UTF-8; save it again as UTF-8") from None
+    settings.default_policy()
+    return settings

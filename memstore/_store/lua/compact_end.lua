@@ -1,0 +1,35 @@
+-- Records how a compaction went, frees A.holder's lock, and marks the session if work remains.
+-- A.counters are added to the state. A.cooldown is {kind, seconds, count}; A.error is {code, message}.
+-- One who has lost the lock to another leaves the cooldown and the mark to that one.
+--include once
+--include due
+--include parts
+local early = open_once(K.due, 'zset', K.agents, 'hash')
+if early then return early end
+if not S.format or S.created ~= A.created and A.created then
+  if redis.call('GET', K.lock) == A.holder then redis.call('DEL', K.lock) end
+  return {'absent'}
+end
+
+local holder = redis.call('GET', K.lock)
+if holder == A.holder then redis.call('DEL', K.lock) end
+for field, amount in pairs(A.counters) do add(field, amount) end
+if A.error then
+  set('error_code', A.error.code)
+  set('error', A.error.message)
+elseif A.succeeded then
+  redis.call('HDEL', K.state, 'error_code', 'error')
+end
+if not holder or holder == A.holder then
+  if A.cooldown then
+    set('cooldown_kind', A.cooldown.kind)
+    set('cooldown_until', seconds(now + A.cooldown.seconds))
+    set('cooldown_count', A.cooldown.count)
+    set('backoffs', A.cooldown.kind == 'backoff' and number('backoffs') + 1 or 0)
+  end
+  reset_due()
+end
+save()
+local answer = remember({'ok'})
+apply_expiry()
+return answer

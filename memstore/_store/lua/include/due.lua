@@ -1,0 +1,45 @@
+-- The one rule for when a session is compacted.
+--include state
+local NEAR_BUDGET = 0.8
+
+local function size()
+  local unfolded = number('tokens') - number('retracted_tokens') - number('folded_tokens')
+  return math.ceil((unfolded + number('summary_tokens') + number('overhead')) * (tonumber(S.scale) or 1))
+end
+
+-- Gives a word for the reason, and the time to look again if there is work to come.
+local function verdict()
+  if not policy_says('enabled') then return 'disabled' end
+  if policy_says('exclude_subagents') and S.origin == 'subagent' then return 'subagent' end
+  if size() < policy('compact_at_tokens') then return 'under' end
+
+  local urgent = size() >= NEAR_BUDGET * policy('context_tokens')
+  local kind, arrived = S.cooldown_kind, number('count') - number('cooldown_count')
+  if (kind == 'stuck' or kind == 'dry_run') and arrived == 0 then return kind end
+  if number('cooldown_until') > now then
+    -- A stuck session can shrink again once what blocked it is no longer among the recent messages.
+    local gives_way = kind == 'quiet' or (kind == 'stuck' and arrived >= policy('keep_recent'))
+    if not (urgent and gives_way) then return 'cooldown', number('cooldown_until') end
+  end
+  if urgent then return 'due', now end
+
+  local turn_ms = redis.call('PTTL', K.turn)
+  if turn_ms > 0 then return 'turn', now + turn_ms / 1000 end
+  local idle_at = number('appended') + policy('idle_grace')
+  if idle_at > now then return 'grace', idle_at end
+  return 'due', now
+end
+
+-- Sets or clears the session's mark, exactly. For those who know that no job is on its way.
+local function reset_due()
+  local _, at = verdict()
+  if at then redis.call('ZADD', K.due, seconds(at), A.id) else redis.call('ZREM', K.due, A.id) end
+end
+
+-- Brings the mark forward if need be. A running job resets it when it ends.
+local function mark_due()
+  local _, at = verdict()
+  if not at then return end
+  local running = redis.call('EXISTS', K.lock) == 1
+  redis.call('ZADD', K.due, running and 'NX' or 'LT', seconds(at), A.id)
+end

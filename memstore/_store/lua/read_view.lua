@@ -1,0 +1,33 @@
+-- Says what has changed since a cached view: A.stamp, A.revision, A.count, and A.mark, which is
+-- the start of its last row. Answers {'absent'}, or
+-- {'ok', stamp, count, last live seq, 1 if the cached rows still hold, new rows, settings}.
+-- New rows are given only if they are few, and the settings only if the revision has moved.
+--include state
+local FEW = 16
+local refusal = open_session()
+if refusal then return refusal end
+if not S.format then return {'absent'} end
+
+local stamp, count = stamp_of_log(), number('count')
+local holds = stamp == A.stamp and A.count <= count
+if holds and A.count > 0 then
+  holds = string.sub(redis.call('LINDEX', K.messages, A.count - 1), 1, #A.mark) == A.mark
+end
+local rows = {}
+if holds and A.count < count and count - A.count <= FEW then
+  rows = redis.call('LRANGE', K.messages, A.count, -1)
+end
+
+local settings = {}
+if S.revision ~= A.revision then
+  refusal = wrong_type(K.summaries, 'list', K.pins, 'hash', K.reminder, 'string')
+  if refusal then return refusal end
+  settings = {
+    flat_state(),
+    redis.call('LLEN', K.summaries),
+    redis.call('LINDEX', K.summaries, -1) or '',
+    redis.call('HGETALL', K.pins),
+    redis.call('GET', K.reminder) or '',
+  }
+end
+return {'ok', stamp, count, tonumber(S.last) or -1, holds and 1 or 0, rows, settings}

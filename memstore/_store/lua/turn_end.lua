@@ -1,0 +1,18 @@
+-- Gives up the lease A.lease, or the place of A.token in the queue, and wakes the next in line.
+-- A repeat does no harm. Answers {'ok'}.
+--include due
+--include queue
+local refusal = open_session(K.waiters, 'zset', K.waiting, 'hash', K.due, 'zset')
+if refusal then return refusal end
+leave_queue(A.token)
+local holder = redis.call('GET', K.turn)
+if holder and holder ~= A.lease then return {'ok'} end
+
+redis.call('DEL', K.turn)
+local next_token = first_waiter()
+if next_token then
+  redis.call('RPUSH', session_key('wake:' .. next_token), 1)
+  redis.call('EXPIRE', session_key('wake:' .. next_token), 5)
+end
+if S.format then mark_due() end
+return {'ok'}

@@ -1,0 +1,44 @@
+"""Loads the Lua scripts in `lua/`.
+
+A script names its keys as `K.name` and its arguments as `A.name`, and splices in shared code with
+`--include name`. The arguments travel as one JSON object in ARGV[1]. Messages follow in ARGV[2]
+onwards, as bytes that Lua never decodes. A script answers with a list whose first item is a word:
+`ok`, another outcome, or one of the refusals in `refusals.py`.
+
+No script has a shebang, so a full Redis refuses one only if its first write needs memory:
+reading and deleting still work.
+"""
+
+import hashlib
+import re
+from functools import cache
+from importlib.resources import files
+from typing import NamedTuple
+
+from memstore._store.keys import FORMAT
+
+
+class Script(NamedTuple):
+    source: bytes
+    sha: bytes
+    keys: tuple[str, ...]
+
+
+def _read(path: str, included: set[str]) -> str:
+    def splice(match: re.Match[str]) -> str:
+        if match[1] in included:
+            return ""
+        included.add(match[1])
+        return _read(f"include/{match[1]}", included)
+
+    text = (files("memstore._store") / "lua" / f"{path}.lua").read_text(encoding="utf-8")
+    return re.sub(r"^--include (\w+)$", splice, text, flags=re.MULTILINE)
+
+
+@cache
+def load_script(name: str) -> Script:
+    body = _read(name, set())
+    keys = tuple(dict.fromkeys(re.findall(r"\bK\.(\w+)", body)))
+    bindings = ", ".join(f"{key} = KEYS[{index}]" for index, key in enumerate(keys, 1))
+    source = f"local FORMAT, K, A = {FORMAT}, {{{bindings}}}, cjson.decode(ARGV[1])\n{body}".encode()
+    return Script(source, hashlib.sha1(source, usedforsecurity=False).hexdigest().encode(), keys)
