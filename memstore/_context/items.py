@@ -1,0 +1,153 @@
+"""A message as one agent would send it, with everything about it that a context needs to know."""
+
+import copy
+from hashlib import blake2b
+from typing import Any
+
+from memstore._blocks import SERVER_CALLS, THINKING, Block, Message, blocks_of, is_blank, is_server_result
+from memstore._context.clean import COSMETIC, Cleaner
+from memstore._context.clip import clip_message, clip_result_text
+from memstore._context.images import all_blocks, map_blocks
+from memstore._messages import encode
+from memstore._policy import Policy, result_limit
+from memstore._quoting import quoted
+from memstore._rounds import Shape, shape_of
+from memstore._store.rows import Row
+from memstore._text import text_of
+from memstore._tokens import estimate_message
+from memstore._values import Repair
+
+UNSTORED = -1
+"""The `seq` of what memstore adds to a context."""
+
+
+def digest(data: bytes) -> bytes:
+    return blake2b(data, digest_size=12).digest()
+
+
+def without_marker(block: Block) -> Block:
+    return {key: value for key, value in block.items() if key != "cache_control"}
+
+
+class Item:
+    """Never changed once made, since cached views share them. The defaults are those of plain text."""
+
+    shape: Shape
+    role: str
+    json: bytes
+    digest: bytes
+    """Of the message without its cache markers, which thinking is not bound to."""
+    tokens: int
+    flat: bool
+    """Whether a shallow copy of the message is a whole one."""
+    images = markers = 0
+    thinks = uses_server = False
+
+    offset = 0
+    """The log's token total before this entry."""
+    last_prompt = UNSTORED
+    """The seq of the last prompt before it."""
+    repairs: tuple[Repair, ...] = ()
+    as_stored = False
+    fingerprint: str | None = None
+    nudged = paused = False
+    summaries: int | None = None
+    other_agent: str | None = None
+    unbound = False
+    """Whether something before its thinking, inside the message, has changed."""
+
+    def __init__(self, message: Message, seq: int = UNSTORED) -> None:
+        self.seq = seq
+        self._measure(message)
+
+    def _measure(self, message: Message) -> None:
+        self.message = message
+        self.role = message["role"]
+        self.shape = shape_of(message)
+        self.json = unmarked = encode(message)
+        self.tokens = estimate_message(message)
+        content = message.get("content")
+        self.flat = isinstance(content, str) and len(message) == 2
+        if isinstance(content, list):
+            blocks = list(all_blocks(content))
+            self.images = sum([block["type"] == "image" for block in blocks])
+            self.markers = sum([block.get("cache_control") is not None for block in blocks])
+            self.thinks = any(block["type"] in THINKING for block in content)
+            self.uses_server = self.role == "assistant" and any(
+                block["type"] in SERVER_CALLS or is_server_result(block) or "caller" in block
+                for block in content
+            )
+            if self.markers:
+                unmarked = encode(message | {"content": map_blocks(content, without_marker)})
+        self.digest = digest(unmarked)
+
+    @property
+    def blocks(self) -> list[Block]:
+        return blocks_of(self.message)
+
+    def revised(
+        self, content: Any, repair: tuple[str, str] | None = None, *, role: str | None = None
+    ) -> "Item":
+        """This item with other content, or itself if that is no change."""
+        if role is None and content == self.message.get("content"):
+            return self
+        item = copy.copy(self)
+        item.images = item.markers = 0
+        item.thinks = item.uses_server = item.as_stored = False
+        item._measure({"role": role, "content": content} if role else self.message | {"content": content})
+        if item.thinks:
+            end = max(i for i, block in enumerate(content) if block["type"] in THINKING)
+            item.unbound |= content[:end] != self.blocks[:end]
+        if repair and self.seq != UNSTORED:
+            item.repairs += (Repair(self.seq, *repair),)
+        return item
+
+    def clipped(self, tokens: int) -> "Item":
+        if self.tokens <= tokens or "content" not in self.message:
+            return self
+        content = clip_message(self.message, tokens, self.seq)["content"]
+        return self.revised(content, ("clipped", "clipped a message to fit the budget"))
+
+
+def user_item(content: str | list[Block]) -> Item:
+    """Something that memstore adds. It never counts as a prompt."""
+    item = Item({"role": "user", "content": content})
+    item.shape = item.shape._replace(prompt=False)
+    return item
+
+
+def item_from_row(row: Row, agent: str | None, policy: Policy) -> tuple[Item | None, list[Repair]]:
+    """The row as `agent` sees it. Where it sees nothing, the repairs say why, unless that is as meant."""
+    message = row.message
+    other = row.agent if agent is not None and row.agent not in (None, agent) else None
+    if row.mail:
+        if row.mail["to"] != agent:
+            return None, []
+        labels = {"from": row.mail["sender"], "kind": row.mail["kind"], "id": row.mail["id"]}
+        message = {"role": "user", "content": quoted("mail", text_of(message), **labels)}
+    elif other and message["role"] == "assistant":
+        if is_blank(text := text_of(message)):
+            return None, []
+        message = {"role": "user", "content": quoted("agent", text, name=other)}
+
+    cleaner = Cleaner(row.seq)
+    cleaned = cleaner.message(message)
+    if cleaned is None:
+        return None, cleaner.repairs
+    item = Item(cleaned, row.seq)
+    item.offset, item.last_prompt, item.repairs = row.total - row.tokens, row.prompt, tuple(cleaner.repairs)
+    item.fingerprint, item.nudged, item.summaries = row.fingerprint, row.nudged, row.summaries
+    item.paused, item.other_agent, item.unbound = row.stop_reason == "pause_turn", other, cleaner.unbound
+    item.as_stored = (
+        message is row.message and not row.redacted and all(r.kind == COSMETIC for r in item.repairs)
+    )
+
+    if item.shape.results and item.tokens > (limit := result_limit(policy)):
+        blocks = [
+            clip_result_text(b, limit, row.seq) if b["type"] == "tool_result" else b for b in item.blocks
+        ]
+        item = item.revised(blocks, ("clipped", "clipped a tool result to max_result_tokens"))
+    item = item.clipped(policy.context_tokens)
+    if item.role != row.message["role"]:
+        item.shape = Shape("assistant")  # Another agent's reply ends a round, and prompts nothing.
+    return item, []

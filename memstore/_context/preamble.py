@@ -1,0 +1,67 @@
+"""A request's `system` and `tools`: the caller's, and the system messages that lead the log."""
+
+from typing import Any
+
+import msgspec
+
+from memstore._blocks import Block, blocks_of, is_blank
+from memstore._context.items import Item, digest, without_marker
+from memstore._errors import InvalidArgument
+from memstore._messages import decode, encode, to_json
+from memstore._tokens import estimate_overhead
+
+
+def encode_arguments(system: Any, tools: Any) -> bytes:
+    """The caller's `system` and `tools` as JSON. It is made for every context, so the checks wait
+    until `Preamble` finds it new."""
+    if tools is not None and not isinstance(tools, str | dict):
+        tools = [tool.to_dict() if hasattr(tool, "to_dict") else tool for tool in tools]
+    try:
+        return encode([system, tools])
+    except (TypeError, UnicodeEncodeError, RecursionError):
+        return to_json([system, tools], "system or tools")[1]
+
+
+class Preamble:
+    def __init__(self, arguments: bytes, leading: list[Item], budget: int) -> None:
+        self.arguments = arguments
+        self.leading = leading
+        system, tools = decode(arguments)
+        if not isinstance(system, str | None) and not _is_list_with(system, "text"):
+            raise InvalidArgument("system must be a string or a list of text blocks")
+        if tools is not None and not (isinstance(tools, list) and all(isinstance(t, dict) for t in tools)):
+            raise InvalidArgument(
+                "tools must be a list of tool definitions, as dicts or the SDK's tool objects"
+            )
+
+        sources = [{"content": system}, *(item.message for item in leading)]
+        blocks = [b for source in sources for b in blocks_of(source) if not is_blank(b.get("text"))]
+        blocks = list({block["text"]: block for block in blocks}.values()) if leading else blocks
+        plain = all(isinstance(source.get("content"), str | None) for source in sources)
+        request: dict[str, Any] = {
+            "system": "\n\n".join(block["text"] for block in blocks) if plain else blocks,
+            "tools": tools,
+        }
+        self._json = encode({name: value for name, value in request.items() if value})
+        self.size = len(self._json)
+        self.tokens = estimate_overhead(request["system"], tools, budget)
+        self.given_tokens = estimate_overhead(system, tools, 0)
+        """Of the caller's own `system` and `tools`."""
+        self.markers = sum(part.get("cache_control") is not None for part in blocks + (tools or []))
+        unmarked = [request["system"] if plain else _unmarked(blocks), _unmarked(tools or [])]
+        self.hash = digest(msgspec.json.encode(unmarked, order="sorted"))
+
+    def request(self) -> dict[str, Any]:
+        """A new copy of the request arguments."""
+        copied: dict[str, Any] = decode(self._json)
+        return copied
+
+
+def _unmarked(parts: list[Block]) -> list[Block]:
+    return [without_marker(part) for part in parts]
+
+
+def _is_list_with(value: Any, name: str) -> bool:
+    return isinstance(value, list) and all(
+        isinstance(v, dict) and isinstance(v.get(name), str) for v in value
+    )
