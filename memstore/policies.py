@@ -9,6 +9,8 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from memstore._blocks import Message, blocks_of, is_blank, is_prompt
+from memstore._checks import check_count
+from memstore._compaction.lists import summarize_list
 from memstore._errors import InvalidArgument
 from memstore._quoting import REMINDER_TAG, reminder_text
 from memstore._tokens import estimate_tokens
@@ -16,6 +18,7 @@ from memstore._tokens import estimate_tokens
 __all__ = [
     "estimate_tokens",
     "manage_conversation_history",
+    "maybe_summarize",
     "refresh_reminder",
     "sliding_window",
     "trim_to_tokens",
@@ -30,7 +33,7 @@ def sliding_window(messages: Sequence[Message], max_messages: int = 20) -> list[
     In a tool loop longer than the window, that is its prompt and the newest whole rounds that fit.
     """
     _check_messages(messages)
-    _check_count("max_messages", max_messages, minimum=1)
+    check_count("max_messages", max_messages, 1)
     for head, start in _cuts(messages):
         if len(head) + len(messages) - start <= max_messages and (head or is_prompt(messages[start])):
             return [*head, *messages[start:]]
@@ -51,7 +54,7 @@ def trim_to_tokens(
     O(log n) times.
     """
     _check_messages(messages)
-    _check_count("max_tokens", max_tokens, minimum=0)
+    check_count("max_tokens", max_tokens, 0)
     if not isinstance(system, str | list | None):
         raise InvalidArgument(f"system must be a string or a list of blocks, not {type(system).__name__}")
     if not callable(counter):
@@ -79,6 +82,28 @@ def trim_to_tokens(
     return kept(cuts[bisect_left(cuts, True, hi=len(cuts) - 1, key=fits)]) if cuts else list(messages)
 
 
+def maybe_summarize(
+    messages: Sequence[Message],
+    system: str | list[dict[str, Any]] | None,
+    token_threshold: int = 6000,
+    keep_recent: int = 4,
+    summarizer: Any = None,
+    *,
+    counter: Callable[[list[Message], Any], int] = estimate_tokens,
+) -> tuple[list[Message], str]:
+    """At or above the threshold, replace all but the recent rounds with a summary and its acknowledgement.
+
+    Returns the messages and the summary, which is "" if nothing was done. `summarizer` is as for
+    `Session.compact`. A blank, cut-off or oversized summary raises `SummaryError`.
+    """
+    _check_messages(messages)
+    check_count("token_threshold", token_threshold)
+    check_count("keep_recent", keep_recent)
+    if counter(list(messages), system) < token_threshold:
+        return list(messages), ""
+    return summarize_list(list(messages), token_threshold, keep_recent, summarizer)
+
+
 def refresh_reminder(messages: Sequence[Message], text: str | None) -> list[Message]:
     """Replace any reminder with `text`, as a `system` message. `None` or blank text clears it.
 
@@ -103,8 +128,8 @@ def manage_conversation_history(
     is an assistant message whose content is a dict with `"type": "tool_call"`. Removing it removes
     its result too, even one that arrives later.
     """
-    _check_count("max_tokens", max_tokens, minimum=0)
-    _check_count("max_tool_calls", max_tool_calls, minimum=0)
+    check_count("max_tokens", max_tokens, 0)
+    check_count("max_tool_calls", max_tool_calls, 0)
     _check_messages(messages)
     call_of = dict(_tool_message_pairs(messages))
     kept: dict[int, int] = {}  # Each message's tokens, by its index.
@@ -234,9 +259,3 @@ def _check_messages(messages: object) -> None:
     for index, message in enumerate(messages):
         if not isinstance(message, Mapping) or not isinstance(message.get("role"), str):
             raise InvalidArgument(f'messages[{index}] must be a dict like {{"role": "user", "content": ...}}')
-
-
-def _check_count(name: str, value: object, *, minimum: int) -> None:
-    if isinstance(value, bool) or not isinstance(value, int) or value < minimum:
-        given = value if isinstance(value, int | float) else type(value).__name__
-        raise InvalidArgument(f"{name} must be a whole number, {minimum} or more, not {given}")

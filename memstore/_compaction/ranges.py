@@ -1,0 +1,133 @@
+"""Chooses how much of the unsummarised log to fold next."""
+
+from dataclasses import replace
+from itertools import accumulate
+from typing import NamedTuple
+
+from memstore._blocks import SERVER_CALLS, blocks_of, blocks_of_type
+from memstore._policy import Policy
+from memstore._rounds import Boundary, Shape, boundary, shape_of
+from memstore._store.rows import Row
+from memstore._text import json_text, text_of
+from memstore._tokens import estimate_text
+from memstore._values import Entry
+
+_ABANDONED_AFTER = 600  # Seconds without a result.
+_LONGEST_EXTENSION = 16  # Messages by which keep_recent may grow to make whole rounds.
+
+
+class Fold(NamedTuple):
+    length: int
+    """How many of the rows to fold."""
+    waits: bool = False
+    """Whether a call that may yet get its result is what holds the cut back."""
+
+
+def lookahead(policy: Policy) -> int:
+    """After this many tokens without its result, a call no longer holds compaction back."""
+    return min(policy.context_tokens // 2, 50_000)
+
+
+def has_enough(rows: list[Row], policy: Policy, chunk: int) -> bool:
+    """Whether rows beyond these could change the choice."""
+    beyond = [
+        row.tokens
+        for row, total in zip(rows, accumulate(r.tokens for r in rows), strict=True)
+        if total > chunk
+    ]
+    return len(beyond) > policy.keep_recent + 2 * _LONGEST_EXTENSION and sum(beyond[1:]) >= lookahead(policy)
+
+
+def choose_fold(rows: list[Row], policy: Policy, chunk: int, now: float) -> Fold:
+    """Cut between whole rounds, after at most `chunk` tokens if that can be done."""
+    shapes = [shape_of(row.message) for row in rows]
+    totals = [0, *accumulate(row.tokens for row in rows)]
+    answered_at, unanswered = _calls(rows, shapes)
+    moved_on = _moved_on(rows, shapes)
+    waiting = [
+        index
+        for index in unanswered
+        if totals[-1] - totals[index + 1] < lookahead(policy)
+        and now - rows[index].at < _ABANDONED_AFTER
+        and moved_on.get(_writer(rows[index]), -1) <= index
+    ]
+    latest = len(rows) - max(1, policy.keep_recent)
+
+    places: list[int] = []
+    open_until = -1
+    for index in range(1, min([latest, *waiting]) + 1):
+        open_until = max(open_until, answered_at.get(index - 1, -1))
+        parts_a_reply = shapes[index - 1].prompt and shapes[index].role == "assistant"
+        if open_until < index and not parts_a_reply:
+            places.append(index)
+    if not places:
+        return Fold(0, waits=min(waiting, default=latest) < latest)
+    places = [index for index in places if totals[index] <= chunk] or places[:1]
+    rounds = [index for index in places if boundary(shapes[index - 1], shapes[index]) >= Boundary.ROUND]
+    return Fold(rounds[-1] if rounds and places[-1] - rounds[-1] <= _LONGEST_EXTENSION else places[-1])
+
+
+def _calls(rows: list[Row], shapes: list[Shape]) -> tuple[dict[int, int], set[int]]:
+    """For each message with calls, the index of its last result; and those with a call still open."""
+    made_at: dict[str, int] = {}
+    answered_at: dict[int, int] = {}
+    still_open: set[tuple[int, str]] = set()
+    for index, (row, shape) in enumerate(zip(rows, shapes, strict=True)):
+        server_calls = [json_text(call.get("id")) for call in blocks_of_type(row.message, *SERVER_CALLS)]
+        for call_id in (*shape.calls, *server_calls):
+            made_at[call_id] = index
+            still_open.add((index, call_id))
+        for block in blocks_of(row.message):
+            if "tool_use_id" in block and (call_id := json_text(block["tool_use_id"])) in made_at:
+                answered_at[made_at[call_id]] = index
+                if block.get("status") != "running":
+                    still_open.discard((made_at[call_id], call_id))
+    return answered_at, {index for index, _ in still_open}
+
+
+def _writer(row: Row) -> str:
+    return row.id.rpartition(".")[0]
+
+
+def _moved_on(rows: list[Row], shapes: list[Shape]) -> dict[str, int]:
+    """For each writer, its last prompt that it has answered. It awaits no result from before that."""
+    prompted: dict[str, int] = {}
+    answered: dict[str, int] = {}
+    for index, (row, shape) in enumerate(zip(rows, shapes, strict=True)):
+        if shape.prompt and not row.mail:
+            prompted[_writer(row)] = index
+        elif shape.role == "assistant" and _writer(row) in prompted:
+            answered[_writer(row)] = prompted[_writer(row)]
+    return answered
+
+
+def in_requests(entries: list[Entry], chunk: int) -> list[list[Entry]]:
+    """Divide a range into requests of about `chunk` tokens. A larger message goes as parts of its text."""
+    requests: list[list[Entry]] = [[]]
+    size = 0
+    for entry in entries:
+        for part in _parts(entry, chunk) if entry.tokens > chunk else [entry]:
+            if requests[-1] and size + part.tokens > chunk:
+                requests.append([])
+                size = 0
+            requests[-1].append(part)
+            size += part.tokens
+    return requests
+
+
+def _parts(entry: Entry, chunk: int) -> list[Entry]:
+    text, parts, start = text_of(entry.message), [], 0
+    length = max(1, len(text) * chunk // max(1, estimate_text(text)))
+    while start < len(text):
+        piece = text[start : start + length]
+        while estimate_text(piece) > chunk:
+            piece = piece[: len(piece) * 9 // 10]
+        if start + len(piece) < len(text):  # Break between words where there is a place for it.
+            piece = (
+                piece[: max(piece.rfind(" ", len(piece) // 2), piece.rfind("\n", len(piece) // 2)) + 1]
+                or piece
+            )
+        message = {"role": entry.message["role"], "content": piece}
+        parts.append(replace(entry, message=message, tokens=estimate_text(piece)))
+        start += len(piece)
+    return parts

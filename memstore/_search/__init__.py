@@ -1,0 +1,1 @@
+"""Ranks texts against a query. Nothing here touches Redis."""

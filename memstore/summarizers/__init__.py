@@ -1,0 +1,7 @@
+"""Summarisers. Your own is any function, blocking or async, from a `SummaryRequest` to its summary."""
+
+from memstore.summarizers._anthropic import AnthropicSummarizer
+from memstore.summarizers._extractive import ExtractiveSummarizer
+from memstore.summarizers._protocol import Summarizer, SummaryReply, SummaryRequest
+
+__all__ = ["AnthropicSummarizer", "ExtractiveSummarizer", "Summarizer", "SummaryReply", "SummaryRequest"]

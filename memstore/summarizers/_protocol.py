@@ -1,0 +1,53 @@
+"""What a summariser is given, and what it gives back."""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from memstore._blocks import Message
+from memstore._quoting import quoted
+from memstore._text import text_of
+from memstore._values import Entry
+
+SECTIONS = ("Goal", "Standing instructions", "Facts", "Decisions", "Open tasks")
+
+
+@dataclass(frozen=True, kw_only=True)
+class SummaryRequest:
+    """A range of messages to fold into the summary of those before them."""
+
+    previous: str
+    """The summary so far, or "" for the first range."""
+    entries: tuple[Entry, ...]
+    max_tokens: int
+    """The size to aim under."""
+
+    @property
+    def messages(self) -> list[Message]:
+        return [entry.message for entry in self.entries]
+
+    def transcript(self) -> str:
+        """The messages as text in tags, which no message can close or imitate."""
+        lines = []
+        for entry in self.entries:
+            labels = {"role": entry.message["role"]}
+            if entry.mail:
+                labels = {"role": "mail", "from": entry.mail["sender"], "to": entry.mail["to"]}
+            elif entry.agent:
+                labels["agent"] = entry.agent
+            lines.append(quoted("message", text_of(entry.message), **labels))
+        return quoted("transcript", "\n" + "\n".join(lines) + "\n")
+
+
+@dataclass(frozen=True)
+class SummaryReply:
+    """A summary with its cost. It is used only if `stop_reason` is "end_turn"."""
+
+    text: str
+    model: str | None = None
+    input_tokens: int = 0
+    output_tokens: int = 0
+    stop_reason: str | None = "end_turn"
+
+
+Summarizer: TypeAlias = Callable[[SummaryRequest], str | SummaryReply | Awaitable[str | SummaryReply]]

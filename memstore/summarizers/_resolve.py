@@ -1,0 +1,48 @@
+"""Finds the summariser that a name or an object stands for."""
+
+import pkgutil
+from typing import TYPE_CHECKING, Any
+
+from memstore._errors import InvalidArgument
+from memstore.summarizers._anthropic import AnthropicSummarizer
+from memstore.summarizers._extractive import ExtractiveSummarizer
+from memstore.summarizers._protocol import Summarizer
+
+if TYPE_CHECKING:
+    from memstore._settings import Settings
+
+_CHOICES = 'use "anthropic", "extractive", "module:object", or a function that takes a SummaryRequest'
+
+
+def resolve_summarizer(given: Any, settings: "Settings") -> Summarizer:
+    """None stands for the `summarizer` setting."""
+    given = settings.summarizer if given is None else given
+    if isinstance(given, str):
+        given = _named(given.strip(), settings)
+    if isinstance(given, type):
+        given = given()
+    summarizer: Summarizer = getattr(given, "summarize", given)
+    if not callable(summarizer):
+        raise InvalidArgument(f"a {type(given).__name__} is not a summariser; {_CHOICES}")
+    return summarizer
+
+
+def _named(name: str, settings: "Settings") -> Any:
+    if name.lower() == "extractive":
+        return ExtractiveSummarizer()
+    if name.lower() == "anthropic":
+        key = settings.anthropic_api_key
+        return AnthropicSummarizer(
+            settings.summary_model,
+            base_url=settings.anthropic_base_url,
+            api_key=key.get_secret_value() if key else None,
+            timeout=settings.summary_timeout,
+        )
+    if ":" not in name:
+        raise InvalidArgument(f"there is no summariser named {name!r}; {_CHOICES}")
+    try:
+        return pkgutil.resolve_name(name)
+    except (ImportError, AttributeError, ValueError) as error:
+        raise InvalidArgument(
+            f"the summariser {name!r} cannot be imported ({error}); check PYTHONPATH"
+        ) from None
