@@ -1,1 +1,57 @@
 """Shared conversation memory for LLM agents, on Redis."""
+
+from memstore._clients.aio import AsyncMailbox, AsyncMemStore, AsyncSession, AsyncTurn
+from memstore._clients.blocking import Mailbox, MemStore, Session, Turn
+from memstore._context.result import Context
+from memstore._conversation import ConversationMemory
+from memstore._errors import (
+    Conflict,
+    ContextTooLarge,
+    IncompatibleData,
+    InvalidArgument,
+    InvalidMessage,
+    MailboxFull,
+    MemStoreError,
+    SessionNotFound,
+    SummaryError,
+    TurnBusy,
+    TurnLost,
+    Unavailable,
+)
+from memstore._policy import Policy
+from memstore._values import Answer, Compaction, Entry, Failure, Hit, Mail, Repair, Status, Summary
+
+__all__ = [
+    "Answer",
+    "AsyncMailbox",
+    "AsyncMemStore",
+    "AsyncSession",
+    "AsyncTurn",
+    "Compaction",
+    "Conflict",
+    "Context",
+    "ContextTooLarge",
+    "ConversationMemory",
+    "Entry",
+    "Failure",
+    "Hit",
+    "IncompatibleData",
+    "InvalidArgument",
+    "InvalidMessage",
+    "Mail",
+    "Mailbox",
+    "MailboxFull",
+    "MemStore",
+    "MemStoreError",
+    "Policy",
+    "Repair",
+    "Session",
+    "SessionNotFound",
+    "Status",
+    "Summary",
+    "SummaryError",
+    "Turn",
+    "TurnBusy",
+    "TurnLost",
+    "Unavailable",
+]

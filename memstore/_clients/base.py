@@ -1,0 +1,81 @@
+"""What the blocking and asyncio classes have in common: everything that does no I/O."""
+
+import inspect
+from typing import TYPE_CHECKING, Any
+
+from memstore._blocks import Block, Message
+from memstore._errors import InvalidArgument
+from memstore._ops.handle import Backend, Handle
+from memstore._ops.mail import MailboxState
+from memstore._ops.turns import TurnState
+from memstore._store.connect import client_from_url, configured_url, started_local_url
+
+if TYPE_CHECKING:
+    from memstore._settings import Settings
+
+
+def settings_from(given: dict[str, Any]) -> "Settings":
+    from memstore._settings import load_settings
+
+    return load_settings(**given)
+
+
+def local_url(given: dict[str, Any]) -> str:
+    return started_local_url(settings_from(given).data_dir)
+
+
+class StoreBase:
+    _client_class: Any
+
+    def __init__(self, redis: Any, given: dict[str, Any]) -> None:
+        settings = settings_from(given)
+        redis = configured_url(settings) if redis is None else redis
+        self._owns_client = isinstance(redis, str)
+        self._client = client_from_url(self._client_class, redis) if self._owns_client else redis
+        is_async = inspect.iscoroutinefunction(getattr(self._client, "execute_command", None))
+        if not hasattr(self._client, "execute_command"):
+            raise InvalidArgument(f"redis must be a URL or a redis-py client, not a {type(redis).__name__}")
+        if is_async != inspect.iscoroutinefunction(self._client_class.execute_command):
+            raise InvalidArgument("MemStore takes a blocking Redis client, and AsyncMemStore an asyncio one")
+        if hasattr(self._client, "nodes_manager"):
+            raise InvalidArgument(
+                "Redis Cluster is not supported; use a single server, with or without Sentinel"
+            )
+        self._backend = Backend(self._client, settings)
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} at {self._backend.link.address}>"
+
+
+class SessionBase:
+    def __init__(self, handle: Handle) -> None:
+        self._handle = handle
+        self._mail = MailboxState(handle)
+
+    @property
+    def id(self) -> str:
+        return self._handle.id
+
+    @property
+    def agent(self) -> str | None:
+        return self._handle.agent
+
+    def _fork_target(self, id: str | None) -> Handle:
+        return Handle(self._handle.backend, id, self._handle.agent, self._handle.policy)
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} {self.id!r}" + (f" as {self.agent!r}>" if self.agent else ">")
+
+
+class TurnBase:
+    _state: TurnState
+
+    @property
+    def open_calls(self) -> list[Block]:
+        """This turn's `tool_use` blocks that have no result yet."""
+        return self._state.open_calls
+
+    @property
+    def reply(self) -> Message | None:
+        """The turn's final reply, if it has one. A repeated `key` finds it here, already paid for."""
+        return self._state.reply

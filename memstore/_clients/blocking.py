@@ -1,0 +1,313 @@
+"""The blocking API."""
+
+from collections.abc import Callable, Iterable, Iterator
+from types import TracebackType
+from typing import Any, Self
+
+from redis import Redis
+
+from memstore._checks import check_count, check_name
+from memstore._clients.base import SessionBase, StoreBase, TurnBase, local_url
+from memstore._clients.steps import BlockingSteps, check_client
+from memstore._context.result import Context
+from memstore._ops import append, compaction, copies, log, mail, recall_tool, search, sessions, undo
+from memstore._ops.context import build_context
+from memstore._ops.handle import Handle
+from memstore._ops.tool_loop import ToolLoop
+from memstore._ops.turns import TurnState
+from memstore._policy import Policy
+from memstore._store.drivers import Driver
+from memstore._values import Answer, Compaction, Entry, Hit, Mail, Status, Summary
+
+
+class MemStore(StoreBase):
+    """The sessions on one Redis. Make one for each process; threads may share it.
+
+    `redis` is a URL or a redis-py client. Without it, the store uses `MEMSTORE_REDIS_URL`, or else
+    the local server if that is up. Settings come from arguments, then `MEMSTORE_*`, then `.env`.
+    """
+
+    _client_class = Redis
+
+    def __init__(self, redis: Any = None, **settings: Any) -> None:
+        super().__init__(redis, settings)
+        self._driver = Driver(self._client)
+
+    @classmethod
+    def local(cls, **settings: Any) -> Self:
+        """Start the local server if it is not running, and connect to it."""
+        return cls(local_url(settings), **settings)
+
+    def session(
+        self,
+        id: str | None = None,
+        *,
+        agent: str | None = None,
+        policy: Policy | None = None,
+        origin: str | None = None,
+    ) -> "Session":
+        """A handle on a session, which comes to exist with its first write. No id makes a new one.
+
+        Handles with different `agent` names see each other's replies as labelled text. A `policy`
+        governs this handle's contexts, and is stored with its next write for workers and other handles.
+        """
+        return Session(Handle(self._backend, id, agent, policy, origin), self._driver)
+
+    def sessions(self) -> Iterator["Session"]:
+        """Every session, the most recently written first, fetched a page at a time."""
+        for id in self._driver.iterate(sessions.session_ids(self._backend)):
+            yield self.session(id)
+
+    def resume(self, id: str, *, agent: str | None = None, policy: Policy | None = None) -> "Session":
+        """A session that must exist, or `SessionNotFound`."""
+        session = self.session(check_name("the session id", id), agent=agent, policy=policy)
+        self._driver.run(sessions.require(session._handle))
+        return session
+
+    def latest(self, *, agent: str | None = None, policy: Policy | None = None) -> "Session":
+        """The most recently written session, or `SessionNotFound`."""
+        return self.session(self._driver.run(sessions.latest_id(self._backend)), agent=agent, policy=policy)
+
+    def close(self) -> None:
+        """Close the connections, unless the client was given by the caller."""
+        if self._owns_client:
+            self._client.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+
+class Session(SessionBase):
+    """One conversation, as one agent sees it. Get it from `MemStore.session`."""
+
+    def __init__(self, handle: Handle, driver: Driver) -> None:
+        super().__init__(handle)
+        self._driver = driver
+        self.mailbox = Mailbox(handle, self._mail, driver)
+        """This agent's mailbox."""
+
+    def append(
+        self,
+        *messages: Any,
+        role: str | None = None,
+        key: str | None = None,
+        after: int | None = None,
+        context: Context | None = None,
+    ) -> int:
+        """Store messages, all or none, and return the last one's `seq`. It never waits for a lock.
+
+        A message is a dict, an SDK response, or a string, which is the user's unless `role` says
+        otherwise. A repeat of `key` stores nothing. `after` is the `seq` that must still be last, or
+        `Conflict` is raised. `context` names the request that a reply answers; it is needed only
+        if this thread has built several different ones since its last reply.
+        """
+        return self._driver.run(append.append(self._handle, messages, role, key, after, context))
+
+    def context(
+        self,
+        *,
+        system: Any = None,
+        tools: Iterable[Any] | None = None,
+        recall: str | None = None,
+        prefill: bool = False,
+    ) -> Context:
+        """The request arguments for the next call to Claude: valid, and within the budget.
+
+        `recall` adds the earlier passages that best match it. With `prefill`, a history that ends on
+        the assistant is left so. Raises `ContextTooLarge` if `system`, `tools` and the pins cannot fit.
+        """
+        return self._driver.run(build_context(self._handle, system, tools, recall, prefill))
+
+    def history(self, *, start: int = 0, retracted: bool = False) -> Iterator[Entry]:
+        """Every entry from `start` on, as appended, whether summarised or not."""
+        return self._driver.iterate(log.history(self._handle, check_count("start", start), retracted))
+
+    def turn(self, prompt: Any = None, *, key: str | None = None, wait: float = 30) -> "Turn":
+        """Take the session's turn for a `with` block, waiting up to `wait` seconds, and store `prompt`.
+
+        If the block raises before any reply is stored, the prompt is retracted. A repeated `key`
+        reopens its turn, with no second prompt.
+        """
+        return Turn(TurnState(self._handle, prompt, key, wait), self._driver)
+
+    def run(
+        self,
+        client: Any,
+        prompt: Any = None,
+        *,
+        tools: Iterable[Any] = (),
+        system: Any = None,
+        recall: str | None = None,
+        on_text: Callable[[str], object] | None = None,
+        max_rounds: int = 100,
+        key: str | None = None,
+        wait: float = 30,
+        **request: Any,
+    ) -> Answer:
+        """Run one turn to its end with an anthropic client, running the tools that the model calls.
+
+        `tools` are the SDK's (`@beta_tool`); parallel calls run in threads, and each result is stored
+        as it finishes. Mail is delivered between rounds. With `on_text`, replies are streamed to it.
+        `request` goes to `messages.create`, and must have `model` and `max_tokens`.
+        """
+        check_client(client, is_async=False)
+        loop = ToolLoop(client, tools, system, recall, max_rounds, request)
+        with self.turn(prompt, key=key, wait=wait) as turn:
+            steps = BlockingSteps(loop, turn._state, self._driver, on_text)
+            return self._driver.run(loop.run(turn._state, self._mail, steps.ask, steps.run_calls))
+
+    def compact(self, summarizer: Any = None, *, dry_run: bool = False) -> Compaction:
+        """Summarise all but the recent messages now, in this process, whatever the threshold or cooldown.
+
+        `summarizer` is "anthropic", "extractive", "module:object" or a function; by default the setting.
+        """
+        return self._driver.run(compaction.compact_now(self._handle, summarizer, dry_run))
+
+    def summaries(self) -> list[Summary]:
+        """The checkpoints in force, oldest first."""
+        return self._driver.run(sessions.summaries(self._handle))
+
+    def search(self, query: str, limit: int = 10) -> list[Hit]:
+        """The messages that best match `query`, from the whole history, best first."""
+        return self._driver.run(search.search(self._handle, query, limit))
+
+    def recall_tool(self) -> Any:
+        """An SDK tool with which the model searches this session, and reads a message by its `seq`."""
+        from anthropic import beta_tool
+
+        def recall(query: str | None = None, seq: int | None = None, offset: int = 0) -> str:
+            return self._driver.run(recall_tool.recall(self._handle, query, seq, offset))
+
+        return beta_tool(recall, **recall_tool.DEFINITION)
+
+    def pin(self, name: str, text: str) -> None:
+        """Keep `text` word for word in every context, in place of any pin of that name."""
+        self._driver.run(sessions.pin(self._handle, name, text))
+
+    def unpin(self, name: str) -> bool:
+        """Remove a pin, and say whether there was one."""
+        return self._driver.run(sessions.unpin(self._handle, name))
+
+    def remind(self, text: str | None) -> None:
+        """Set the one reminder, which follows the newest prompt in every context. None clears it."""
+        self._driver.run(sessions.set_note(self._handle, None, text))
+
+    def rewind(self, seq: int) -> int:
+        """Retract every message from `seq` on, and say how many that was. They stay in the log."""
+        return self._driver.run(undo.rewind(self._handle, seq))
+
+    def fork(self, at: int | None = None, *, id: str | None = None) -> "Session":
+        """A separate copy of the messages before `at`, with their checkpoints, the pins and the policy."""
+        target = self._fork_target(id)
+        self._driver.run(copies.fork(self._handle, target, at))
+        return Session(target, self._driver)
+
+    def redact(self, seq: int) -> None:
+        """Erase one message for good, with its mail copies and every checkpoint that ends after it."""
+        self._driver.run(undo.redact(self._handle, seq))
+
+    def delete(self) -> bool:
+        """Erase the whole session, and say whether it existed."""
+        return self._driver.run(sessions.delete(self._handle))
+
+    def status(self) -> Status:
+        """The session's figures, and why it is or is not being compacted."""
+        return self._driver.run(sessions.status(self._handle))
+
+
+class Turn(TurnBase):
+    """One holder's turn on a session. Its writes are stored at once, and refused if its lease is lost."""
+
+    def __init__(self, state: TurnState, driver: Driver) -> None:
+        self._state, self._driver = state, driver
+
+    def __enter__(self) -> Self:
+        self._driver.run(self._state.begin())
+        return self
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
+    ) -> None:
+        self._driver.run(self._state.end(failed=kind is not None))
+
+    def append(
+        self, *messages: Any, role: str | None = None, key: str | None = None, context: Context | None = None
+    ) -> int:
+        """As `Session.append`, except that a string needs `role`. Append a reply before running its tools."""
+        return self._driver.run(self._state.append(messages, role, key, context))
+
+    def add_result(self, call_id: str, content: Any, is_error: bool = False) -> int:
+        """Store the result of an open call: text, content blocks, or any JSON value. Threads may share it."""
+        return self._driver.run(self._state.add_result(call_id, content, is_error))
+
+    def context(
+        self,
+        *,
+        system: Any = None,
+        tools: Iterable[Any] | None = None,
+        recall: str | None = None,
+        prefill: bool = False,
+    ) -> Context:
+        """As `Session.context`."""
+        return self._driver.run(
+            build_context(self._state.handle, system, tools, recall, prefill, self._state.receipts)
+        )
+
+    def rollback(self) -> None:
+        """Retract all that this turn has written, replies included. Others' messages stay."""
+        self._driver.run(self._state.rollback())
+
+
+class Mailbox:
+    """An agent's mailbox in one session. Its replicas share it."""
+
+    def __init__(self, handle: Handle, state: mail.MailboxState, driver: Driver) -> None:
+        self._handle, self._state, self._driver = handle, state, driver
+
+    def send(
+        self,
+        to: str,
+        body: Any,
+        *,
+        kind: str = "message",
+        key: str | None = None,
+        reply_to: Mail | str | None = None,
+    ) -> str:
+        """Send text or any JSON value, and return the mail's id. A repeat of `key` sends nothing."""
+        return self._driver.run(self._state.send(check_name("the recipient", to), body, kind, key, reply_to))
+
+    def broadcast(
+        self, body: Any, *, kind: str = "message", key: str | None = None, reply_to: Mail | str | None = None
+    ) -> str:
+        """Send to every other agent of the session: to all of them, or if a mailbox is full, to none."""
+        return self._driver.run(self._state.send(None, body, kind, key, reply_to))
+
+    def receive(self, *, wait: float = 0, after: str | None = None, limit: int = 100) -> list[Mail]:
+        """Take waiting mail, blocking up to `wait` seconds for some. With `after`, only mail after that id.
+
+        Mail that is not acknowledged within `mail_ttl` is handed out again.
+        """
+        return self._driver.run(self._state.receive(wait, after, limit))
+
+    def ack(self, *mails: Mail | str) -> None:
+        """Say that mail has been dealt with, which deletes it."""
+        self._driver.run(self._state.ack(mails))
+
+    def deliver(self, *, after: str | None = None) -> list[Mail]:
+        """Move waiting mail into the history, exactly once, and return it. A shutdown is only returned."""
+        return self._driver.run(self._state.deliver(after))
+
+    def latest_id(self) -> str:
+        """The id of the session's newest mail, to give as `after`."""
+        return self._driver.run(mail.latest_id(self._handle))
+
+    def agents(self) -> list[str]:
+        """The agents that have sent, read or been sent mail in this session."""
+        return self._driver.run(mail.agents(self._handle))
+
+    def dead_letters(self) -> list[Mail]:
+        """The session's mail that was handed out `mail_tries` times and never acknowledged."""
+        return self._driver.run(mail.dead_letters(self._handle))

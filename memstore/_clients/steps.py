@@ -1,0 +1,105 @@
+"""The two steps of the tool loop that differ between blocking and asyncio code."""
+
+import asyncio
+import contextvars
+import inspect
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import Any
+
+from memstore._blocks import Block
+from memstore._errors import InvalidArgument
+from memstore._ops.tool_loop import ToolLoop, store_outcome
+from memstore._ops.turns import TurnState
+from memstore._store.drivers import AsyncDriver, Driver
+
+_MOST_THREADS = 16
+
+
+def check_client(client: Any, *, is_async: bool) -> None:
+    if not hasattr(client, "messages") or type(client).__name__.startswith("Async") != is_async:
+        wanted = "anthropic.AsyncAnthropic" if is_async else "anthropic.Anthropic"
+        if not hasattr(client, "messages") or type(client).__module__.startswith("anthropic"):
+            raise InvalidArgument(f"client must be like {wanted}, not a {type(client).__name__}")
+
+
+@dataclass
+class BlockingSteps:
+    loop: ToolLoop
+    turn: TurnState
+    driver: Driver
+    on_text: Callable[[str], object] | None
+
+    def ask(self, request: dict[str, Any]) -> Any:
+        if self.on_text is None:
+            return self.loop.messages.create(**request)
+        with self.loop.messages.stream(**request) as stream:
+            for text in stream.text_stream:
+                self.on_text(text)
+            return finished(stream.get_final_message())
+
+    def run_calls(self, calls: list[Block]) -> None:
+        if len(calls) == 1:  # In this thread, so that Ctrl-C reaches the tool.
+            return self._run_call(calls[0])
+        pool = ThreadPoolExecutor(_MOST_THREADS, "memstore-tool")
+        try:
+            for running in [
+                pool.submit(contextvars.copy_context().run, self._run_call, call) for call in calls
+            ]:
+                running.result()
+        finally:
+            pool.shutdown(wait=False, cancel_futures=True)
+
+    def _run_call(self, call: Block) -> None:
+        try:
+            outcome = self.loop.tool_for(call).call(call["input"])
+            if inspect.iscoroutine(outcome):
+                outcome = asyncio.run(outcome)
+        except Exception as error:
+            outcome = error
+        self.driver.run(store_outcome(self.turn, call, outcome))
+
+
+@dataclass
+class AsyncSteps:
+    loop: ToolLoop
+    turn: TurnState
+    driver: AsyncDriver
+    on_text: Callable[[str], object] | None
+
+    async def ask(self, request: dict[str, Any]) -> Any:
+        if self.on_text is None:
+            return await self.loop.messages.create(**request)
+        async with self.loop.messages.stream(**request) as stream:
+            async for text in stream.text_stream:
+                if inspect.isawaitable(shown := self.on_text(text)):
+                    await shown
+            return finished(await stream.get_final_message())
+
+    async def run_calls(self, calls: list[Block]) -> None:
+        running = [asyncio.create_task(self._run_call(call)) for call in calls]
+        try:
+            await asyncio.gather(*running)
+        finally:
+            for task in running:
+                task.cancel()
+
+    async def _run_call(self, call: Block) -> None:
+        try:
+            run = self.loop.tool_for(call).call
+            outcome = await (
+                run(call["input"])
+                if inspect.iscoroutinefunction(run)
+                else asyncio.to_thread(run, call["input"])
+            )
+        except Exception as error:
+            outcome = error
+        await self.driver.run(store_outcome(self.turn, call, outcome))
+
+
+def finished(reply: Any) -> Any:
+    """The SDK hands over what it has when a stream is closed early without an error."""
+    if reply.stop_reason is None:
+        raise ConnectionError("the model's stream ended before its reply did")
+    return reply

@@ -1,0 +1,133 @@
+"""Appending to the log."""
+
+import math
+from collections.abc import Sequence
+from hashlib import blake2b
+from typing import Any, NamedTuple
+
+import msgspec
+
+from memstore._blocks import THINKING, blocks_of_type, is_prompt
+from memstore._checks import check_count, check_name
+from memstore._context.result import Context, Receipt
+from memstore._errors import Conflict, InvalidArgument, InvalidMessage
+from memstore._messages import ROLES, Prepared, prepare
+from memstore._ops.handle import Handle
+from memstore._ops.receipts import Receipts
+from memstore._store.effects import Op
+from memstore._store.rows import row_tail
+from memstore._tokens import estimate_message
+
+MAX_BATCH = 100_000
+MAX_BATCH_BYTES = 256 * 2**20
+_MAX_SCALE = 3.0
+
+
+class Batch(NamedTuple):
+    """Messages as `include/log.lua` takes them."""
+
+    entries: list[tuple[int, bool]]
+    rows: list[bytes]
+
+    def add(self, prepared: Prepared, agent: str | None, **fields: Any) -> None:
+        tokens = estimate_message(prepared.message)
+        given = {name: value for name, value in fields.items() if value is not None}
+        self.entries.append((tokens, is_prompt(prepared.message)))
+        self.rows.append(row_tail({"agent": agent, "tokens": tokens, **given}, prepared.json))
+
+
+def prepare_all(messages: Sequence[Any], role: str | None) -> list[Prepared]:
+    if role is not None and role not in ROLES:
+        raise InvalidMessage(f"role is {role!r}; use 'user', 'assistant' or 'system'")
+    if not 0 < len(messages) <= MAX_BATCH:
+        raise InvalidMessage(
+            f"append takes from 1 to {MAX_BATCH:,} messages, and was given {len(messages):,}"
+        )
+    prepared, size = [], 0
+    for number, message in enumerate(messages, 1):
+        what = f"message {number} of {len(messages)}" if len(messages) > 1 else "the message"
+        prepared.append(prepare(message, role, what))
+        size += len(prepared[-1].json)
+        if size > MAX_BATCH_BYTES:
+            raise InvalidMessage("the messages come to over 256 MiB; append them in several calls")
+    return prepared
+
+
+def content_digest(value: Any) -> str:
+    return blake2b(msgspec.json.encode(value, order="sorted"), digest_size=12).hexdigest()
+
+
+def append(
+    handle: Handle,
+    messages: Sequence[Any],
+    role: str | None,
+    key: str | None,
+    after: int | None,
+    context: Context | None,
+) -> Op[int]:
+    return (
+        yield from append_prepared(handle, prepare_all(messages, role), key, after, context, handle.receipts)
+    )
+
+
+def append_prepared(
+    handle: Handle,
+    messages: list[Prepared],
+    key: str | None,
+    after: int | None,
+    context: Context | None,
+    receipts: Receipts,
+    turn: dict[str, Any] | None = None,
+) -> Op[int]:
+    """`turn` is the fence of `include/fence.lua`, with the turn's `id`."""
+    args: dict[str, Any] = {"turn": turn}
+    if key is not None:
+        args |= {"key": check_name("key", key), "digest": content_digest([m.message for m in messages])}
+    if after is not None:
+        args["after"] = check_count("after", after, -1)
+    if context is not None and not (isinstance(context, Context) and context._receipt.session == handle.id):
+        raise InvalidArgument("context must be what context() returned for this session")
+
+    reply = next((m for m in messages if m.message["role"] == "assistant"), None)
+    receipt = reply and (receipts.answered() if context is None else context._receipt)
+    batch = Batch([], [])
+    for prepared in messages:
+        answers = _reply_fields(prepared, receipt) if receipt and prepared is reply else {}
+        batch.add(prepared, handle.agent, turn=turn and turn["id"], reply=prepared.reply, **answers)
+    if reply and receipt:
+        args["scale"] = _scale_shown_by(reply, receipt)
+
+    try:
+        answer = yield from handle.write("append", args | {"entries": batch.entries}, *batch.rows)
+    except Conflict:
+        receipts.clear()
+        raise
+    if reply:
+        receipts.clear()
+    return int(answer[1])
+
+
+def _reply_fields(reply: Prepared, receipt: Receipt) -> dict[str, Any]:
+    fields: dict[str, Any] = {"nudged": receipt.nudged or None}
+    if blocks_of_type(reply.message, *THINKING):
+        fields["fingerprint"] = receipt.fingerprint or None
+    if blocks_of_type(reply.message, "tool_use") or (reply.reply or {}).get("stop_reason") == "pause_turn":
+        fields["summaries"] = receipt.summaries
+    return fields
+
+
+def _scale_shown_by(reply: Prepared, receipt: Receipt) -> float | None:
+    """The scale at which the estimate would have covered the real usage, if it did not."""
+    usage = (reply.reply or reply.message).get("usage")
+    if not isinstance(usage, dict) or not receipt.estimate or usage.get("iterations"):
+        return None
+    if blocks_of_type(reply.message, "server_tool_use", "mcp_tool_use", "compaction"):
+        return None  # The server added to the prompt, so usage is not the context's size.
+    counts = [
+        usage.get(name) for name in ("input_tokens", "cache_creation_input_tokens", "cache_read_input_tokens")
+    ]
+    excess = sum(count for count in counts if isinstance(count, int)) - receipt.estimate
+    if excess <= 0:
+        return None
+    # In a small request a fixed extra, such as tools not given to context(), would pass for a large ratio.
+    return min(_MAX_SCALE, 1 + math.ceil(10 * excess / max(receipt.estimate, receipt.budget / 4)) / 10)

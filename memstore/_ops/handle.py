@@ -1,0 +1,111 @@
+"""What a store and a session handle hold between operations."""
+
+import os
+import secrets
+import socket
+import time
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING, Any
+
+from memstore._checks import check_name
+from memstore._errors import InvalidArgument, SessionNotFound
+from memstore._ops.cache import Cache
+from memstore._ops.receipts import Receipts
+from memstore._policy import Policy, policy_to_state
+from memstore._store.effects import Keep, Op
+from memstore._store.keys import SHARED, Keys, shared_key
+from memstore._store.link import Link, Writer, return_writer, take_writer
+
+if TYPE_CHECKING:
+    from memstore._settings import Settings
+
+
+class Backend:
+    def __init__(self, client: Any, settings: "Settings") -> None:
+        self.settings = settings
+        self.link = Link(client, settings.retry_for)
+        self.shared_keys = {name: shared_key(settings.prefix, name) for name in SHARED}
+        self.default_policy = settings.default_policy()
+        self.default_policy_state = policy_to_state(self.default_policy)
+        self.cache = Cache(settings.cache_bytes)
+        self.summarizers: dict[str, Any] = {}
+
+
+def new_session_id() -> str:
+    suffix = "".join(secrets.choice("abcdefghijklmnopqrstuvwxyz0123456789") for _ in range(6))
+    return datetime.now(UTC).strftime("%Y%m%d-%H%M%S-%f-") + suffix
+
+
+def holder_name(token: str, agent: str | None = None) -> str:
+    """The value of a lease: who holds it, for people, and a token that makes it unique."""
+    return f"{agent + '@' if agent else ''}{socket.gethostname()}:{os.getpid()} {token}"
+
+
+def holder_label(stored: bytes) -> str | None:
+    text = stored.decode(errors="replace")
+    return text.rpartition(" ")[0] or text or None
+
+
+class Handle:
+    def __init__(
+        self,
+        backend: Backend,
+        session_id: str | None,
+        agent: str | None = None,
+        policy: Policy | None = None,
+        origin: str | None = None,
+    ) -> None:
+        if not isinstance(policy, Policy | None):
+            raise InvalidArgument(f"policy must be a memstore.Policy, not a {type(policy).__name__}")
+        self.backend = backend
+        self.id = new_session_id() if session_id is None else check_name("the session id", session_id)
+        self.agent = None if agent is None else check_name("the agent's name", agent)
+        self.origin = None if origin is None else check_name("origin", origin)
+        self.policy = policy
+        self.keys = Keys(backend.settings.prefix, self.id)
+        self.created = time.monotonic()
+        self.receipts = Receipts()
+        self.overhead: int | None = None
+        """The tokens that the last context spent outside the history. The next write records them."""
+        self._has_written = False
+
+    def script(self, name: str, args: dict[str, Any], *payloads: bytes) -> Op[list[Any]]:
+        return self.backend.link.script(name, self.keys, self.id, {"id": self.id, **args}, *payloads)
+
+    def once(
+        self, name: str, args: dict[str, Any], *payloads: bytes, writer: Writer | None = None
+    ) -> Op[list[Any]]:
+        """Run a script under an operation id, so that sending it again does no harm."""
+        used = writer or take_writer()
+        try:
+            return (yield from self.script(name, {"op": used.next_op(), **args}, *payloads))
+        finally:
+            if writer is None:
+                return_writer(used)
+
+    def write(
+        self, name: str, args: dict[str, Any], *payloads: bytes, writer: Writer | None = None
+    ) -> Op[list[Any]]:
+        """Run a script that creates the session if need be. The policy goes only when it may be needed."""
+        args["overhead"] = self.overhead
+        if self._has_written:
+            answer = yield from self.once(name, args, *payloads, writer=writer)
+            if answer[0] != b"absent":
+                return answer
+        policy = policy_to_state(self.policy) if self.policy else self.backend.default_policy_state
+        args |= {"policy": policy, "own_policy": self.policy is not None, "origin": self.origin}
+        answer = yield from self.once(name, args, *payloads, writer=writer)
+        self._has_written = answer[0] == b"ok"
+        return answer
+
+    def keep(self, key: str, holder: str, ttl: float) -> Keep:
+        """Ask the driver to keep renewing a lease."""
+        return Keep(lambda: self.renew(key, holder, ttl), ttl / 3)
+
+    def renew(self, key: str, holder: str, ttl: float) -> Op[bool]:
+        args = {"holder": holder, "ms": round(ttl * 1000)}
+        answer = yield from self.backend.link.script("renew", {"lease": self.keys[key]}, self.id, args)
+        return bool(answer[0] == b"ok")
+
+    def not_found(self) -> SessionNotFound:
+        return SessionNotFound(f"there is no session {self.id!r}; store.sessions() lists those that exist")
