@@ -1,0 +1,69 @@
+"""`memstore worker`, `up` and `down`."""
+
+import os
+import signal
+import sys
+from typing import Annotated, Any
+
+import typer
+
+from memstore._clients.base import settings_from
+from memstore._local import LocalServer
+from memstore._logs import configure_logging
+from memstore.cli._output import printable
+
+app = typer.Typer()
+
+SummarizerOption = Annotated[
+    str | None, typer.Option(help="anthropic, extractive, or module:object.", show_default="anthropic")
+]
+ConcurrencyOption = Annotated[int | None, typer.Option(help="How many summaries at once.", show_default="16")]
+
+
+@app.command()
+def worker(
+    summarizer: SummarizerOption = None,
+    concurrency: ConcurrencyOption = None,
+    burst: Annotated[bool, typer.Option("--burst", help="Exit when nothing is due.")] = False,
+) -> None:
+    """Summarise sessions in the background, as they come due."""
+    _work(None, summarizer, concurrency, burst=burst)
+
+
+@app.command()
+def up(summarizer: SummarizerOption = None, concurrency: ConcurrencyOption = None) -> None:
+    """Start the local Redis, and run a worker on it until Ctrl-C. The server stays up."""
+    settings = settings_from({})
+    server = LocalServer(settings.data_dir)
+    state = "started" if server.start() else "already running"
+    print(printable(f"The local server is {state} at {server.url}; `memstore down` stops it."), flush=True)
+    if settings.redis_url:
+        print("MEMSTORE_REDIS_URL is set, so MemStore() and the other commands will not use it.", flush=True)
+    _work(server.url, summarizer, concurrency, burst=False)
+
+
+@app.command()
+def down() -> None:
+    """Stop the local Redis. Its data is kept."""
+    server = LocalServer(settings_from({}).data_dir)
+    state = "has stopped" if server.stop() else "is not running"
+    print(printable(f"The local server {state}. Its data is in {server.data_dir}."))
+
+
+def _work(url: str | None, summarizer: str | None, concurrency: int | None, *, burst: bool) -> None:
+    from memstore_workers import Worker
+
+    given: dict[str, Any] = {} if concurrency is None else {"concurrency": concurrency}
+    settings = settings_from(given)
+    configure_logging(settings.log_level, settings.log_format, settings.log_file)
+    sys.path.append(os.getcwd())  # noqa: PTH109 - so that module:object finds a file here, as `python -m` would.
+    process = Worker(url, summarizer=summarizer, **given)
+
+    def stop(number: int, frame: object) -> None:
+        process.stop()
+        for name in (signal.SIGTERM, signal.SIGINT):
+            signal.signal(name, signal.SIG_DFL)  # A second signal ends it at once; the locks run out.
+
+    for name in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(name, stop)
+    process.run(burst=burst)
