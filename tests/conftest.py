@@ -1,0 +1,86 @@
+import os
+
+import pytest
+import redis
+
+from memstore import AsyncMemStore, MemStore
+from memstore.testing import StandIn
+from support.bridge import blocking_facade
+from support.processes import Processes
+from support.servers import RedisServer
+
+
+@pytest.fixture(autouse=True)
+def isolated(monkeypatch, tmp_path):
+    """No test sees the developer's settings, credentials, `.env` or local server."""
+    for name in list(os.environ):
+        if name.startswith(("MEMSTORE_", "ANTHROPIC_")) and not name.startswith("MEMSTORE_TEST_"):
+            monkeypatch.delenv(name)
+    monkeypatch.setenv("MEMSTORE_DATA_DIR", str(tmp_path / "data"))
+    monkeypatch.setenv("ANTHROPIC_CONFIG_DIR", str(tmp_path / "anthropic"))
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(scope="session")
+def redis_server(tmp_path_factory):
+    with RedisServer(tmp_path_factory.mktemp("redis")) as server:
+        yield server
+
+
+@pytest.fixture
+def db(redis_server):
+    """A plain client on the emptied server."""
+    with redis.Redis.from_url(redis_server.url, decode_responses=True) as client:
+        client.flushall()
+        yield client
+
+
+@pytest.fixture
+def url(redis_server, db):
+    return redis_server.url
+
+
+@pytest.fixture(params=["blocking", "asyncio"])
+def make_store(request, url):
+    """Makes stores of each API in turn. The asyncio one is wrapped, so that one test serves both."""
+    stores = []
+
+    def make(redis=url, **settings):
+        if request.param == "blocking":
+            stores.append(MemStore(redis, **settings))
+        else:
+            stores.append(blocking_facade(AsyncMemStore(redis, **settings)))
+        return stores[-1]
+
+    yield make
+    for store in stores:
+        store.close()
+
+
+@pytest.fixture
+def store(make_store):
+    return make_store()
+
+
+@pytest.fixture
+def session(store):
+    return store.session("s")
+
+
+@pytest.fixture
+def sync_store(url):
+    """For tests of logic that the two APIs share, where running both would show nothing more."""
+    with MemStore(url) as store:
+        yield store
+
+
+@pytest.fixture
+def model():
+    with StandIn() as stand_in:
+        yield stand_in
+
+
+@pytest.fixture
+def processes(url, tmp_path):
+    with Processes(url, tmp_path) as started:
+        yield started

@@ -1,0 +1,51 @@
+"""Runs the examples in the README and the docs, against a real Redis and the stand-in model.
+
+A page's `python` blocks run as one script, then its `sh` blocks as another. Commands that never end
+or need a terminal are in `console` blocks, and other tests cover them.
+"""
+
+import os
+import re
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from memstore._local import cli_binary
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def blocks(page, language):
+    return "\n".join(re.findall(rf"^```{language}\n(.*?)^```$", page.read_text(), re.MULTILINE | re.DOTALL))
+
+
+@pytest.fixture
+def local_server_stopped():
+    yield
+    subprocess.run([sys.executable, "-m", "memstore", "down"], check=True, capture_output=True)
+
+
+@pytest.mark.parametrize("page", [p for p in PAGES if blocks(p, "(?:python|sh)")], ids=lambda page: page.name)
+def test_examples_run(page, url, model, local_server_stopped):
+    commands = f"""
+        memstore() {{ {shlex.quote(sys.executable)} -m memstore "$@"; }}
+        redis-cli() {{ {shlex.quote(str(cli_binary()))} -e -u "$MEMSTORE_REDIS_URL" "$@"; }}
+    """
+    for command in (
+        [sys.executable, "-c", blocks(page, "python")],
+        ["bash", "-euo", "pipefail", "-c", commands + blocks(page, "sh")],
+    ):
+        env = os.environ | model.env | {"MEMSTORE_REDIS_URL": url}
+        ran = subprocess.run(command, env=env, capture_output=True, text=True, stdin=subprocess.DEVNULL)
+        assert ran.returncode == 0, ran.stdout + ran.stderr
+    assert model.refusals == []
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    targets = re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text())
+    assert [target for target in targets if not (page.parent / target).exists()] == []
