@@ -1,96 +1,17 @@
-"""Making a session whole from elsewhere. It is staged in batches, and appears all at once."""
+"""Forking a session."""
 
-import contextlib
-import secrets
-from typing import Any
-
-from memstore._blocks import is_prompt
 from memstore._checks import check_count
-from memstore._errors import Conflict, InvalidArgument, MemStoreError
+from memstore._errors import Conflict, InvalidArgument
 from memstore._messages import decode
 from memstore._ops.handle import Handle
 from memstore._ops.log import Scan, read_page
-from memstore._ops.sessions import as_dict, require
-from memstore._policy import Policy, policy_from_state, policy_to_state
+from memstore._ops.sessions import require
+from memstore._ops.staging import Staging, read_notes
+from memstore._policy import policy_from_state
 from memstore._store.effects import Op
-from memstore._store.rows import Row, decode_row
+from memstore._store.rows import decode_row
 
 _FORK_TRIES = 5
-
-
-class Staging:
-    """Takes a log's rows in order, then its checkpoints, and works out the session's state."""
-
-    def __init__(self, target: Handle) -> None:
-        self._target = target
-        token = secrets.token_hex(8)
-        self._lists = {name: f"staging:{token}:{name}" for name in ("messages", "summaries")}
-        self._lengths = dict.fromkeys(self._lists, 0)
-        self.runs: list[list[int]] = []
-        self.state: dict[str, Any] = {
-            "count": 0,
-            "last": -1,
-            "tokens": 0,
-            "retracted": 0,
-            "retracted_tokens": 0,
-        }
-
-    def note_row(self, row: Row, retracted: bool) -> None:
-        state = self.state
-        state["count"], state["tokens"] = row.seq + 1, row.total
-        if is_prompt(row.message):
-            state["prompt"] = row.seq
-        if not retracted:
-            state["last"] = row.seq
-            return
-        state["retracted"] += 1
-        state["retracted_tokens"] += row.tokens
-        if self.runs and self.runs[-1][1] == row.seq:
-            self.runs[-1][1] += 1
-        else:
-            self.runs.append([row.seq, row.seq + 1])
-
-    def push(self, name: str, values: list[bytes]) -> Op[None]:
-        if not values:
-            return
-        yield from self._target.script(
-            "stage", {"list": self._lists[name], "offset": self._lengths[name]}, *values
-        )
-        self._lengths[name] += len(values)
-        if name == "summaries":
-            newest = decode(values[-1])
-            self.state.update(
-                folded=newest["end"], folded_tokens=newest["folded_tokens"], summary_tokens=newest["tokens"]
-            )
-
-    def install(
-        self, policy: Policy, origin: str | None, pins: dict[str, str], reminder: str | None
-    ) -> Op[None]:
-        args = {
-            "staged": {name: (self._lists[name], self._lengths[name]) for name in self._lists},
-            "state": {name: str(value) for name, value in self.state.items()},
-            "runs": self.runs,
-            "pins": pins,
-            "reminder": reminder,
-            "policy": policy_to_state(policy),
-            "origin": origin,
-        }
-        yield from self._target.once("install", args)
-
-    def discard(self) -> Op[None]:
-        with contextlib.suppress(MemStoreError):  # The lists expire anyway.
-            yield from self._target.backend.link.send(
-                ("UNLINK", *map(self._target.keys.named, self._lists.values()))
-            )
-
-
-def read_notes(handle: Handle) -> Op[tuple[dict[str, str], str | None]]:
-    """The pins and the reminder."""
-    answer = yield from handle.script("read_view", {"stamp": "", "count": 0})
-    if answer[0] == b"absent":
-        raise handle.not_found()
-    *_, pins, reminder = answer[-1]
-    return as_dict(pins), reminder.decode() or None
 
 
 def fork(source: Handle, target: Handle, at: int | None) -> Op[None]:
