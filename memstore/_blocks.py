@@ -42,5 +42,7 @@ def is_prompt(message: Mapping[str, Any]) -> bool:
     return (
         message.get("role") == "user"
         and not blocks_of_type(message, "tool_result")
-        and any(block.get("type") != "text" or not is_blank(block.get("text")) for block in blocks_of(message))
+        and any(
+            block.get("type") != "text" or not is_blank(block.get("text")) for block in blocks_of(message)
+        )
     )
