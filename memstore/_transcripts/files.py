@@ -1,0 +1,67 @@
+"""Paths and open files, as sources and as destinations."""
+
+import codecs
+import os
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO, Any, TypeAlias
+
+from memstore._errors import InvalidArgument
+
+File: TypeAlias = str | os.PathLike[str] | IO[bytes] | IO[str]
+
+_IN_MEMORY_BYTES = 2**20
+
+
+def scratch_file() -> IO[bytes]:
+    """Room for data of any size. It has no name on disk, so not even a crash leaves it behind."""
+    return tempfile.SpooledTemporaryFile(_IN_MEMORY_BYTES)
+
+
+def _require(file: object, method: str) -> None:
+    if not hasattr(file, method):
+        raise InvalidArgument(f"file must be a path or an open file, not a {type(file).__name__}")
+
+
+@contextmanager
+def reading(file: File) -> Iterator[IO[Any]]:
+    if isinstance(file, str | os.PathLike):
+        with Path(file).open("rb") as opened:
+            yield opened
+    else:
+        _require(file, "read")
+        yield file
+
+
+@contextmanager
+def writing(file: File) -> Iterator[Callable[[bytes], object]]:
+    """A function that takes whole lines. A path gets all of them or, on any error, stays as it was."""
+    if not isinstance(file, str | os.PathLike):
+        _require(file, "write")
+        opened: Any = file
+        is_text = hasattr(opened, "encoding") and "b" not in getattr(opened, "mode", "")
+        yield (lambda data: opened.write(codecs.decode(data))) if is_text else opened.write
+    elif Path(file).exists() and not Path(file).is_file():
+        with Path(file).open("wb") as device:  # A pipe or /dev/null must not be replaced by a file.
+            yield device.write
+    else:
+        with _replacing(Path(file).resolve()) as temporary:
+            yield temporary.write
+
+
+@contextmanager
+def _replacing(path: Path) -> Iterator[IO[bytes]]:
+    try:
+        descriptor, name = tempfile.mkstemp(dir=path.parent, prefix=".memstore-", suffix=".part")
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, str(path)) from None
+    try:
+        with os.fdopen(descriptor, "wb") as temporary:
+            yield temporary
+            temporary.flush()
+            os.fsync(descriptor)
+        Path(name).replace(path)
+    finally:
+        Path(name).unlink(missing_ok=True)
