@@ -19,6 +19,7 @@ from memstore._errors import (
     Unavailable,
 )
 from memstore._policy import Policy
+from memstore._transcripts.snapshots import SavedTranscript, TranscriptManager
 from memstore._values import Answer, Compaction, Entry, Failure, Hit, Mail, Repair, Status, Summary
 
 __all__ = [
@@ -45,11 +46,13 @@ __all__ = [
     "MemStoreError",
     "Policy",
     "Repair",
+    "SavedTranscript",
     "Session",
     "SessionNotFound",
     "Status",
     "Summary",
     "SummaryError",
+    "TranscriptManager",
     "Turn",
     "TurnBusy",
     "TurnLost",
