@@ -9,7 +9,7 @@ from redis.asyncio import Redis
 from memstore._checks import check_count, check_name
 from memstore._clients import blocking
 from memstore._clients.base import SessionBase, StoreBase, TurnBase, local_url
-from memstore._clients.steps import AsyncSteps, check_client
+from memstore._clients.steps import AsyncSteps, check_client, despite_cancellation
 from memstore._context.result import Context
 from memstore._ops import append, compaction, copies, log, mail, recall_tool, search, sessions, undo
 from memstore._ops.context import build_context
@@ -119,7 +119,7 @@ class AsyncSession(SessionBase):
         loop = ToolLoop(client, tools, system, recall, max_rounds, request)
         async with self.turn(prompt, key=key, wait=wait) as turn:
             steps = AsyncSteps(loop, turn._state, self._driver, on_text)
-            return await self._driver.run(loop.run(turn._state, self._mail, steps.ask, steps.run_calls))
+            return await self._driver.run(loop.run(turn._state, self._mail, steps))
 
     async def compact(self, summarizer: Any = None, *, dry_run: bool = False) -> Compaction:
         return await self._driver.run(compaction.compact_now(self._handle, summarizer, dry_run))
@@ -170,13 +170,18 @@ class AsyncTurn(TurnBase):
         self._state, self._driver = state, driver
 
     async def __aenter__(self) -> Self:
-        await self._driver.run(self._state.begin())
+        entering = self._state.begin()
+        try:
+            await self._driver.run(entering)
+        except BaseException:
+            await despite_cancellation(self._driver.run(self._state.end(failed=True)))
+            raise
         return self
 
     async def __aexit__(
         self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
     ) -> None:
-        await self._driver.run(self._state.end(failed=kind is not None))
+        await despite_cancellation(self._driver.run(self._state.end(failed=kind is not None)))
 
     async def append(
         self, *messages: Any, role: str | None = None, key: str | None = None, context: Context | None = None
@@ -230,8 +235,8 @@ class AsyncMailbox:
     async def ack(self, *mails: Mail | str) -> None:
         await self._driver.run(self._state.ack(mails))
 
-    async def deliver(self, *, after: str | None = None) -> list[Mail]:
-        return await self._driver.run(self._state.deliver(after))
+    async def deliver(self, *, wait: float = 0, after: str | None = None) -> list[Mail]:
+        return await self._driver.run(self._state.deliver(after, wait))
 
     async def latest_id(self) -> str:
         return await self._driver.run(mail.latest_id(self._handle))

@@ -157,7 +157,7 @@ class Session(SessionBase):
         loop = ToolLoop(client, tools, system, recall, max_rounds, request)
         with self.turn(prompt, key=key, wait=wait) as turn:
             steps = BlockingSteps(loop, turn._state, self._driver, on_text)
-            return self._driver.run(loop.run(turn._state, self._mail, steps.ask, steps.run_calls))
+            return self._driver.run(loop.run(turn._state, self._mail, steps))
 
     def compact(self, summarizer: Any = None, *, dry_run: bool = False) -> Compaction:
         """Summarise all but the recent messages now, in this process, whatever the threshold or cooldown.
@@ -225,7 +225,12 @@ class Turn(TurnBase):
         self._state, self._driver = state, driver
 
     def __enter__(self) -> Self:
-        self._driver.run(self._state.begin())
+        entering = self._state.begin()
+        try:
+            self._driver.run(entering)
+        except BaseException:
+            self._driver.run(self._state.end(failed=True))  # The prompt may be stored, unknown to us.
+            raise
         return self
 
     def __exit__(
@@ -296,9 +301,12 @@ class Mailbox:
         """Say that mail has been dealt with, which deletes it."""
         self._driver.run(self._state.ack(mails))
 
-    def deliver(self, *, after: str | None = None) -> list[Mail]:
-        """Move waiting mail into the history, exactly once, and return it. A shutdown is only returned."""
-        return self._driver.run(self._state.deliver(after))
+    def deliver(self, *, wait: float = 0, after: str | None = None) -> list[Mail]:
+        """Move waiting mail into the history, exactly once, and return it. A shutdown is only returned.
+
+        `wait` and `after` are as in `receive`.
+        """
+        return self._driver.run(self._state.deliver(after, wait))
 
     def latest_id(self) -> str:
         """The id of the session's newest mail, to give as `after`."""

@@ -1,27 +1,38 @@
-"""The two steps of the tool loop that differ between blocking and asyncio code."""
+"""The steps of a turn and of the tool loop that differ between blocking and asyncio code."""
 
 import asyncio
 import contextvars
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 
 from memstore._blocks import Block
 from memstore._errors import InvalidArgument
-from memstore._ops.tool_loop import ToolLoop, store_outcome
+from memstore._ops.tool_loop import ToolLoop, store_outcome, whole
 from memstore._ops.turns import TurnState
 from memstore._store.drivers import AsyncDriver, Driver
 
 _MOST_THREADS = 16
+_finishing: set[asyncio.Task[None]] = set()  # The event loop holds its tasks only weakly.
+
+
+async def despite_cancellation(cleanup: Coroutine[Any, Any, None]) -> None:
+    """If this is cancelled, `cleanup` goes on by itself. Under anyio, and so FastAPI, every await is."""
+    task = asyncio.create_task(cleanup)
+    _finishing.add(task)
+    task.add_done_callback(_finishing.discard)
+    await asyncio.shield(task)
 
 
 def check_client(client: Any, *, is_async: bool) -> None:
-    if not hasattr(client, "messages") or type(client).__name__.startswith("Async") != is_async:
+    """A wrapper or a mock is taken on trust."""
+    kind = type(client)
+    is_other_kind = kind.__module__.startswith("anthropic") and kind.__name__.startswith("Async") != is_async
+    if is_other_kind or not hasattr(client, "messages"):
         wanted = "anthropic.AsyncAnthropic" if is_async else "anthropic.Anthropic"
-        if not hasattr(client, "messages") or type(client).__module__.startswith("anthropic"):
-            raise InvalidArgument(f"client must be like {wanted}, not a {type(client).__name__}")
+        raise InvalidArgument(f"client must be like {wanted}, not a {kind.__name__}")
 
 
 @dataclass
@@ -36,8 +47,12 @@ class BlockingSteps:
             return self.loop.messages.create(**request)
         with self.loop.messages.stream(**request) as stream:
             for text in stream.text_stream:
-                self.on_text(text)
+                self.show(text)
             return finished(stream.get_final_message())
+
+    def show(self, text: str) -> None:
+        if self.on_text:
+            self.on_text(text)
 
     def run_calls(self, calls: list[Block]) -> None:
         if len(calls) == 1:  # In this thread, so that Ctrl-C reaches the tool.
@@ -56,6 +71,7 @@ class BlockingSteps:
             outcome = self.loop.tool_for(call).call(call["input"])
             if inspect.iscoroutine(outcome):
                 outcome = asyncio.run(outcome)
+            outcome = whole(outcome)
         except Exception as error:
             outcome = error
         self.driver.run(store_outcome(self.turn, call, outcome))
@@ -73,9 +89,12 @@ class AsyncSteps:
             return await self.loop.messages.create(**request)
         async with self.loop.messages.stream(**request) as stream:
             async for text in stream.text_stream:
-                if inspect.isawaitable(shown := self.on_text(text)):
-                    await shown
+                await self.show(text)
             return finished(await stream.get_final_message())
+
+    async def show(self, text: str) -> None:
+        if self.on_text and inspect.isawaitable(shown := self.on_text(text)):
+            await shown
 
     async def run_calls(self, calls: list[Block]) -> None:
         running = [asyncio.create_task(self._run_call(call)) for call in calls]
@@ -88,11 +107,10 @@ class AsyncSteps:
     async def _run_call(self, call: Block) -> None:
         try:
             run = self.loop.tool_for(call).call
-            outcome = await (
-                run(call["input"])
-                if inspect.iscoroutinefunction(run)
-                else asyncio.to_thread(run, call["input"])
-            )
+            if inspect.iscoroutinefunction(run):
+                outcome = whole(await run(call["input"]))
+            else:
+                outcome = await asyncio.to_thread(lambda: whole(run(call["input"])))
         except Exception as error:
             outcome = error
         await self.driver.run(store_outcome(self.turn, call, outcome))

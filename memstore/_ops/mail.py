@@ -2,7 +2,7 @@
 
 import re
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from memstore._checks import check_count, check_name, check_seconds
@@ -16,7 +16,7 @@ from memstore._text import json_text
 from memstore._values import Mail
 
 MAX_BODY_BYTES = 2**20
-SHUTDOWN = "shutdown"
+_MOST_AT_ONCE = 1000
 _PAGE = 100
 _START = "0-0"
 _MAIL_ID = re.compile(r"[0-9]{1,15}-[0-9]{1,15}")
@@ -55,6 +55,7 @@ class MailboxState:
         """The ids that this reader has received and not acknowledged, with when."""
         self._since: float | None = None
         """Shutdowns up to this time were for an earlier team, or have been seen."""
+        self._has_joined = False
 
     @property
     def _agent(self) -> str:
@@ -84,14 +85,30 @@ class MailboxState:
                 "digest": content_digest([to, plain, kind, args["reply_to"]]),
             }
         answer = yield from self._handle.write("mail_send", args, encoded)
+        self._has_joined = True
         return str(answer[1].decode())
 
-    def _reader(self, after: str, *, shutdowns: bool) -> Op[dict[str, Any]]:
-        settings, agent = self._handle.backend.settings, self._agent
-        if shutdowns and self._since is None:
-            self._since = yield from self._created_at()
-        since = self._since if shutdowns else None
-        return {"agent": agent, "after": after, "ms": round(settings.mail_ttl * 1000), "since": since}
+    def _read(self, script: str, after: str, **args: Any) -> Op[list[Any] | None]:
+        """Only a first read creates the session: a waiting reader must not undo `delete` or expiry."""
+        handle = self._handle
+        args |= {"agent": self._agent, "after": after, "ms": round(handle.backend.settings.mail_ttl * 1000)}
+        is_first = self._since is None
+        args["since"] = (yield from self._created_at()) if is_first else self._since
+        answer = yield from (handle.once if self._has_joined else handle.write)(script, args)
+        self._has_joined = True
+        if answer[0] == b"absent":
+            return None
+        *found, since, shutdowns = answer[1:]
+        if is_first:  # Joining may move it back.
+            self._since = float(since)
+        return [*found, shutdowns]
+
+    def _block(self, newest: bytes, deadline: float) -> Op[None]:
+        """Until there is mail after `newest`, or for a short while: nothing announces that a hold ran out."""
+        keys, link = self._handle.keys, self._handle.backend.link
+        block_ms = max(1, round(1000 * min(deadline - time.monotonic(), link.longest_block)))
+        streams = (keys.mailbox(self._agent), keys["shutdowns"], newest, newest)
+        yield from link.send(("XREAD", "COUNT", 1, "BLOCK", block_ms, "STREAMS", *streams))
 
     def _created_at(self) -> Op[float]:
         """When the handle was made, by Redis's clock. The quickest of three readings is the truest."""
@@ -105,64 +122,64 @@ class MailboxState:
             )
         return min(readings)[1]
 
-    def _new_shutdowns(self, since: bytes, entries: list[Any], after: str) -> list[Mail]:
-        self._since = float(since)
-        found = []
+    def _new_shutdowns(self, entries: list[Any], after: str, before: str | None = None) -> list[Mail]:
+        """`before` is how far the mail has been read, if not to its end: earlier work comes first."""
+        since, found = self._since or 0, []
         for mail_id, flat in entries:
             fields = as_dict(flat)
-            is_mine = fields["to"] == self._agent if fields["to"] else fields["sender"] != self._agent
-            if is_mine and float(fields["at"]) > self._since and _order(mail_id.decode()) > _order(after):
-                found.append(_mail(mail_id, fields, self._agent))
-        self._since = max([self._since, *(mail.at for mail in found)])
+            mail = _mail(mail_id, fields, self._agent)
+            is_mine = fields["to"] == self._agent if fields["to"] else mail.sender != self._agent
+            is_reached = before is None or _order(mail.id) < _order(before)
+            if is_mine and is_reached and mail.at > since and _order(mail.id) > _order(after):
+                found.append(mail)
+        self._since = max([since, *(mail.at for mail in found)])
         return found
 
     def receive(self, wait: float, after: str | None, limit: int) -> Op[list[Mail]]:
-        handle, link = self._handle, self._handle.backend.link
+        settings = self._handle.backend.settings
         deadline = time.monotonic() + check_seconds("wait", wait)
         after = _START if after is None else _check_id("after", after)
-        limits = {
-            "limit": min(check_count("limit", limit, 1), 1000),
-            "tries": handle.backend.settings.mail_tries,
-        }
+        limit = min(check_count("limit", limit, 1), _MOST_AT_ONCE)
         while True:
-            args = yield from self._reader(after, shutdowns=True)
-            _, newest, more, entries, since, shutdowns = yield from handle.write(
-                "mail_receive", args | limits
-            )
+            answer = yield from self._read("mail_receive", after, limit=limit, tries=settings.mail_tries)
+            newest, more, entries, shutdowns = answer or (_START.encode(), 0, [], [])
             mails = [_mail(mail_id, as_dict(flat), self._agent, tries) for mail_id, flat, tries in entries]
             now = time.monotonic()
-            self._held = {
-                i: at for i, at in self._held.items() if now - at < handle.backend.settings.mail_ttl
-            }
+            self._held = {i: at for i, at in self._held.copy().items() if now - at < settings.mail_ttl}
             self._held |= {mail.id: now for mail in mails}
-            mails += self._new_shutdowns(
-                since, [] if more else shutdowns, after
-            )  # The work before it comes first.
+            reached = mails[-1].id if mails else _START
+            mails += self._new_shutdowns(shutdowns, after, reached if more else None)
             if mails or (now >= deadline and not more):
                 return mails
             if not more:
-                block_ms = max(1, round(1000 * min(deadline - now, link.longest_block)))
-                streams = (handle.keys.mailbox(self._agent), handle.keys["shutdowns"], newest, newest)
-                yield from link.send(("XREAD", "COUNT", 1, "BLOCK", block_ms, "STREAMS", *streams))
+                yield from self._block(newest, deadline)
 
     def ack(self, mails: Sequence[Mail | str]) -> Op[None]:
         ids = [_check_id("what is acknowledged", mail) for mail in mails]
         yield from self._handle.script("mail_ack", {"agent": self._agent, "ids": ids})
-        for mail_id in ids:
-            self._held.pop(mail_id, None)
+        self._let_go(ids)
 
-    def deliver(self, after: str | None, *, shutdowns: bool = True) -> Op[list[Mail]]:
-        """What another live reader holds stays, and so does its sender's later mail, to keep the order."""
-        after = cursor = _START if after is None else _check_id("after", after)
-        delivered: list[Mail] = []
-        blocked: set[str] = set()
-        last = None
+    def deliver(self, after: str | None, wait: float = 0) -> Op[list[Mail]]:
+        deadline = time.monotonic() + check_seconds("wait", wait)
+        after = _START if after is None else _check_id("after", after)
         while True:
-            args = yield from self._reader(cursor, shutdowns=shutdowns)
-            _, newest, entries, since, notices = yield from self._handle.write(
-                "mail_peek", args | {"limit": _PAGE}
-            )
-            last = last or _order(newest.decode())
+            mails, newest, shutdowns = yield from self.move_to_log(after)
+            mails += self._new_shutdowns(shutdowns, after)
+            if mails or time.monotonic() >= deadline:
+                return mails
+            yield from self._block(newest, deadline)
+
+    def move_to_log(self, after: str = _START) -> Op[tuple[list[Mail], bytes, list[Any]]]:
+        """Give what was moved, with the newest id and the shutdowns as they were at the start.
+
+        What another live reader holds stays, and so does its sender's later mail, to keep the order.
+        """
+        moved: list[Mail] = []
+        blocked: set[str] = set()
+        at_start = None
+        while answer := (yield from self._read("mail_peek", after, limit=_PAGE)):
+            newest, entries, shutdowns = answer
+            at_start = at_start or (newest, shutdowns)
             moving, batch = [], Batch([], [])
             for mail_id, flat, is_held in entries:
                 fields = as_dict(flat)
@@ -176,15 +193,20 @@ class MailboxState:
                 message = prepare(json_text(mail.body), None, "the mail")
                 batch.add(message, mail.sender, mail=about | {name: v for name, v in about_too.items() if v})
             if moving:
-                moved = {"agent": self._agent, "ids": [mail.id for mail in moving], "entries": batch.entries}
-                if (yield from self._handle.write("mail_deliver", moved, *batch.rows))[0] != b"ok":
+                args = {"agent": self._agent, "ids": [mail.id for mail in moving], "entries": batch.entries}
+                if (yield from self._handle.write("mail_deliver", args, *batch.rows))[0] != b"ok":
                     continue
-                delivered += moving
-            finished = len(entries) < _PAGE or _order(cursor := entries[-1][0].decode()) >= last
-            if shutdowns:
-                delivered += self._new_shutdowns(since, notices if finished else [], after)
-            if finished:
-                return delivered
+                moved += moving
+                self._let_go(mail.id for mail in moving)
+            if len(entries) < _PAGE or _order(after := entries[-1][0].decode()) >= _order(
+                at_start[0].decode()
+            ):
+                return moved, *at_start
+        return moved, _START.encode(), []
+
+    def _let_go(self, ids: Iterable[str]) -> None:
+        for mail_id in ids:
+            self._held.pop(mail_id, None)
 
 
 def latest_id(handle: Handle) -> Op[str]:
@@ -195,25 +217,17 @@ def agents(handle: Handle) -> Op[list[str]]:
     return sorted(name.decode() for name in (yield from handle.script("mail_overview", {}))[2])
 
 
-def _dead_letters(handle: Handle) -> Op[dict[str, Mail]]:
-    """By their ids in the dead-letter stream."""
-    found: dict[str, Mail] = {}
-    while page := (
-        yield from handle.script("mail_overview", {"after": next(reversed(found), _START), "limit": _PAGE})
-    )[3]:
-        for dead_id, flat in page:
+def dead_letters(handle: Handle) -> Op[list[Mail]]:
+    found, after = [], _START
+    while page := (yield from handle.script("mail_overview", {"after": after, "limit": _PAGE}))[3]:
+        for _, flat in page:
             fields = as_dict(flat)
-            found[dead_id.decode()] = _mail(
-                fields["id"].encode(), fields, fields["mailbox"], int(fields["tries"])
-            )
+            found.append(_mail(fields["id"].encode(), fields, fields["mailbox"], int(fields["tries"])))
+        after = page[-1][0].decode()
     return found
 
 
-def dead_letters(handle: Handle) -> Op[list[Mail]]:
-    return list((yield from _dead_letters(handle)).values())
-
-
-def erase_copies(handle: Handle, mail_id: str) -> Op[None]:
-    yield from handle.script("mail_erase", {"mail": mail_id, "dead": []})
-    dead = [dead_id for dead_id, mail in (yield from _dead_letters(handle)).items() if mail.id == mail_id]
-    yield from handle.script("mail_erase", {"mail": mail_id, "dead": dead})
+def erase_copies(handle: Handle, mail_id: str, recipient: str | None) -> Op[None]:
+    """Without a recipient, from every mailbox. The dead letters go last, as a copy may be moving there."""
+    for agent in [recipient] if recipient else [*(yield from agents(handle)), None]:
+        yield from handle.script("mail_erase", {"mail": mail_id, "agent": agent})

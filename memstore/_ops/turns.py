@@ -3,10 +3,11 @@
 import contextlib
 import secrets
 import time
+import weakref
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeVar, cast
 
-from memstore._blocks import Block, Message, blocks_of_type
+from memstore._blocks import Block, Message, blocks_of_type, is_prompt
 from memstore._checks import check_name, check_seconds
 from memstore._context.result import Context
 from memstore._errors import InvalidArgument, InvalidMessage, MemStoreError, TurnBusy, TurnLost
@@ -16,11 +17,14 @@ from memstore._ops.handle import Handle, holder_label, holder_name
 from memstore._ops.log import Scan
 from memstore._ops.receipts import Receipts
 from memstore._ops.undo import retract
-from memstore._store.effects import Op
+from memstore._store.effects import Keep, Op
 from memstore._store.link import Writer, return_writer, take_writer
 from memstore._text import json_text
 
+T = TypeVar("T")
+
 _PATIENCE = 3  # Seconds of silence after which a waiter loses its place. It asks every second.
+_GOES_ON = ("tool_use", "pause_turn", "compaction")  # The stop reasons of a reply that is not the last.
 
 
 class TurnState:
@@ -38,45 +42,60 @@ class TurnState:
         self._stop_renewing: Callable[[], Any] | None = None
         self.receipts = Receipts()
         self._calls: dict[str, Block] = {}
+        self._last_seq = -1
         self.last_reply: Message | None = None
         self.stop_reason: str | None = None
+        """The last reply's, until a further prompt follows it."""
+        self.container: str | None = None
+        """The id of the server's container, if a reply has named one."""
 
     @property
     def open_calls(self) -> list[Block]:
-        calls: list[Block] = decode(encode(list(self._calls.values())))
-        return calls
+        return copied(list(self._calls.values()))
 
     @property
     def reply(self) -> Message | None:
-        if self.last_reply is None or self.stop_reason == "pause_turn":
-            return None
-        return None if self.stop_reason == "tool_use" else self.last_reply
+        return None if self.stop_reason in (None, *_GOES_ON) else copied(self.last_reply)
 
-    def _track(self, message: Message, stop_reason: str | None) -> None:
+    def _track(self, message: Message, about: dict[str, Any] | None) -> None:
+        """`about` holds an SDK response's other fields. A response given as a dict has them itself."""
         if message["role"] == "assistant":
-            calls = blocks_of_type(message, "tool_use")
+            about, calls = about or message, blocks_of_type(message, "tool_use")
             self._calls |= {json_text(call.get("id")): call for call in calls}
-            self.last_reply, self.stop_reason = message, stop_reason or ("tool_use" if calls else "end_turn")
+            reason = about.get("stop_reason") or "tool_use"
+            self.last_reply = message
+            self.stop_reason = "end_turn" if reason == "tool_use" and not calls else reason
+            if isinstance(container := about.get("container"), dict):
+                self.container = container.get("id")
+        elif is_prompt(message):
+            self.stop_reason = None
         for result in blocks_of_type(message, "tool_result"):
             if result.get("status") != "running":
                 self._calls.pop(json_text(result.get("tool_use_id")), None)
 
     def begin(self) -> Op[None]:
+        """Once this has returned an operation, the caller must run `end`, whatever becomes of it."""
         if self._writer is not None:
             raise InvalidArgument("a turn can be entered only once; call session.turn() again")
         self._writer = take_writer()
-        try:
-            turn_id, generation, first, last, reopened = yield from self._acquire()
-            self._fence = self._fence_of(turn_id, generation, self._key)
-            self._stop_renewing = yield self.handle.keep(
-                "turn", self._lease, self.handle.backend.settings.turn_ttl
-            )
-            if reopened:
-                yield from self._recall(turn_id.decode(), first, last)
-        except BaseException as error:
-            # A refusal wrote nothing. After anything else the prompt may be stored, unknown to us.
-            yield from self.end(failed=not isinstance(error, TurnBusy))
-            raise
+        return self._begin()
+
+    def _begin(self) -> Op[None]:
+        turn_id, generation, first, last, reopened = yield from self._acquire()
+        self._fence = self._fence_of(turn_id, generation, self._key)
+        self._stop_renewing = yield self._renewal()
+        if reopened:
+            yield from self._recall(turn_id.decode(), first, last)
+
+    def _renewal(self) -> Keep:
+        """Ends when the turn is dropped, since Ctrl-C can land where `with` never calls `__exit__`."""
+        keep = self.handle.keep("turn", self._lease, self.handle.backend.settings.turn_ttl)
+        turn = weakref.ref(self)
+
+        def renew() -> Op[bool]:
+            return turn() is not None and (yield from keep.renew())
+
+        return Keep(renew, keep.interval)
 
     def _acquire(self) -> Op[list[Any]]:
         handle, link = self.handle, self.handle.backend.link
@@ -113,7 +132,8 @@ class TurnState:
         while (rows := (yield from scan.live_rows())) is not None:
             for row in rows:
                 if row.turn == turn_id:
-                    self._track(row.message, row.stop_reason)
+                    self._track(row.message, row.reply)
+                    self._last_seq = row.seq
 
     def _fence_of(self, turn_id: bytes, generation: int, key: str | None) -> dict[str, Any]:
         return {"id": turn_id.decode(), "lease": self._lease, "generation": generation, "key": key or False}
@@ -128,17 +148,20 @@ class TurnState:
     ) -> Op[int]:
         if role is None and any(isinstance(message, str) for message in messages):
             raise InvalidMessage("inside a turn a bare string needs its role: append(text, role='assistant')")
-        prepared = prepare_all(messages, role)
+        prepared, known = prepare_all(messages, role), self._last_seq
         seq = yield from append_prepared(
             self.handle, prepared, key, None, context, self.receipts, self._held()
         )
-        for message, _, reply in prepared:
-            self._track(message, (reply or message).get("stop_reason"))
+        if seq > known:  # Otherwise the key was a repeat, and its calls may have been answered since.
+            for message, _, reply in prepared:
+                self._track(message, reply)
+            self._last_seq = seq
         return seq
 
     def add_result(self, call_id: str, content: Any, is_error: bool) -> Op[int]:
         self._held()
-        if not isinstance(call_id, str) or call_id not in self._calls:
+        call = self._calls.get(call_id) if isinstance(call_id, str) else None
+        if call is None:
             raise InvalidArgument(
                 f"this turn has no open call {call_id!r}; append the reply first, and each result once"
             )
@@ -146,14 +169,16 @@ class TurnState:
         is_blocks = (
             isinstance(content, list) and content and all(_is_result_block(block) for block in content)
         )
-        result = {
+        result: Block = {
             "type": "tool_result",
             "tool_use_id": call_id,
             "content": content if is_blocks else json_text(content),
         }
-        return (
-            yield from self.append([[result | ({"is_error": True} if is_error else {})]], "user", None, None)
-        )
+        if is_error:
+            result["is_error"] = True
+        if call.get("toolset_name"):  # The API wants it repeated.
+            result["toolset_name"] = call["toolset_name"]
+        return (yield from self.append([[result]], "user", None, None))
 
     def rollback(self) -> Op[None]:
         self._held()
@@ -166,7 +191,8 @@ class TurnState:
 
     def _undo(self, *, only_if_unanswered: bool) -> Op[bool]:
         """The log decides what the turn wrote, since a write that raised may still have been stored."""
-        answer = yield from self.handle.once("turn_seal", {"lease": self._lease}, writer=self._writer)
+        args = {"lease": self._lease, "entering": self._fence is None}
+        answer = yield from self.handle.once("turn_seal", args, writer=self._writer)
         if answer[0] != b"ok":
             return False
         _, turn_id, generation, first, last = answer
@@ -191,6 +217,11 @@ class TurnState:
                 yield from self.handle.script("turn_end", {"lease": self._lease, "token": self._token})
             if self._writer:
                 return_writer(self._writer)
+
+
+def copied(value: T) -> T:
+    """For the caller, who may change it."""
+    return cast(T, decode(encode(value)))
 
 
 def _is_result_block(block: Any) -> bool:

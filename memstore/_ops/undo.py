@@ -61,10 +61,12 @@ def rewind(handle: Handle, seq: int) -> Op[int]:
 
 def redact(handle: Handle, seq: int) -> Op[None]:
     row = yield from _redact_one(handle, seq)
-    if not row.mail or not row.mail.get("broadcast"):
+    if not row.mail:
         return
     # The waiting copies go first, so that none can reach the log behind the scan.
-    yield from erase_copies(handle, row.mail["id"])
+    yield from erase_copies(handle, row.mail["id"], None if row.mail.get("broadcast") else row.mail["to"])
+    if not row.mail.get("broadcast"):
+        return
     scan = Scan(handle)
     while page := (yield from scan.page()):
         for other in map(decode_row, page.raw):
@@ -92,11 +94,17 @@ def _tombstone(message: Message) -> Message:
     """Calls and results keep their ids, so that the other half of each pair still has its partner."""
     blocks: list[Block] = [
         {"type": "tool_result", "tool_use_id": block.get("tool_use_id"), "content": REDACTED}
+        | _toolset_of(block)
         for block in blocks_of_type(message, "tool_result")
     ]
     calls: list[Block] = [
         {"type": "tool_use", "id": block.get("id"), "name": block.get("name"), "input": {}}
+        | _toolset_of(block)
         for block in blocks_of_type(message, "tool_use")
     ]
     content = blocks or ([text_block(REDACTED), *calls] if calls else REDACTED)
     return {"role": message["role"], "content": content}
+
+
+def _toolset_of(block: Block) -> Block:
+    return {"toolset_name": block["toolset_name"]} if block.get("toolset_name") else {}

@@ -1,20 +1,22 @@
 -- Hands A.agent up to A.limit mails with ids after A.after: first those held unacknowledged for A.ms,
 -- then new ones. One that has been handed out A.tries times goes to the dead letters instead.
--- Answers {'ok', newest id, 1 if there may be more, {{id, fields, tries}...}, since, shutdowns}.
+-- Answers {'ok', newest id, 1 if there may be more, {{id, fields, tries}...}, since, shutdowns},
+-- or {'absent'}.
 --include reader
 local function with_bodies(answer)
   local mails = {}
-  for i = 4, #answer, 2 do
+  for i = 5, #answer, 2 do
     local entry = redis.call('XRANGE', box, answer[i], answer[i])[1]
     if entry then mails[#mails + 1] = {entry[1], entry[2], answer[i + 1]} end
   end
-  return {'ok', answer[2], answer[3], mails, seconds(since), shutdowns()}
+  return {'ok', answer[2], answer[3], mails, answer[4], shutdowns(answer[4])}
 end
 
 local early = begin_write(box, 'stream', K.shutdowns, 'stream', K.dead, 'stream') or join()
 if early then return early[1] == 'ok' and with_bodies(early) or early end
 
-local answer, seen = {'ok', S.mail_id or '0-0', 0}, 0 -- Ids alone are remembered, never a body.
+-- Ids alone are remembered, never a body.
+local answer, room = {'ok', S.mail_id or '0-0', 0, seconds(since)}, A.limit
 local function hand_out(id, tries)
   answer[#answer + 1] = id
   answer[#answer + 1] = tries
@@ -24,7 +26,10 @@ if redis.call('EXISTS', box) == 1 then
   for _, held in ipairs(redis.call('XPENDING', box, GROUP, 'IDLE', A.ms, '(' .. A.after, '+', A.limit)) do
     local id, tries = held[1], held[4]
     local entry = redis.call('XRANGE', box, id, id)[1]
-    seen = seen + 1
+    -- A last try goes out alone, so that mail which kills its reader takes no other along.
+    local is_last_try = entry and tries + 1 == A.tries
+    room = is_last_try and 0 or room - 1
+    if is_last_try and #answer > 4 then break end
     if entry and tries < A.tries then
       redis.call('XCLAIM', box, GROUP, CONSUMER, 0, id, 'RETRYCOUNT', tries + 1, 'JUSTID')
       hand_out(id, tries + 1)
@@ -32,11 +37,12 @@ if redis.call('EXISTS', box) == 1 then
       if entry then redis.call('XADD', K.dead, '*', 'id', id, 'mailbox', A.agent, 'tries', tries, unpack(entry[2])) end
       remove_mail(box, id)
     end
+    if room == 0 then break end
   end
-  local read = seen < A.limit
-    and redis.call('XREADGROUP', 'GROUP', GROUP, CONSUMER, 'COUNT', A.limit - seen, 'STREAMS', box, '>')
-  for _, entry in ipairs(read and read[1] and read[1][2] or {}) do
-    seen = seen + 1
+  local read = room > 0 and redis.call('XREADGROUP', 'GROUP', GROUP, CONSUMER, 'COUNT', room, 'STREAMS', box, '>') or {}
+  -- Redis answers {{key, entries}}, and fakeredis {key, entries}.
+  for _, entry in ipairs(read[2] or read[1] and read[1][2] or {}) do
+    room = room - 1
     if is_after(entry[1], A.after) then
       hand_out(entry[1], 1)
     else -- Not for this reader: make it look long abandoned, so that any other gets it at once.
@@ -44,5 +50,5 @@ if redis.call('EXISTS', box) == 1 then
     end
   end
 end
-answer[3] = seen >= A.limit and 1 or 0
-return with_bodies(seen > 0 and end_write(answer) or end_quietly(answer))
+answer[3] = room == 0 and 1 or 0
+return with_bodies(room < A.limit and end_write(answer) or end_quietly(answer))

@@ -12,7 +12,7 @@ local record = A.key and recall_key('turn:' .. A.key)
 if record and record.digest ~= A.digest then return {'key_reused', A.key} end
 
 -- The first write must be one that a full Redis refuses, or it would let the prompt through.
-redis.call('HSET', K.waiting, A.token, seconds(now + (A.patience or 0)))
+redis.call('HSET', K.waiting, A.token, seconds(now + (A.patience or 1)))
 local holder, first = redis.call('GET', K.turn), first_waiter()
 if holder or (first and first ~= A.token) then
   if A.patience then

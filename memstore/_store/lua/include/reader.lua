@@ -10,11 +10,11 @@ local function join()
   local entry = redis.call('HGET', K.agents, A.agent)
   if entry == 'joined' then return end
   if not has_room_for(A.agent) then return {'too_many', 'agents', MAX_AGENTS} end
-  if entry and since then since = math.min(since, math.max(tonumber(entry), now - A.ms / 1000)) end
+  if entry then since = math.min(since, math.max(tonumber(entry), now - A.ms / 1000)) end
   redis.call('HSET', K.agents, A.agent, 'joined')
   set('updated', seconds(now))
 end
 
-local function shutdowns()
-  return since and redis.call('XRANGE', K.shutdowns, whole(since * 1000 - 1), '+') or {}
+local function shutdowns(from)
+  return redis.call('XRANGE', K.shutdowns, whole(tonumber(from) * 1000 - 1), '+')
 end
