@@ -1,5 +1,6 @@
 """The asyncio API. It has the methods of `blocking.py`, and takes their docstrings."""
 
+import warnings
 from collections.abc import AsyncIterator, Callable, Iterable
 from types import TracebackType
 from typing import Any, Self
@@ -11,13 +12,25 @@ from memstore._clients import blocking
 from memstore._clients.base import SessionBase, StoreBase, TurnBase, local_url
 from memstore._clients.steps import AsyncSteps, check_client, despite_cancellation
 from memstore._context.result import Context
-from memstore._ops import append, compaction, copies, log, mail, recall_tool, search, sessions, undo
+from memstore._ops import (
+    append,
+    compaction,
+    copies,
+    log,
+    mail,
+    recall_tool,
+    search,
+    sessions,
+    transcripts,
+    undo,
+)
 from memstore._ops.context import build_context
 from memstore._ops.handle import Handle
 from memstore._ops.tool_loop import ToolLoop
 from memstore._ops.turns import TurnState
 from memstore._policy import Policy
 from memstore._store.drivers import AsyncDriver
+from memstore._transcripts.files import File
 from memstore._values import Answer, Compaction, Entry, Hit, Mail, Status, Summary
 
 
@@ -57,6 +70,12 @@ class AsyncMemStore(StoreBase):
         return self.session(
             await self._driver.run(sessions.latest_id(self._backend)), agent=agent, policy=policy
         )
+
+    async def import_session(
+        self, file: File, id: str | None = None, *, conversation: int | None = None
+    ) -> "AsyncSession":
+        op = transcripts.import_session(self._backend, file, id, conversation, warnings.warn)
+        return AsyncSession((await self._driver.run(op)).handle, self._driver)
 
     async def close(self) -> None:
         if self._owns_client:
@@ -154,6 +173,9 @@ class AsyncSession(SessionBase):
         target = self._fork_target(id)
         await self._driver.run(copies.fork(self._handle, target, at))
         return AsyncSession(target, self._driver)
+
+    async def export(self, file: File, *, form: transcripts.Form = "full") -> int:
+        return await self._driver.run(transcripts.export(self._handle, file, form))
 
     async def redact(self, seq: int) -> None:
         await self._driver.run(undo.redact(self._handle, seq))

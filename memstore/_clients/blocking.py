@@ -1,5 +1,6 @@
 """The blocking API."""
 
+import warnings
 from collections.abc import Callable, Iterable, Iterator
 from types import TracebackType
 from typing import Any, Self
@@ -10,13 +11,25 @@ from memstore._checks import check_count, check_name
 from memstore._clients.base import SessionBase, StoreBase, TurnBase, local_url
 from memstore._clients.steps import BlockingSteps, check_client
 from memstore._context.result import Context
-from memstore._ops import append, compaction, copies, log, mail, recall_tool, search, sessions, undo
+from memstore._ops import (
+    append,
+    compaction,
+    copies,
+    log,
+    mail,
+    recall_tool,
+    search,
+    sessions,
+    transcripts,
+    undo,
+)
 from memstore._ops.context import build_context
 from memstore._ops.handle import Handle
 from memstore._ops.tool_loop import ToolLoop
 from memstore._ops.turns import TurnState
 from memstore._policy import Policy
 from memstore._store.drivers import Driver
+from memstore._transcripts.files import File
 from memstore._values import Answer, Compaction, Entry, Hit, Mail, Status, Summary
 
 
@@ -67,6 +80,18 @@ class MemStore(StoreBase):
     def latest(self, *, agent: str | None = None, policy: Policy | None = None) -> "Session":
         """The most recently written session, or `SessionNotFound`."""
         return self.session(self._driver.run(sessions.latest_id(self._backend)), agent=agent, policy=policy)
+
+    def import_session(
+        self, file: File, id: str | None = None, *, conversation: int | None = None
+    ) -> "Session":
+        """Make a session from a path or an open file, whole or not at all. A repeat changes nothing.
+
+        The file is an export, Anthropic, OpenAI or ShareGPT messages, or Claude Code's JSONL. If it
+        holds several conversations, `conversation` chooses one, counting from 1. With no `id`, an export
+        keeps its own, and any other file is named by its content. An id in other use raises `Conflict`.
+        """
+        op = transcripts.import_session(self._backend, file, id, conversation, warnings.warn)
+        return Session(self._driver.run(op).handle, self._driver)
 
     def close(self) -> None:
         """Close the connections, unless the client was given by the caller."""
@@ -204,6 +229,14 @@ class Session(SessionBase):
         target = self._fork_target(id)
         self._driver.run(copies.fork(self._handle, target, at))
         return Session(target, self._driver)
+
+    def export(self, file: File, *, form: transcripts.Form = "full") -> int:
+        """Write the session as it is now to a path (atomically) or an open file. Says how many messages.
+
+        `import_session` restores the "full" form whole. "messages" is one bare message a line, and
+        "markdown" is for reading; both leave out what was retracted.
+        """
+        return self._driver.run(transcripts.export(self._handle, file, form))
 
     def redact(self, seq: int) -> None:
         """Erase one message for good, with its mail copies and every checkpoint that ends after it."""
