@@ -1,0 +1,1 @@
+"""`memstore demo`: replay a conversation through real processes, then check what Redis holds."""
