@@ -5,7 +5,7 @@ import sys
 import typer
 
 from memstore import MemStoreError
-from memstore.cli import _demo, _service, _transcripts
+from memstore.cli import _chat, _demo, _service, _transcripts
 from memstore.cli._output import exit_code, print_error
 
 app = typer.Typer(
@@ -13,7 +13,7 @@ app = typer.Typer(
     no_args_is_help=True,
     pretty_exceptions_enable=False,  # They would print local variables, passwords among them.
 )
-for _group in (_demo, _service, _transcripts):
+for _group in (_chat, _demo, _service, _transcripts):
     app.add_typer(_group.app)
 
 

@@ -1,0 +1,170 @@
+"""Taking the turn: to answer a prompt, all or nothing, or to undo the last one."""
+
+import contextlib
+import signal
+from collections.abc import Iterator
+from typing import Any
+
+from memstore import Context, Entry, MemStoreError, Session, Turn, TurnBusy
+from memstore._blocks import Block, is_prompt
+from memstore._clients.steps import BlockingSteps
+from memstore._ops.log import Scan
+from memstore._ops.tool_loop import ToolLoop
+from memstore._ops.undo import retract
+from memstore._store.rows import Row
+from memstore._text import block_text
+from memstore.cli._chat.model import ModelError, explain
+from memstore.cli._chat.screen import WARNING, preview
+from memstore.cli._chat.state import Chat
+
+_WARN_ABOVE = 0.9
+_MOST_ROUNDS = 25
+_LONGEST_WAIT_S = 86_400
+_PAGE = 200
+_ENDINGS = {
+    "max_tokens": "[the reply was cut off; --max-tokens allows longer ones]",
+    "model_context_window_exceeded": "[the reply was cut off at the model's window; lower --context-tokens]",
+    "max_rounds": f"[stopped after {_MOST_ROUNDS} rounds of tool calls]",
+}
+
+
+def meter(context: Context) -> str:
+    return f"[tokens: {context.tokens}/{context._receipt.budget} = {context.fill:.0%}]"
+
+
+@contextlib.contextmanager
+def _uninterrupted() -> Iterator[None]:
+    """People press Ctrl-C twice, and the second must not stop the first one's rollback."""
+    previous = signal.signal(signal.SIGINT, signal.SIG_IGN)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, previous)
+
+
+@contextlib.contextmanager
+def _own_turn(chat: Chat) -> Iterator[Turn]:
+    """Wait for the turn, and show what was said meanwhile."""
+    with chat.feed.lock, contextlib.ExitStack() as held:
+        try:
+            turn = held.enter_context(chat.session.turn(wait=0))
+        except TurnBusy:
+            holder = chat.session.status().turn_holder or "another writer"
+            chat.screen.note(f"[waiting for the turn of {holder} to end; Ctrl-C gives up]")
+            turn = held.enter_context(chat.session.turn(wait=_LONGEST_WAIT_S))
+        try:
+            chat.session._driver.run(chat.feed.inbox.move_to_log())
+            chat.feed.catch_up()
+            chat.screen.show_waiting()
+            yield turn
+        finally:
+            with _uninterrupted():
+                with contextlib.suppress(MemStoreError):
+                    chat.feed.catch_up(own_turn=True)
+                held.close()
+
+
+def answer(chat: Chat, prompt: str) -> None:
+    with _own_turn(chat) as turn:
+        try:
+            turn.append(prompt, role="user")
+            ending = _run_rounds(chat, turn)
+        except BaseException as error:
+            with _uninterrupted():
+                if isinstance(error, KeyboardInterrupt):
+                    chat.screen.stream("\n")  # The terminal has echoed ^C.
+                _roll_back(chat, turn)
+            raise
+    chat.screen.end_line()
+    if ending in _ENDINGS:
+        chat.screen.note(_ENDINGS[ending], WARNING)
+    chat.history_changed()
+
+
+def _roll_back(chat: Chat, turn: Turn) -> None:
+    try:
+        turn.rollback()
+    except MemStoreError:
+        chat.screen.later("[the turn could not be rolled back; /undo takes back what was stored]", WARNING)
+    else:
+        chat.screen.later("[the turn was rolled back]", WARNING)
+
+
+def _run_rounds(chat: Chat, turn: Turn) -> str:
+    options = chat.options
+    request = {
+        "model": options.model,
+        "max_tokens": options.max_tokens,
+        "cache_control": {"type": "ephemeral"},
+    }
+    loop = ToolLoop(chat.client, chat.tools, options.system, None, _MOST_ROUNDS, request)
+    rounds = loop.run(turn._state, chat.feed.inbox, _ShownSteps(chat, turn, loop))
+    return chat.session._driver.run(rounds).stop_reason
+
+
+class _ShownSteps(BlockingSteps):
+    def __init__(self, chat: Chat, turn: Turn, loop: ToolLoop) -> None:
+        super().__init__(loop, turn._state, chat.session._driver, chat.screen.stream)
+        self._chat, self._turn = chat, turn
+
+    def ask(self, request: dict[str, Any]) -> Any:
+        chat = self._chat
+        chat.feed.catch_up(own_turn=True)
+        chat.screen.show_waiting()
+        _show_fill(chat, self._turn.context(system=chat.options.system, tools=chat.tools))
+        try:
+            reply = super().ask(request)
+        except BrokenPipeError:  # Standard output's; the SDK has errors of its own for its sockets.
+            raise
+        except Exception as error:
+            raise explain(error) from error
+        if reply.stop_reason == "refusal":  # Left in the history, it would draw more refusals.
+            raise ModelError("the model refused to answer")
+        return reply
+
+    def run_calls(self, calls: list[Block]) -> None:
+        for call in calls:
+            self._chat.screen.note(preview(block_text(call)))
+        super().run_calls(calls)
+
+
+def _show_fill(chat: Chat, context: Context) -> None:
+    chat.screen.note(meter(context))
+    if context.fill > _WARN_ABOVE:
+        chat.screen.note(
+            f"[warning: the context is over {_WARN_ABOVE:.0%} full; /compact makes room]", WARNING
+        )
+    if context.omitted:
+        chat.screen.note(f"[older messages left out until they are summarised: {context.omitted}]", WARNING)
+
+
+def undo(chat: Chat) -> list[Entry]:
+    """Retract this assistant's last prompt and its answer. Mail and other agents' messages stay."""
+    session = chat.session
+    if not session.status().exists:
+        return []
+    with _own_turn(chat):
+        if (prompt := _last_prompt(session)) is None:
+            return []
+
+        def belongs(row: Row | Entry) -> bool:
+            return _is_own(session, row) and row.turn == prompt.turn
+
+        undone = list(filter(belongs, session.history(start=prompt.seq)))
+        session._driver.run(retract(session._handle, prompt.seq, undone[-1].seq + 1, belongs))
+    chat.history_changed()
+    return undone
+
+
+def _is_own(session: Session, row: Row | Entry) -> bool:
+    return not row.mail and row.agent in (None, session.agent)
+
+
+def _last_prompt(session: Session) -> Row | None:
+    for stop in range(session.status().messages, 0, -_PAGE):
+        scan, found = Scan(session._handle, max(0, stop - _PAGE), stop), []
+        while (rows := session._driver.run(scan.live_rows())) is not None:
+            found += [row for row in rows if _is_own(session, row) and is_prompt(row.message)]
+        if found:
+            return found[-1]
+    return None
