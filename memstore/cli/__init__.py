@@ -4,22 +4,30 @@ import sys
 
 import typer
 
-from memstore import MemStoreError
-from memstore.cli import _chat, _demo, _service, _transcripts
-from memstore.cli._output import exit_code, print_error
+from memstore.cli import (
+    _changes,
+    _chat,
+    _demo,
+    _doctor,
+    _history,
+    _mail,
+    _service,
+    _sessions,
+    _top,
+    _transcripts,
+)
+from memstore.cli._running import Commands, root_options, run
 
 app = typer.Typer(
+    cls=Commands,
+    callback=root_options,
     help="Shared conversation memory for LLM agents, on Redis.",
-    no_args_is_help=True,
+    context_settings={"help_option_names": ["--help", "-h"]},
     pretty_exceptions_enable=False,  # They would print local variables, passwords among them.
 )
-for _group in (_chat, _demo, _service, _transcripts):
+for _group in (_chat, _demo, _service, _transcripts, _sessions, _history, _mail, _changes, _top, _doctor):
     app.add_typer(_group.app)
 
 
 def main() -> None:
-    try:
-        app(prog_name="memstore")
-    except MemStoreError as error:
-        print_error(str(error))
-        sys.exit(exit_code(error))
+    sys.exit(run(app))

@@ -1,0 +1,141 @@
+"""Checks of the Redis server and of the workers. Nothing is written or reconfigured."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from memstore._errors import Unavailable
+from memstore._ops.handle import Backend
+from memstore._ops.inspect import Overview
+from memstore._ops.inspect_findings import Finding
+from memstore._store.effects import Op
+
+_NEARLY_FULL = 0.85
+_LONG_WAIT = 60  # Seconds for which a session may be due before it is worth a word.
+_SET = "in redis.conf, or in your provider's settings"
+
+
+def _ask(backend: Backend, *command: str) -> Op[dict[str, Any] | None]:
+    """None if the server will not say: hosted ones often forbid CONFIG, and an ACL may forbid INFO."""
+    try:
+        answer = yield from backend.link.send(command)
+    except Unavailable:
+        return None
+    return {_text(name): _text(value) for name, value in answer.items()}
+
+
+def _text(value: Any) -> Any:
+    return value.decode(errors="replace") if isinstance(value, bytes) else value
+
+
+def check_server(backend: Backend) -> Op[list[Finding]]:
+    """Raises `Unavailable` if it cannot be reached."""
+    yield from backend.link.send(("PING",))
+    info = yield from _ask(backend, "INFO")
+    if info is None:
+        return [
+            Finding(
+                "warning",
+                "server",
+                f"Redis at {backend.link.address} refuses INFO, so its version, eviction, persistence "
+                "and memory are unknown",
+                "allow it with `ACL SETUSER NAME +info`, or run doctor as a user who has it",
+            )
+        ]
+    config = (yield from _ask(backend, "CONFIG GET", "appendfsync")) or {}
+    return [
+        judge_server(info, backend.link.address),
+        _eviction(info),
+        _persistence(info, config.get("appendfsync")),
+        _memory(info),
+    ]
+
+
+def judge_server(info: dict[str, Any], address: str) -> Finding:
+    version = str(info.get("redis_version", 0))
+    name = f"Valkey {info['valkey_version']}" if "valkey_version" in info else f"Redis {version}"
+    where = f"{name} at {address}"
+    if int(version.partition(".")[0]) < 7:
+        return Finding("problem", "server", f"{where} is too old", "upgrade to Redis 7 or later, or Valkey")
+    if info.get("cluster_enabled"):
+        fix = "use a single server, with or without Sentinel"
+        return Finding("problem", "server", f"{where} is a Cluster node, which memstore cannot use", fix)
+    if info.get("role", "master") != "master":
+        fix = "point MEMSTORE_REDIS_URL at the primary"
+        return Finding("problem", "server", f"{where} is a replica, which takes no writes", fix)
+    return Finding("ok", "server", where)
+
+
+def _eviction(info: dict[str, Any]) -> Finding:
+    policy, evicted = info.get("maxmemory_policy", "unknown"), info.get("evicted_keys", 0)
+    if policy != "noeviction":
+        said = f"maxmemory-policy is {policy}, so a full server silently drops histories or locks"
+        fix = f"set `maxmemory-policy noeviction` {_SET}"
+        return Finding(
+            "problem", "eviction", said + f"; keys dropped so far: {evicted:,}" * bool(evicted), fix
+        )
+    if evicted:
+        said = f"nothing is evicted now, but an earlier policy dropped keys: {evicted:,}"
+        fix = "restore any missing sessions from a backup; `redis-cli CONFIG RESETSTAT` clears the count"
+        return Finding("warning", "eviction", said, fix)
+    return Finding("ok", "eviction", "nothing is evicted")
+
+
+def _persistence(info: dict[str, Any], fsync: str | None) -> Finding:
+    for field in ("aof_last_write_status", "aof_last_bgrewrite_status", "rdb_last_bgsave_status"):
+        if info.get(field, "ok") != "ok":
+            said = f"the server could not write to its disk ({field}), and may refuse writes"
+            fix = "check the free space and permissions of its `dir`; its log has the cause"
+            return Finding("problem", "persistence", said, fix)
+    if not info.get("aof_enabled"):
+        said = "the append-only file is off, so a crash loses everything since the last snapshot, if any"
+        fix = f"run `redis-cli CONFIG SET appendonly yes`, and then set `appendonly yes` {_SET}"
+        return Finding("warning", "persistence", said, fix)
+    if fsync == "no":
+        said = "appendfsync is no, so a power cut can lose about the last 30 s of writes"
+        return Finding("warning", "persistence", said, f"set `appendfsync everysec` or `always` {_SET}")
+    synced = {
+        "always": "synced at every write",
+        "everysec": "synced every second",
+        None: "how often it is synced is unknown, as CONFIG is not allowed",
+    }
+    return Finding("ok", "persistence", f"append-only file on; {synced.get(fsync, fsync)}")
+
+
+def _memory(info: dict[str, Any]) -> Finding:
+    used = info.get("used_memory", 0) - info.get("mem_not_counted_for_evict", 0)
+    limit = info.get("maxmemory") or info.get("total_system_memory")
+    said = f"{used / 2**20:,.1f} MiB used"
+    if limit:
+        said += f" of {limit / 2**20:,.1f} MiB ({'maxmemory' if info.get('maxmemory') else 'the machine'})"
+    if not limit or used < _NEARLY_FULL * limit:
+        return Finding("ok", "memory", said)
+    fix = "give Redis more (maxmemory), delete sessions, or let idle ones expire with the policy's ttl"
+    if used >= limit:
+        return Finding("problem", "memory", f"{said}: it is full", fix)
+    return Finding("warning", "memory", f"{said}: it is nearly full", fix)
+
+
+def judge_workers(seen: Overview) -> Iterator[Finding]:
+    alive = [worker for worker in seen.workers if worker.alive]
+    start = "run `memstore worker`, with the same MEMSTORE_REDIS_URL and MEMSTORE_PREFIX as the agents"
+    if alive:
+        threads, busy = sum(worker.threads for worker in alive), sum(worker.busy for worker in alive)
+        yield Finding("ok", "workers", f"{len(alive)} running, with {busy} of {threads} threads busy")
+    else:
+        said = "none is running, so sessions are compacted only by `memstore chat` or on request"
+        yield Finding("warning", "workers", said, start)
+    for worker in seen.workers:
+        if not worker.alive:
+            said = f"{worker.host}:{worker.pid} has been silent for {worker.silent_seconds:.0f} s"
+            fix = "start it again if it was killed; if it is running, check its log and its clock"
+            yield Finding("warning", "workers", said, fix)
+
+    said = f"sessions due: {seen.due:,}"
+    if seen.due:
+        said += f"; {seen.oldest_due!r} has waited longest, {seen.oldest_due_seconds:,.0f} s"
+    if seen.oldest_due_seconds < _LONG_WAIT:
+        yield Finding("ok", "backlog", said)
+    elif alive:
+        yield Finding("warning", "backlog", said, "add workers, or raise their --concurrency")
+    else:
+        yield Finding("problem", "backlog", said, start)

@@ -1,0 +1,99 @@
+"""`memstore sessions` and `status`."""
+
+from collections.abc import Iterator
+from dataclasses import asdict
+from itertools import chain
+from typing import Annotated
+
+import typer
+
+from memstore import Status
+from memstore._ops.inspect import SessionLine, session_lines
+from memstore._ops.inspect_mail import mailboxes
+from memstore._ops.staging import read_notes
+from memstore.cli._common import LOOK, AsJson, SessionId, open_session, open_store
+from memstore.cli._output import counted, duration, moment, print_json, print_note, print_table
+
+app = typer.Typer()
+
+NO_SESSIONS = "There are no sessions yet. `memstore chat` or `memstore import` makes one."
+
+
+@app.command(rich_help_panel=LOOK)
+def sessions(
+    limit: Annotated[int, typer.Option("--limit", "-n", min=1, help="At most this many.")] = 50,
+    everything: Annotated[bool, typer.Option("--all", help="List every one.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """List the sessions, the most recently written first."""
+    store = open_store()
+    lines = store._driver.iterate(session_lines(store._backend, None if everything else limit + 1))
+    shown = lines if everything else (line for _, line in zip(range(limit), lines, strict=False))
+    if as_json:
+        for line in shown:
+            print_json(line)
+    elif first := next(shown, None):
+        heading = ("ID", "MESSAGES", "SUMMARIES", "TOKENS", "FILL", "STATE", "IDLE")
+        print_table(chain([heading], map(_cells, chain([first], shown))), "<>>>><>")
+    else:
+        print_note(NO_SESSIONS)
+    if next(lines, None):
+        print_note(f"There are more than these {limit:,}; --all lists every one.")
+
+
+def _cells(line: SessionLine) -> tuple[str, ...]:
+    if line.idle_seconds is None:
+        return line.id, "", "", "", "", line.state, ""
+    figures = (f"{number:,}" for number in (line.messages, line.summaries, line.tokens))
+    return line.id, *figures, f"{line.fill:.0%}", line.state, duration(line.idle_seconds)
+
+
+@app.command(rich_help_panel=LOOK)
+def status(id: SessionId, as_json: AsJson = False) -> None:
+    """Show a session's figures, and why it is or is not being compacted."""
+    session = open_session(id)
+    figures = session.status()
+    pins, reminder = session._driver.run(read_notes(session._handle))
+    boxes, dead = session._driver.run(mailboxes(session._handle))
+    mail = sum(box.waiting + box.taken for box in boxes)
+    if as_json:
+        print_json(
+            asdict(figures)
+            | {"pins": pins, "reminder": reminder, "unacknowledged_mail": mail, "dead_letters": dead}
+        )
+        return
+    rows = [*_rows(figures), *((f"Pin {name}", text) for name, text in sorted(pins.items()))]
+    if reminder:
+        rows.append(("Reminder", reminder))
+    if boxes or dead:
+        rows.append(("Mail", f"{mail:,} unacknowledged, {counted(dead, 'dead letter')}"))
+    print_table(rows, "<<")
+
+
+def _rows(status: Status) -> Iterator[tuple[str, str]]:
+    policy = status.policy
+    yield "Session", status.id + (f" (origin: {status.origin})" if status.origin else "")
+    yield "Written", f"first {moment(status.created_at or 0)}, last {moment(status.updated_at or 0)}"
+    yield "Log", f"{counted(status.messages, 'message')}, {counted(status.total_tokens, 'token')}"
+    covered = f", covering the first {status.summarized:,}" if status.summaries else ""
+    yield "Summaries", f"{status.summaries:,}{covered}"
+    size = (
+        f"{status.tokens:,} of {policy.context_tokens:,} tokens ({status.tokens / policy.context_tokens:.0%})"
+    )
+    yield (
+        "Size",
+        size + (f"; real usage has raised the estimates {status.scale:g} times" * (status.scale > 1)),
+    )
+    yield "Now", status.reason
+    yield "Turn", f"held by {status.turn_holder}" if status.turn_holder else "free"
+    if status.last_error:
+        yield "Last error", f"{status.last_error.code}: {status.last_error.message}"
+    counters = ("attempts", "compacted", "retries", "failures")
+    yield "Compactions", ", ".join(f"{name} {getattr(status, name):,}" for name in counters)
+    yield "Their cost", f"{status.summary_input_tokens:,} tokens in, {status.summary_output_tokens:,} out"
+    usual = asdict(type(policy)())
+    always = ("context_tokens", "compact_at_tokens", "keep_recent")
+    shown = (
+        f"{name}={value}" for name, value in asdict(policy).items() if name in always or value != usual[name]
+    )
+    yield "Policy", " ".join(shown)
