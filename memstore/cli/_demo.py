@@ -28,7 +28,7 @@ def demo(
     ] = None,
     pause: Annotated[
         float, typer.Option(min=0, max=60, help="Seconds before each turn that is shown.")
-    ] = 0.35,
+    ] = 0.3,
 ) -> None:
     """Replay a conversation through agents and workers on the local Redis, and check the result."""
     from memstore._demo.run import run_demo
