@@ -176,33 +176,42 @@ class MailboxState:
         """
         moved: list[Mail] = []
         blocked: set[str] = set()
-        at_start = None
-        while answer := (yield from self._read("mail_peek", after, limit=_PAGE)):
-            newest, entries, shutdowns = answer
+        cursor, moved_before, at_start = after, 0, None
+        mine = [mail_id for mail_id in self._held.copy() if _order(mail_id) > _order(after)]
+        while answer := (yield from self._read("mail_peek", cursor, limit=_PAGE, mine=mine)):
+            self._let_go(mine)
+            mine, (newest, entries, shutdowns) = [], answer
             at_start = at_start or (newest, shutdowns)
-            moving, batch = [], Batch([], [])
-            for mail_id, flat, is_held in entries:
-                fields = as_dict(flat)
-                mail = _mail(mail_id, fields, self._agent)
-                if mail.sender in blocked or (is_held and mail.id not in self._held):
-                    blocked.add(mail.sender)
-                    continue
-                moving.append(mail)
-                about = {"id": mail.id, "sender": mail.sender, "to": mail.to, "kind": mail.kind}
-                about_too = {"reply_to": mail.reply_to, "broadcast": not fields["to"]}
-                message = prepare(json_text(mail.body), None, "the mail")
-                batch.add(message, mail.sender, mail=about | {name: v for name, v in about_too.items() if v})
-            if moving:
-                args = {"agent": self._agent, "ids": [mail.id for mail in moving], "entries": batch.entries}
-                if (yield from self._handle.write("mail_deliver", args, *batch.rows))[0] != b"ok":
-                    continue
-                moved += moving
-                self._let_go(mail.id for mail in moving)
-            if len(entries) < _PAGE or _order(after := entries[-1][0].decode()) >= _order(
-                at_start[0].decode()
-            ):
+            moving = yield from self._move_page(entries, blocked)
+            if moving is None:
+                continue
+            moved += moving
+            last = _order(at_start[0].decode())
+            if len(entries) == _PAGE and _order(cursor := entries[-1][0].decode()) < last:
+                continue
+            if not blocked or not any(_order(mail.id) <= last for mail in moved[moved_before:]):
                 return moved, *at_start
+            # While we moved some, the reader of the next may have found it blocked and left it to us.
+            cursor, moved_before, blocked = after, len(moved), set()
         return moved, _START.encode(), []
+
+    def _move_page(self, entries: list[Any], blocked: set[str]) -> Op[list[Mail] | None]:
+        """None if another reader was first with any of them. Adds to the senders that are `blocked`."""
+        moving, batch = [], Batch([], [])
+        for mail_id, flat, is_held in entries:
+            fields = as_dict(flat)
+            if is_held or fields["sender"] in blocked:
+                blocked.add(fields["sender"])
+                continue
+            moving.append(mail := _mail(mail_id, fields, self._agent))
+            about = {"id": mail.id, "sender": mail.sender, "to": mail.to, "kind": mail.kind}
+            about_too = {"reply_to": mail.reply_to, "broadcast": not fields["to"]}
+            message = prepare(json_text(mail.body), None, "the mail")
+            batch.add(message, mail.sender, mail=about | {name: v for name, v in about_too.items() if v})
+        args = {"agent": self._agent, "ids": [mail.id for mail in moving], "entries": batch.entries}
+        if moving and (yield from self._handle.write("mail_deliver", args, *batch.rows))[0] != b"ok":
+            return None
+        return moving
 
     def _let_go(self, ids: Iterable[str]) -> None:
         for mail_id in ids:

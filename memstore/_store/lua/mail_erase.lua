@@ -20,7 +20,8 @@ for _, entry in ipairs(entries) do
 end
 for _, held in ipairs(holds) do
   if held[1] ~= A.mail then
-    redis.call('XCLAIM', key, GROUP, CONSUMER, 0, held[1], 'IDLE', whole(held[3]), 'RETRYCOUNT', held[4], 'FORCE', 'JUSTID')
+    redis.call('XCLAIM', key, GROUP, held[2], 0, held[1],
+      'IDLE', whole(held[3]), 'RETRYCOUNT', held[4], 'FORCE', 'JUSTID')
   end
 end
 if S.expires_ms then redis.call('PEXPIREAT', key, S.expires_ms) end

@@ -1,14 +1,26 @@
 -- Shows up to A.limit of A.agent's mails with ids after A.after, and takes none.
+-- A.mine are those that the caller has received. They pass to the consumer ANY_DELIVERER and get their
+-- try back: if they must wait for earlier mail, whoever delivers that can deliver them too.
 -- Answers {'ok', newest id, {{id, fields, 1 if a reader took it less than A.ms ago}...}, since, shutdowns},
 -- or {'absent'}.
 --include reader
+local ANY_DELIVERER = 'deliverer'
 local early = begin_write(box, 'stream', K.shutdowns, 'stream') or join()
 if early and early[1] ~= 'ok' then return early end
 if not early then end_quietly({'ok'}) end
 
-local mails = redis.call('XRANGE', box, '(' .. A.after, '+', 'COUNT', A.limit)
-for _, entry in ipairs(mails) do
-  local held = redis.call('XPENDING', box, GROUP, entry[1], entry[1], 1)[1]
-  entry[3] = held and held[3] < A.ms and 1 or 0
+local function hold_on(id)
+  local held = redis.call('XPENDING', box, GROUP, id, id, 1)[1]
+  if held and held[2] == CONSUMER and held[3] < A.ms then return held end
 end
+
+for _, id in ipairs(redis.call('EXISTS', box) == 1 and A.mine or {}) do
+  local held = hold_on(id)
+  if held then
+    redis.call('XCLAIM', box, GROUP, ANY_DELIVERER, 0, id,
+      'IDLE', held[3], 'RETRYCOUNT', math.max(held[4] - 1, 0), 'JUSTID')
+  end
+end
+local mails = redis.call('XRANGE', box, '(' .. A.after, '+', 'COUNT', A.limit)
+for _, entry in ipairs(mails) do entry[3] = hold_on(entry[1]) and 1 or 0 end
 return {'ok', S.mail_id or '0-0', mails, seconds(since), shutdowns(since)}
