@@ -30,7 +30,7 @@ from memstore._transcripts.lines import (
     SummaryLine,
     json_line,
 )
-from memstore._transcripts.parcel import Parcel, identity, next_batch
+from memstore._transcripts.parcel import Content, Parcel, next_batch
 from memstore._transcripts.reading import FORMATS, policy_of, read_lines
 
 Form: TypeAlias = Literal["full", "messages", "markdown"]
@@ -225,14 +225,9 @@ def _install(parcel: Parcel, target: Handle, progress: Progress) -> Op[None]:
 def _begins_with(target: Handle, parcel: Parcel, progress: Progress) -> Op[bool]:
     if parcel.header and not parcel.count:  # Then its notes are all the content that it has.
         return (yield from read_notes(target)) == (parcel.header.pins, parcel.header.reminder)
-    parcel.rewind()
-    done = 0
-    while rows := (yield Call(parcel.next_rows)):
-        page = yield from read_page(target, done, done + len(rows))
-        if page is None:
-            return False
-        stored = [identity(row, page.run_at(row.seq) is not None) for row in map(decode_row, page.raw)]
-        if stored != [identity(decode_row(raw), retracted) for raw, retracted in rows]:
-            return False
-        progress(done := done + len(rows), parcel.count)
-    return True
+    scan, stored = Scan(target, 0, parcel.count), Content()
+    while page := (yield from scan.page()):
+        for row in map(decode_row, page.raw):
+            stored.add(row, page.run_at(row.seq) is not None)
+        progress(scan.position, parcel.count)
+    return stored.digest == parcel.content.digest

@@ -26,9 +26,18 @@ _BATCH_LINES = 1000  # A script cannot push 8,000 values at once.
 _LIVE, _RETRACTED = b"+", b"-"
 
 
-def identity(row: Row, retracted: bool) -> bytes:
-    """What makes two entries the same. Times do not: most formats have none."""
-    return msgspec.json.encode((row.agent, row.message, retracted), order="sorted")
+class Content:
+    """A digest of entries. It leaves their times out, since most formats have none."""
+
+    def __init__(self) -> None:
+        self._digest = blake2b(digest_size=16)
+
+    def add(self, row: Row, retracted: bool) -> None:
+        self._digest.update(msgspec.json.encode((row.agent, row.message, retracted), order="sorted"))
+
+    @property
+    def digest(self) -> str:
+        return self._digest.hexdigest()
 
 
 def next_batch(file: IO[bytes]) -> list[bytes]:
@@ -44,7 +53,7 @@ class Parcel:
     def __init__(self, now: float) -> None:
         self._now, self._writer = now, secrets.token_urlsafe(9)
         self._rows, self.summaries = scratch_file(), scratch_file()
-        self._digest = blake2b(digest_size=8)
+        self.content = Content()
         self.header: Header | None = None
         self.count = self._total = self._live = self._live_tokens = 0
         self._prompt = -1
@@ -52,7 +61,7 @@ class Parcel:
     @property
     def own_id(self) -> str:
         """An export's is the one that it had. Any other file is named by its content."""
-        return self.header.id if self.header else f"import-{self._digest.hexdigest()}"
+        return self.header.id if self.header else f"import-{self.content.digest[:16]}"
 
     def take_some(self, lines: Iterator[Header | EntryLine | SummaryLine]) -> bool:
         """Whether there may be more. Short steps let an asyncio caller be cancelled."""
@@ -82,7 +91,7 @@ class Parcel:
             **{name: getattr(line, name) for name in ROW_FIELDS},
         )
         self._rows.write((_RETRACTED if line.retracted else _LIVE) + encode(row) + b"\n")
-        self._digest.update(identity(row, line.retracted))
+        self.content.add(row, line.retracted)
         self.count += 1
         if is_prompt(row.message):
             self._prompt = row.seq

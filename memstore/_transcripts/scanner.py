@@ -58,15 +58,16 @@ class Scanner:
         held = len(self._text) - self._at
         if held > MAX_VALUE_CHARACTERS:
             raise too_large(self.line)
-        try:
-            data = self._file.read(max(_CHUNK, min(held, MAX_VALUE_CHARACTERS - held)))
-            more = data if isinstance(data, str) else self._decoder.decode(data)
-        except UnicodeDecodeError as error:
-            raise _not_utf8(
-                self._line_at(len(self._text)) + error.object.count(b"\n", 0, error.start)
-            ) from None
-        self._dropped += self._at
-        self._text, self._at, self._ended = self._text[self._at :] + more, 0, not data
+        parts, wanted = [self._text[self._at :]], max(1, min(held, MAX_VALUE_CHARACTERS - held))
+        while wanted > 0 and not self._ended:
+            try:
+                data = self._file.read(_CHUNK)
+                parts.append(data if isinstance(data, str) else self._decoder.decode(data))
+            except UnicodeDecodeError as error:
+                line = self.line + sum(part.count("\n") for part in parts)
+                raise _not_utf8(line + error.object.count(b"\n", 0, error.start)) from None
+            wanted, self._ended = wanted - len(data), not data
+        self._text, self._dropped, self._at = "".join(parts), self._dropped + self._at, 0
         return True
 
     def peek(self) -> str:

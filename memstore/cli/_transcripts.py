@@ -1,6 +1,5 @@
 """`memstore export` and `import`."""
 
-import io
 import os
 import signal
 import sys
@@ -12,23 +11,24 @@ from typing import IO, TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from memstore import InvalidArgument, MemStore
-from memstore._clients.base import settings_from
+from memstore import InvalidArgument
 from memstore._ops import transcripts
 from memstore._transcripts.files import reading
-from memstore.cli._output import print_error, printable
+from memstore.cli._common import SessionId, existing, open_store
+from memstore.cli._output import counted, print_error, print_note, printable
 
 if TYPE_CHECKING:
     from rich.progress import Progress
 
 app = typer.Typer()
 
+_PANEL = "Move transcripts"
 _QUIET_SECONDS = 0.5
 
 
-@app.command()
+@app.command(rich_help_panel=_PANEL)
 def export(
-    id: Annotated[str, typer.Argument(metavar="ID", help="The session.")],
+    id: SessionId,
     output: Annotated[
         Path | None, typer.Option("--output", "-o", help="The file to write.", show_default="standard output")
     ] = None,
@@ -42,15 +42,15 @@ def export(
     path = None if output == Path("-") else output
     with open_store() as store, _transfer(hidden=path is None and sys.stdout.isatty()) as bar:
         op = transcripts.export(
-            store.session(id)._handle, path or sys.stdout.buffer, form, bar.shower("Writing")
+            existing(store, id)._handle, path or sys.stdout.buffer, form, bar.shower("Writing")
         )
         count = store._driver.run(op)
         sys.stdout.flush()
     if path:
-        print(printable(f"Wrote {_messages(count)} to {path}."), file=sys.stderr)
+        print_note(f"Wrote {counted(count, 'message')} to {path}.")
 
 
-@app.command("import")
+@app.command("import", rich_help_panel=_PANEL)
 def import_(
     file: Annotated[Path, typer.Argument(metavar="FILE", help="The transcript, or - for standard input.")],
     session: Annotated[
@@ -75,32 +75,22 @@ def import_(
                 store._backend, watched, session, conversation, _warn, bar.shower("Storing")
             )
         )
-    count = _messages(done.messages)
-    print(
-        f"Imported {count} as:" if done.is_new else f"Nothing to add: found the {count} in:", file=sys.stderr
-    )
+    count = counted(done.messages, "message")
+    print_note(f"Imported {count} as:" if done.is_new else f"Nothing to add: found the {count} in:")
     print(printable(done.handle.id))
-
-
-def open_store() -> MemStore:
-    return MemStore() if settings_from({}).redis_url else MemStore.local()
-
-
-def _messages(count: int) -> str:
-    return f"{count:,} message{'' if count == 1 else 's'}"
 
 
 def _warn(text: str) -> None:
     print_error(f"warning: {text}")
 
 
-class _Watched(io.RawIOBase):
+class _Watched:
     def __init__(self, file: IO[bytes], show: transcripts.Progress) -> None:
         self._file, self._show = file, show
         self._done, self._size = 0, os.fstat(file.fileno()).st_size
 
-    def read(self, size: int = -1) -> bytes:
-        data = self._file.read(size)
+    def read(self, size: int) -> bytes:
+        data = os.read(self._file.fileno(), size)  # A buffered read could sit out a signal, waiting for more.
         self._done += len(data)
         self._show(self._done, self._size)
         return data
@@ -141,10 +131,7 @@ def _transfer(*, hidden: bool) -> Iterator[_Bar]:
     bar = _Bar(hidden=hidden)
     try:
         yield bar
-    except BrokenPipeError:
-        raise  # Typer ends quietly on it.
-    except OSError as error:
-        name = f"{str(error.filename)!r}: " if error.filename else ""
-        raise InvalidArgument(f"{name}{error.strerror or error}") from None
+    except (FileNotFoundError, IsADirectoryError, NotADirectoryError, PermissionError) as error:
+        raise InvalidArgument(f"{str(error.filename)!r}: {error.strerror}") from None
     finally:
         bar.stop()

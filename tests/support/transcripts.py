@@ -1,0 +1,36 @@
+"""Small transcript files, in memory."""
+
+import io
+import json
+
+from memstore._transcripts import read_messages
+
+
+def jsonl(*values):
+    return "".join(json.dumps(value, ensure_ascii=False) + "\n" for value in values)
+
+
+def as_file(content):
+    return io.BytesIO(content.encode() if isinstance(content, str) else content)
+
+
+def read(content, conversation=None):
+    return list(read_messages(as_file(content), conversation))
+
+
+def exported(session, form="full"):
+    file = io.BytesIO()
+    session.export(file, form=form)
+    return file.getvalue()
+
+
+def parsed(content):
+    return [json.loads(line) for line in content.splitlines()]
+
+
+def event(uuid, parent, message=None, *, reply=None, **fields):
+    """A line of Claude Code's."""
+    line = {"type": "progress", "uuid": uuid, "parentUuid": parent}
+    if message:
+        line |= {"type": message["role"], "message": message | ({"id": reply} if reply else {})}
+    return line | fields

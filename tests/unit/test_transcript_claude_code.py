@@ -1,0 +1,120 @@
+import json
+
+import pytest
+
+from memstore import InvalidMessage
+from support.messages import assistant, call, result, text, user
+from support.transcripts import event, jsonl, read
+
+
+def said(*events):
+    """Each message's text."""
+    contents = [message["content"] for message in read(jsonl(*events))]
+    return [content if isinstance(content, str) else content[0]["text"] for content in contents]
+
+
+OPENING = [event("q", None, user("q")), event("a", "q", assistant("a"))]
+
+
+def test_a_reply_is_merged_and_gets_the_results_that_hang_beside_the_chain():
+    events = [
+        {"type": "summary", "summary": "A title", "leafUuid": "z"},
+        event("q", None, user("q")),
+        event("a1", "q", assistant(text("Looking.")), reply="m1"),
+        event("a2", "a1", assistant(call("t1")), reply="m1"),
+        event("a3", "a2", assistant(call("t2")), reply="m1"),
+        event("r2", "a3", user(result("t2"))),
+        event("a4", "r2", assistant(call("t3")), reply="m1"),
+        event("r3", "a4", user(result("t3"))),
+        event("r1", "a2", user(result("t1"))),
+        event("p", "r1"),
+        event("z", "p", assistant(text("Done.")), reply="m2"),
+    ]
+    expected = [
+        user("q"),
+        assistant("Looking.", call("t1"), call("t2"), call("t3")),
+        *(user(result(call_id)) for call_id in ("t2", "t3", "t1")),
+        assistant(text("Done.")),
+    ]
+    assert read(jsonl(*events)) == read(json.dumps(events, indent=1)) == expected
+
+
+def test_an_abandoned_branch_is_left_out_with_its_results():
+    assert said(
+        *OPENING,
+        event("old", "a", user("old"), timestamp="2030-01-01T00:00:00Z"),
+        event("call", "old", assistant(call("t1"))),
+        event("new", "a", user("new"), timestamp="2020-01-01T00:00:00Z"),
+        event("result", "call", user(result("t1"))),
+        event("end", "new", assistant("end")),
+    ) == ["q", "a", "new", "end"]
+
+
+def test_an_edited_first_prompt_starts_afresh():
+    assert said(*OPENING, event("q2", None, user("q2"))) == ["q2"]
+
+
+def test_of_two_results_for_a_call_the_live_one_is_kept():
+    events = [
+        event("a", None, assistant(call("t1"))),
+        event("old", "a", user(result("t1", "old"))),
+        event("new", "a", user(result("t1", "new"))),
+    ]
+    assert read(jsonl(*events)) == [assistant(call("t1")), user(result("t1", "new"))]
+
+
+def test_a_reused_call_id_keeps_each_result_with_its_own_call():
+    messages = [assistant(call("t")), user(result("t", "1")), assistant(call("t")), user(result("t", "2"))]
+    assert read(jsonl(*(event(n + 1, n or None, m) for n, m in enumerate(messages)))) == messages
+
+
+def test_lines_that_are_not_speech_are_left_out_and_choose_no_branch():
+    assert said(
+        event("m", None, user("Caveat"), isMeta=True),
+        event("c", "m", user("<command-name>/clear</command-name>")),
+        event("o", "c", user(text("<local-command-stdout></local-command-stdout>"))),
+        event("q", "o", user("What is <bash-input> for?")),
+        event("e", "q", assistant("API Error: 529"), isApiErrorMessage=True),
+        event("a", "e", assistant("a")),
+        event("b", "m", user("<bash-input>ls</bash-input>")),
+    ) == ["What is <bash-input> for?", "a"]
+
+
+@pytest.mark.parametrize("logical_parent", ["a", "lost", None, "next"])
+def test_a_compaction_is_followed_back_and_its_summary_kept_only_without_the_history(logical_parent):
+    after = [
+        event("b", None, type="system", subtype="compact_boundary", logicalParentUuid=logical_parent),
+        event("s", "b", user("summary"), isCompactSummary=True),
+        event("next", "s", user("next")),
+    ]
+    assert said(*OPENING, *after) == ["q", "a", "next"]
+    assert said(*after) == ["summary", "next"]
+
+
+def test_a_broken_chain_goes_on_from_the_line_before():
+    assert said(*OPENING, event("n", "lost", user("next"))) == ["q", "a", "next"]
+
+
+def test_repeated_lines_count_once():
+    assert said(*OPENING, *OPENING, event("n", "a", user("next"))) == ["q", "a", "next"]
+
+
+def test_a_sidechain_is_read_only_when_it_is_the_whole_file():
+    side = [
+        event("s", None, user("task"), isSidechain=True),
+        event("t", "s", assistant("ok"), isSidechain=True),
+    ]
+    assert said(*side) == ["task", "ok"]
+    assert said(*OPENING, *side) == ["q", "a"]
+
+
+def test_nan_outside_the_message_does_no_harm():
+    assert said(event("q", None, user("q"), toolUseResult={"ratio": float("nan")})) == ["q"]
+
+
+@pytest.mark.parametrize(
+    "line", [user("bare"), event("x", "a", type="user"), event("x", "a", user({"no": "type"}))]
+)
+def test_a_bad_event_is_named_by_its_line(line):
+    with pytest.raises(InvalidMessage, match=r"^line 3 "):
+        said(*OPENING, line)
