@@ -5,20 +5,23 @@ from typing import Any
 from memstore._checks import check_count
 from memstore._errors import InvalidArgument
 from memstore._ops.handle import Handle
-from memstore._ops.search import read_rows, search, speaker
+from memstore._ops.search import TOOL_NAME, TOOL_TAG, find, fitting_length, read_rows, speaker
 from memstore._ops.sessions import read_snapshot
 from memstore._policy import policy_from_state, result_limit
 from memstore._quoting import quoted
-from memstore._search.terms import best_passage
 from memstore._store.effects import Op
+from memstore._store.rows import Row
 from memstore._text import text_of
-from memstore._tokens import estimate_text
+from memstore._tokens import estimate_message, estimate_text
 
 _HITS = 8
+_MOST_TOKENS = 4_000
+_RESULT_FRAME = estimate_message({"content": [{"type": "tool_result"}]})
 _SNIPPET_LENGTH = 500
+_SHORTEST_PART = 16
 
 DEFINITION: dict[str, Any] = {
-    "name": "recall",
+    "name": TOOL_NAME,
     "description": (
         "Look up this conversation's full history, including what was summarised, left out or clipped. "
         "Give `query` to search it by keywords or an exact identifier. Give `seq` to read one message word "
@@ -40,35 +43,34 @@ def recall(handle: Handle, query: str | None, seq: int | None, offset: int) -> O
     policy = handle.policy or (
         policy_from_state(snapshot.state) if snapshot else handle.backend.default_policy
     )
-    room = min(4_000, result_limit(policy)) - 60  # So that the answer is not itself clipped.
+    room = min(_MOST_TOKENS, result_limit(policy)) - _RESULT_FRAME  # The answer must not be clipped.
     if seq is not None:
-        return (yield from _read(handle, check_count("seq", seq), check_count("offset", offset), room))
+        seq, offset = check_count("seq", seq), check_count("offset", offset)
+        rows = (yield from read_rows(handle, [seq])) if snapshot and seq < snapshot.number("count") else []
+        return _part_of(rows[0], offset, room) if rows else f"There is no message {seq}."
     if not query:
         raise InvalidArgument("give `query` to search, or `seq` to read a message")
 
-    found: list[str] = []
-    for hit in (yield from search(handle, query, 2 * _HITS)):
-        if hit.text.startswith(f"[call {DEFINITION['name']}]"):
-            continue  # The search itself, which always matches.
-        entry = quoted("message", best_passage(hit.text, query, min(_SNIPPET_LENGTH, room)), seq=hit.seq)
-        if found and estimate_text("\n".join([*found, entry])) > room:
-            break
-        found.append(entry)
-    return "\n".join(found[:_HITS]) or "Nothing in the history matches. Try other words."
+    entries: list[str] = []
+    length = min(_SNIPPET_LENGTH, fitting_length(query, room // 2))
+    for hit in (yield from find(handle, query, _HITS, length)):
+        place = {"offset": hit.passage.offset} if hit.passage.offset else {}
+        entry = quoted(TOOL_TAG, hit.passage.text, seq=hit.seq, by=hit.speaker, **place)
+        if not entries or estimate_text("\n".join([*entries, entry])) <= room:
+            entries.append(entry)
+    return "\n".join(entries) or "Nothing in the history matches. Try other words."
 
 
-def _read(handle: Handle, seq: int, offset: int, room: int) -> Op[str]:
-    rows = yield from read_rows(handle, [seq])
-    if not rows:
-        return f"There is no message {seq}."
-    text = text_of(rows[0].message)
-    part = text[offset : offset + 4 * room]
-    while len(part) > 1 and estimate_text(part) > room:
-        part = part[: len(part) * 9 // 10]
-    end = offset + len(part)
-    more = (
-        f"\nThere are {len(text) - end} more characters: read on with offset={end}."
-        if end < len(text)
-        else ""
-    )
-    return quoted("message", part, seq=seq, by=speaker(rows[0])) + more
+def _part_of(row: Row, offset: int, room: int) -> str:
+    text = text_of(row.message)
+    if offset and offset >= len(text):
+        return f"Message {row.seq} has only {len(text)} characters."
+    length = max(_SHORTEST_PART, 4 * room)
+    while True:
+        end = offset + length
+        answer = quoted(TOOL_TAG, text[offset:end], seq=row.seq, by=speaker(row))
+        if end < len(text):
+            answer += f"\nThere are {len(text) - end} more characters: read on with offset={end}."
+        if length <= _SHORTEST_PART or estimate_text(answer) <= room:
+            return answer
+        length = length * 9 // 10

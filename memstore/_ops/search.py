@@ -1,20 +1,24 @@
 """Searching the whole log, through an index that each process keeps current."""
 
+import re
 from collections.abc import Iterable
+from contextlib import suppress
 from functools import partial
+from typing import NamedTuple
 
+from memstore._blocks import Message, blocks_of, blocks_of_type
 from memstore._checks import check_count
 from memstore._context.items import Item, user_item
-from memstore._errors import InvalidArgument
+from memstore._errors import InvalidArgument, SessionNotFound
 from memstore._messages import whole_characters
 from memstore._ops.handle import Handle
 from memstore._ops.log import Page, Scan, read_page
 from memstore._quoting import escape_tag, quoted
 from memstore._search.index import Index
-from memstore._search.terms import best_passage
+from memstore._search.passages import Passage, locate_passage
 from memstore._store.effects import Call, Op
 from memstore._store.rows import Row, decode_row, row_mark
-from memstore._text import text_of
+from memstore._text import block_text
 from memstore._tokens import estimate_text
 from memstore._values import Hit
 
@@ -22,14 +26,33 @@ MAX_QUERY_LENGTH = 4_000
 _HIT_LENGTH = 2_000
 _PASSAGE_LENGTH = 800
 _FETCH = 50
-_RECALL_INTRO = "Earlier messages that may be relevant, word for word, each after its number:\n"
+_SHORTEST_LINE = 12  # Tokens.
+_RECALL_INTRO = "A record of earlier messages that may be relevant, word for word, each after its number:\n"
+_LIKE_A_LABEL = re.compile(r"(?<=[\n\r])(?=\d++ [^\n:]{1,300}+:)")
+
+TOOL_NAME = "recall"
+TOOL_TAG = "message"
+_TOOL_TRAFFIC = (f"[call {TOOL_NAME}] ", f'[result] <{TOOL_TAG} seq="')
 
 
 def check_query(query: object) -> str:
-    """A long query is cut, since a whole prompt is a natural one to give."""
+    """A whole prompt is a natural query, so a long one is cut to its two ends, where its request is."""
     if not isinstance(query, str):
         raise InvalidArgument(f"the query must be a string, not a {type(query).__name__}")
-    return whole_characters(query[:MAX_QUERY_LENGTH])
+    if len(query) > MAX_QUERY_LENGTH:
+        query = f"{query[: MAX_QUERY_LENGTH // 2 - 1]} {query[-MAX_QUERY_LENGTH // 2 :]}"
+    return whole_characters(query)
+
+
+def _searchable(message: Message) -> str:
+    """The message's text without the recall tool's calls, which would match themselves, and without its
+    results, whose copies would outlive a redaction."""
+    if isinstance(content := message.get("content"), str):
+        return content
+    texts = ((block.get("type"), block_text(block)) for block in blocks_of(message))
+    return "\n".join(
+        text for kind, text in texts if text and (kind == "text" or not text.startswith(_TOOL_TRAFFIC))
+    )
 
 
 class _Current:
@@ -50,10 +73,12 @@ class _Current:
                 return False
             changes: dict[bool, list[tuple[int, str]]] = {True: [], False: []}
             for row in map(decode_row, page.raw):
+                if row.redacted and self.holds[row.seq]:
+                    return False  # Just after the page's epoch was read.
                 wanted = row.seq < bound and not row.redacted and not (page.runs and page.run_at(row.seq))
-                if wanted != self.holds[row.seq]:
+                if wanted != self.holds[row.seq] and (text := _searchable(row.message)):
                     self.holds[row.seq] = wanted
-                    changes[wanted].append((row.seq, text_of(row.message)))
+                    changes[wanted].append((row.seq, text))
             yield Call(partial(self.index.change, changes[True], changes[False]))
         return scan.position >= stop
 
@@ -93,10 +118,10 @@ def _ranked(handle: Handle, query: str, bound: int | None, limit: int) -> Op[lis
             return []
         if current is None or current.epoch != now.epoch or current.mark != _mark_of(now):
             current = _Current(now.epoch)
-        if (
-            yield from current.catch_up(handle, now, now.count_ if bound is None else min(bound, now.count_))
-        ):
-            break
+        stop = now.count_ if bound is None else min(bound, now.count_)
+        with suppress(SessionNotFound):
+            if (yield from current.catch_up(handle, now, stop)):
+                break
         current = None
     ranked: list[tuple[int, float]] = yield Call(partial(current.index.search, query, current.holds, limit))
     cache.put(key, current, current.index.size + len(current.holds))
@@ -109,22 +134,46 @@ def read_rows(handle: Handle, seqs: Iterable[int]) -> Op[list[Row]]:
     return [decode_row(row) for row in raw]
 
 
-def search(handle: Handle, query: str, limit: int) -> Op[list[Hit]]:
+class Found(NamedTuple):
+    seq: int
+    score: float
+    speaker: str
+    passage: Passage
+
+
+def _found(handle: Handle, query: str, ranked: list[tuple[int, float]], length: int) -> Op[list[Found]]:
+    """The passages come from Redis and not from the index, so what was undone just now is not among them."""
+    scores = dict(ranked)
+    rows = [row for row in (yield from read_rows(handle, scores)) if not row.redacted]
+    return [
+        Found(row.seq, scores[row.seq], speaker(row), locate_passage(_searchable(row.message), query, length))
+        for row in rows
+    ]
+
+
+def find(handle: Handle, query: str, limit: int, length: int) -> Op[list[Found]]:
     query, limit = check_query(query), check_count("limit", limit, 1)
-    scores = dict((yield from _ranked(handle, query, None, limit)))
-    seqs, hits = list(scores), []
-    for start in range(0, len(seqs), _FETCH):
-        for row in (yield from read_rows(handle, seqs[start : start + _FETCH])):
-            if not row.redacted:
-                hits.append(
-                    Hit(row.seq, scores[row.seq], best_passage(text_of(row.message), query, _HIT_LENGTH))
-                )
-    return hits
+    ranked, found = (yield from _ranked(handle, query, None, limit)), []
+    for start in range(0, len(ranked), _FETCH):
+        found += yield from _found(handle, query, ranked[start : start + _FETCH], length)
+    return found
+
+
+def search(handle: Handle, query: str, limit: int) -> Op[list[Hit]]:
+    found = yield from find(handle, query, limit, _HIT_LENGTH)
+    return [Hit(hit.seq, hit.score, hit.passage.text) for hit in found]
+
+
+def fitting_length(query: str, tokens: int) -> int:
+    """How many characters in the query's script are likely to fit, with a margin."""
+    return max(20, min(2 * tokens, tokens * len(query) // max(1, estimate_text(query)) * 2 // 3))
 
 
 def speaker(row: Row) -> str:
     if row.mail:
         return f"mail from {row.mail['sender']}"
+    if blocks_of_type(row.message, "tool_result"):
+        return "tool"
     return row.agent if row.agent and row.message["role"] == "assistant" else str(row.message["role"])
 
 
@@ -132,17 +181,25 @@ def recall_passages(
     handle: Handle, query: str, before: int, room: int, shown: frozenset[int]
 ) -> Op[Item | None]:
     """The best passages from before the context's start that fit in `room` tokens, in their order."""
-    seqs = [seq for seq, _ in (yield from _ranked(handle, query, before, room // 12)) if seq not in shown]
     room -= _recalled([]).tokens
+    if room < _SHORTEST_LINE:
+        return None
+    ranked = yield from _ranked(handle, query, before, room // _SHORTEST_LINE + _FETCH)
+    ranked = [hit for hit in ranked if hit[0] not in shown]
+    length = min(_PASSAGE_LENGTH, fitting_length(query, room))
     lines: dict[int, str] = {}
-    for start in range(0, len(seqs), _FETCH):
-        for row in (yield from read_rows(handle, seqs[start : start + _FETCH])):
-            passage = best_passage(text_of(row.message), query, min(_PASSAGE_LENGTH, max(100, room * 2)))
-            line = escape_tag("recalled", f"{row.seq} {speaker(row)}: {passage}\n")
-            if passage and (cost := estimate_text(line)) <= room:
-                lines[row.seq] = line
+    taken: set[str] = set()
+    for start in range(0, len(ranked), _FETCH):
+        for seq, _, by, (_, text) in (
+            yield from _found(handle, query, ranked[start : start + _FETCH], length)
+        ):
+            # A line of the text that looks like a label is indented, so it cannot pass for another's message.
+            line = escape_tag("recalled", f"{seq} {by}: {_LIKE_A_LABEL.sub('  ', text)}\n")
+            if text not in taken and (cost := estimate_text(line)) <= room:
+                lines[seq] = line
+                taken.add(text)
                 room -= cost
-        if room < 20:
+        if room < 2 * _SHORTEST_LINE:
             break
     return _recalled([lines[seq] for seq in sorted(lines)]) if lines else None
 

@@ -19,7 +19,8 @@ def _cue(words: str, unspaced: str) -> re.Pattern[str]:
 
 
 _INSTRUCTION = _cue(
-    r"always|never|must|only use|from now on|make sure|remember|i prefer|(?<!i )(?:do not|don't)"
+    r"always|never|must|only use|from now on|make sure|i prefer|(?:do not|don['’]t) want"
+    r"|(?:^|(?<=please )|(?<=and )|(?<=but )|(?<=[,:;] ))(?:remember|do not|don['’]t)"
     r"|всегда|никогда|обязательно|нельзя|запомни\w*|предпочита\w+",
     "务必|必须|不要|永远|总是|记住",
 )
@@ -32,8 +33,12 @@ _TASK = _cue(
     r"todo|still|pending|remains?|next step|need to|follow up|осталось|нужно|надо", "还需|待办|下一步"
 )
 _SENTENCE_END = re.compile(r"(?<=[.!?])\s+|(?<=[。！？])|\n")
-_SPECIFIC = re.compile(r"\w*[\d_]\w*|(?<=[\w,] )[A-ZА-Я]\w+")
+_BULLET = re.compile(r"^(?:[-*•]|#+) ")
+_CONTENT = re.compile(r"[^\W\d]|\d{3}")  # Not the number of an item in a list, or a rule.
+_SPECIFIC = re.compile(r"\b[^\W\d_]*+[\d_]\w*|(?<=[\w,] )[A-ZА-Я]\w+")
 _LONGEST = 240
+_SHORTEST_GOAL = 25  # Bytes, which puts alphabets and Chinese on a par. A greeting is shorter.
+_NOTHING = "(Nothing was kept.)"
 
 
 class _Line(NamedTuple):
@@ -49,16 +54,11 @@ class ExtractiveSummarizer:
 
     def __call__(self, request: SummaryRequest) -> SummaryReply:
         lines = list(_earlier_lines(request.previous))
-        has_goal = any(line.section == GOAL for line in lines)
+        wants_goal = not request.previous  # Later, the first sentence is just the next thing said.
         for entry in request.entries:
             for line in _new_lines(entry):
-                if (
-                    not has_goal
-                    and entry.message["role"] == "user"
-                    and line.bonus > 0
-                    and len(line.text) > 24
-                ):
-                    line, has_goal = line._replace(section=GOAL), True
+                if wants_goal and line.bonus > 0 and len(line.text.encode()) >= _SHORTEST_GOAL:
+                    line, wants_goal = line._replace(section=GOAL), False
                 lines.append(line)
         lines = list({line.text: line for line in reversed(lines)}.values())[::-1]
 
@@ -70,7 +70,7 @@ class ExtractiveSummarizer:
         room, chosen, sections = request.max_tokens, [], set()
         for index in sorted(range(len(lines)), key=worth, reverse=True):
             section, text, _ = lines[index]
-            cost = estimate_text(f"- {text}\n" if section in sections else f"## {section}\n- {text}\n")
+            cost = estimate_text(f"\n- {text}\n" if section in sections else f"\n## {section}\n- {text}\n")
             if cost <= room:
                 room -= cost
                 chosen.append(index)
@@ -85,7 +85,7 @@ class ExtractiveSummarizer:
             for section in SECTIONS
             if section in sections
         ]
-        return SummaryReply("\n".join(parts) or "(Nothing was kept.)", model="extractive")
+        return SummaryReply("\n".join(parts) or _NOTHING, model="extractive")
 
 
 def _earlier_lines(previous: str) -> Iterator[_Line]:
@@ -93,7 +93,7 @@ def _earlier_lines(previous: str) -> Iterator[_Line]:
     for line in previous.splitlines():
         if line.startswith("## "):
             section = line[3:] if line[3:] in SECTIONS else FACTS
-        elif text := line.removeprefix("- ").strip():
+        elif line != _NOTHING and (text := line.removeprefix("- ").strip()):
             yield _Line(section, text, 1)
 
 
@@ -106,10 +106,10 @@ def _new_lines(entry: Entry) -> Iterator[_Line]:
     for block in blocks_of(entry.message) if role != "system" else ():
         text = block_text(block)
         if block.get("type") != "text":
-            if text:
+            if " " in text:  # More than a bare label.
                 yield _Line(FACTS, "tool: " + _one_line(text), -2)
             continue
-        for sentence in filter(None, map(_one_line, _SENTENCE_END.split(text))):
+        for sentence in filter(_CONTENT.search, map(_one_line, _SENTENCE_END.split(text))):
             section = FACTS
             if from_user and _INSTRUCTION.search(sentence):
                 section = INSTRUCTIONS
@@ -121,5 +121,5 @@ def _new_lines(entry: Entry) -> Iterator[_Line]:
 
 
 def _one_line(text: str) -> str:
-    line = " ".join(text[: 4 * _LONGEST].split())
+    line = _BULLET.sub("", " ".join(text[: 4 * _LONGEST].split()))
     return line if len(line) <= _LONGEST else line[:_LONGEST] + "..."
