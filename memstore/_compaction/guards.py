@@ -1,5 +1,6 @@
 """What a summariser's answer must be to become a checkpoint."""
 
+from bisect import bisect_right
 from typing import Any
 
 from memstore._blocks import Message, is_blank
@@ -29,8 +30,10 @@ def as_reply(answer: Any) -> SummaryReply:
 
 
 def text_room(limit: int, replaced: int) -> int:
-    """The tokens to ask for, leaving space for the identifiers."""
-    return max(10, (min(limit, replaced * 3 // 4) - _WRAPPING) // 2)
+    """The tokens to ask for. The identifiers get half, or in a small summary up to three quarters, since
+    an agent can ask again what was meant but cannot guess an id."""
+    room = min(limit, replaced * 3 // 4) - _WRAPPING
+    return max(10, min(room // 2, max(room // 4, room - 360)))
 
 
 def checked_text(reply: SummaryReply, limit: int) -> str:
@@ -42,9 +45,17 @@ def checked_text(reply: SummaryReply, limit: int) -> str:
     if is_blank(reply.text):
         raise SummaryError("the summary was blank")
     text = whole_characters(reply.text).strip()
-    if (tokens := estimate_text(text) + _WRAPPING) > limit:
+    if (tokens := summary_item(text).tokens) > limit:
         raise SummaryError(f"the summary has {tokens:,} tokens, over max_summary_tokens ({limit:,})")
     return text
+
+
+def fitting(text: str, identifiers: tuple[str, ...], limit: int) -> tuple[str, ...]:
+    """As many of the identifiers as keep the whole summary within `limit`."""
+    counts = range(1, len(identifiers) + 1)
+    return identifiers[
+        : bisect_right(counts, limit, key=lambda n: summary_item(text, identifiers[:n]).tokens)
+    ]
 
 
 def identifiers_beside(
@@ -56,5 +67,5 @@ def identifiers_beside(
         raise NotSmaller(
             f"the summary ({tokens:,} tokens) is not smaller than what it replaces ({replaced:,})"
         )
-    room = min(min(limit, replaced * 3 // 4) - estimate_text(text) - _WRAPPING, limit * 2 // 3)
+    room = min(min(limit, replaced * 3 // 4) - summary_item(text, ("",)).tokens - 1, limit * 3 // 4)
     return collect_identifiers(messages, previous.identifiers if previous else (), room)

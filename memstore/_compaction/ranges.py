@@ -5,7 +5,7 @@ from itertools import accumulate
 from typing import NamedTuple
 
 from memstore._blocks import SERVER_CALLS, blocks_of, blocks_of_type
-from memstore._policy import Policy
+from memstore._policy import Policy, threshold
 from memstore._rounds import Boundary, Shape, boundary, shape_of
 from memstore._store.rows import Row
 from memstore._text import json_text, text_of
@@ -60,6 +60,11 @@ def choose_fold(rows: list[Row], policy: Policy, chunk: int, now: float) -> Fold
         parts_a_reply = shapes[index - 1].prompt and shapes[index].role == "assistant"
         if open_until < index and not parts_a_reply:
             places.append(index)
+    if not places:
+        reach = min([latest, *waiting])
+        if reach > 2 * _LONGEST_EXTENSION and totals[-1] >= threshold(policy) // 2:
+            # Several writers' calls overlap without a break. Contexts bring a parted call along.
+            places = [index for index in range(1, reach + 1) if not shapes[index].results] or [reach]
     if not places:
         return Fold(0, waits=min(waiting, default=latest) < latest)
     places = [index for index in places if totals[index] <= chunk] or places[:1]

@@ -1,5 +1,6 @@
 """A request's `system` and `tools`: the caller's, and the system messages that lead the log."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import msgspec
@@ -14,7 +15,7 @@ from memstore._tokens import estimate_overhead
 def encode_arguments(system: Any, tools: Any) -> bytes:
     """The caller's `system` and `tools` as JSON. It is made for every context, so the checks wait
     until `Preamble` finds it new."""
-    if tools is not None and not isinstance(tools, str | dict):
+    if isinstance(tools, Iterable) and not isinstance(tools, str | dict):
         tools = [tool.to_dict() if hasattr(tool, "to_dict") else tool for tool in tools]
     try:
         return encode([system, tools])
@@ -48,7 +49,7 @@ class Preamble:
         self.given_tokens = estimate_overhead(system, tools, 0)
         """Of the caller's own `system` and `tools`."""
         self.markers = sum(part.get("cache_control") is not None for part in blocks + (tools or []))
-        unmarked = [request["system"] if plain else _unmarked(blocks), _unmarked(tools or [])]
+        unmarked = [_unmarked(blocks_of({"content": request["system"] or []})), _unmarked(tools or [])]
         self.hash = digest(msgspec.json.encode(unmarked, order="sorted"))
 
     def request(self) -> dict[str, Any]:

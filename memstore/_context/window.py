@@ -74,6 +74,12 @@ class Window:
             del self.items[:index], self._sums[:index], self.unseen[: bisect_left(self.unseen, seq, key=_SEQ)]
             self.start = seq
 
+    def forget_beyond(self, tokens: int) -> None:
+        """Keep about the newest `tokens`, once there are twice as many."""
+        if self.load_from(0).tokens > 2 * tokens and len(self.items) > 2 * _LONGEST_ROUND:
+            index = min(self.earliest_within(0, tokens), len(self.items) - _LONGEST_ROUND - 2 * _LOOKAHEAD)
+            self.forget_before(self.items[index].seq)
+
     def index_of(self, seq: int) -> int:
         """The index of the first item at or after `seq`."""
         return bisect_left(self.items, seq, key=_SEQ)
@@ -145,6 +151,8 @@ class Window:
         while start < len(items):
             stop = bisect_left(items, (items[start].offset // step + 1) * step, lo=start + 1, key=_OFFSET)
             place = self._best_place(range(start, stop), first)
+            if place is None and stop - start > _LOOKAHEAD:  # Calls overlap all through the cell.
+                place = next((i for i in range(start + 1, stop) if not items[i].shape.results), None)
             if place is not None and place >= fitting:
                 yield max(place, capped)
             start = stop
@@ -181,9 +189,15 @@ class Window:
         return boundary(self.items[index - 1].shape, self.items[index].shape)
 
     def _parts_a_call(self, index: int) -> bool:
+        return bool(self.results_without_calls(index, _LOOKAHEAD))
+
+    def results_without_calls(self, index: int, within: int = 4 * _LOOKAHEAD) -> frozenset[str]:
+        """The ids of the results soon after `index` whose calls are not after it."""
         calls: set[str] = set()
-        for item in self.items[index : index + _LOOKAHEAD]:
-            calls.update(item.shape.calls)
-            if not item.other_agent and not calls.issuperset(item.shape.results):
-                return True
-        return False
+        parted: set[str] = set()
+        for item in self.items[index : index + within]:
+            if item.shape.calls:
+                calls.update(item.shape.calls)
+            elif item.shape.results and not item.other_agent:
+                parted.update(call_id for call_id in item.shape.results if call_id not in calls)
+        return frozenset(parted)

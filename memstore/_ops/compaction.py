@@ -128,7 +128,7 @@ class _Job:
             self._log(logging.INFO, "attempt", f"attempt {attempt}/{attempts}", tokens=snapshot.size)
             folder.counters.update(attempts=1, retries=int(attempt > 1))
             try:
-                if ended := (yield from self._fold_all(snapshot)):
+                if (ended := (yield from self._fold_all(snapshot))) is not None:
                     return ended
             except Changed:
                 if attempt == attempts:
@@ -137,7 +137,7 @@ class _Job:
                 snapshot = yield from self._measure()
                 continue
             except SummaryError as error:
-                if ended := (yield from self._after_error(error, attempt, attempts)):
+                if (ended := (yield from self._after_error(error, attempt, attempts))) is not None:
                     return ended
                 snapshot = yield from self._measure()
                 continue

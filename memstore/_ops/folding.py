@@ -78,6 +78,7 @@ class Folder:
         identifiers = guards.identifiers_beside(
             text, [row.message for row in rows], previous, limit, replaced
         )
+        identifiers = guards.fitting(text, identifiers, min(limit, replaced - 1))
         summary = Summary(
             start=start,
             end=self._range_end,

@@ -17,6 +17,7 @@ from memstore._values import Summary
 
 _OPENING_WITHIN = 64  # Messages. A prompt that comes later is not the opening request.
 _MOST_HOPS = 64  # Prompts that were retracted, or are another agent's mail, on the way to a turn's own.
+_CALLS_WITHIN = 64  # Rows before a cut in which the call of a result after it is looked for.
 _LONGEST_CATCH_UP = 512  # Rows. With more, reading back from the tail is cheaper.
 
 
@@ -61,6 +62,7 @@ class View:
         self._start_read = 0
         self._start_rows = 0
         self._prompts: dict[int, Item | None] = {}
+        self._calls: tuple[object, list[Item]] = (None, [])
         self._page_length = 64
 
     @property
@@ -81,6 +83,12 @@ class View:
             + (self.preamble.size if self.preamble else 0)
         )
         return 3 * size + 1200 * load.messages + 200 * len(self.window.unseen)
+
+    def preamble_for(self, arguments: bytes) -> Preamble:
+        known = self.preamble
+        if known is None or known.arguments != arguments or known.leading is not self.leading:
+            known = self.preamble = Preamble(arguments, self.leading, self.policy.context_tokens)
+        return known
 
     def _load(self, rows: list[Row]) -> list[Loaded]:
         return [Loaded(row.seq, *item_from_row(row, self._agent, self.policy)) for row in rows]
@@ -188,6 +196,20 @@ class View:
                 raise Vanished
             self._older = Checkpoint(number, found[0])
         return [self._older, self.newest]
+
+    def calls_before(self, handle: Handle, seq: int, ids: frozenset[str]) -> Op[list[Item]]:
+        """The newest calls with these ids from shortly before `seq`, each without the rest of its message."""
+        if self._calls[0] != (seq, ids):
+            page = yield from self._page(handle, max(0, seq - _CALLS_WITHIN), seq)
+            found, wanted = [], set(ids)
+            for _, item, _ in reversed(self._load(page.live_rows())):
+                if item and (here := wanted.intersection(item.shape.calls)):
+                    wanted -= here
+                    found.append(
+                        item.revised([b for b in item.blocks if b["type"] == "tool_use" and b["id"] in here])
+                    )
+            self._calls = (seq, ids), found[::-1]
+        return self._calls[1]
 
     def prompt_before(self, handle: Handle, seq: int) -> Op[Item | None]:
         """Follow the chain of prompts back from `seq` to the first that this agent sees."""

@@ -38,7 +38,7 @@ def thinking(signature="c2ln", words="Hmm."):
 def chat(turns, start=0, filler=2):
     """Questions and answers, each with its own label: q0, a0, q1..."""
     return [
-        {"role": role, "content": f"{role[0].replace('u', 'q')}{number}: {FILLER * filler}"}
+        {"role": role, "content": f"{role[0].replace('u', 'q')}{number}: {FILLER * filler}".strip()}
         for number in range(start, start + turns)
         for role in ("user", "assistant")
     ]

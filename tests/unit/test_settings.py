@@ -1,0 +1,92 @@
+import inspect
+import typing
+
+import pytest
+import typing_extensions
+from anthropic.types import ContentBlockParam
+from anthropic.types.beta import BetaContentBlockParam
+
+import memstore
+from memstore import InvalidArgument, Policy
+from memstore._context.fields import BLOCK_FIELDS
+from memstore._settings import load_settings
+from memstore.testing import fake_store
+from support.messages import chat, stored
+
+
+def test_arguments_come_before_variables_and_those_before_the_env_file(monkeypatch, tmp_path):
+    (tmp_path / ".env").write_text(
+        "MEMSTORE_PREFIX=file\nMEMSTORE_LOCK_TTL=1\nMEMSTORE_TURN_TTL=1\nOTHER=x\n"
+    )
+    monkeypatch.setenv("MEMSTORE_LOCK_TTL", "2")
+    monkeypatch.setenv("MEMSTORE_TURN_TTL", "2")
+    settings = load_settings(turn_ttl=3)
+    assert (settings.prefix, settings.lock_ttl, settings.turn_ttl) == ("file", 2, 3)
+
+
+def test_the_default_policy_comes_from_settings(monkeypatch):
+    assert load_settings().default_policy() == Policy(context_tokens=50_000, compact_at_tokens=30_000)
+    monkeypatch.setenv("MEMSTORE_DRY_RUN", "TRUE")
+    assert load_settings(context_tokens=1000).default_policy() == Policy(context_tokens=1000, dry_run=True)
+    assert load_settings(policy=Policy(ttl=5)).default_policy() == Policy(ttl=5)
+
+
+@pytest.mark.parametrize(
+    ("given", "problem"),
+    [
+        ({"lock_tl": 5}, "no setting named 'lock_tl'"),
+        ({"lock_ttl": 0}, "MEMSTORE_LOCK_TTL"),
+        ({"prefix": "a{b}"}, "prefix"),
+        ({"log_level": "loud"}, "'silent', 'error', 'info' or 'debug'"),
+        ({"cooldown": -1}, "cooldown must be from 0"),
+    ],
+)
+def test_a_bad_setting_is_named(given, problem):
+    with pytest.raises(InvalidArgument, match=problem):
+        load_settings(**given)
+
+
+@pytest.mark.parametrize(
+    "given",
+    [
+        {"context_tokens": 0},
+        {"context_tokens": "9"},
+        {"compact_at_tokens": 50_001},
+        {"keep_recent": -1},
+        {"max_retries": 1.5},
+        {"max_messages": True},
+        {"ttl": 0},
+        {"idle_grace": float("nan")},
+        {"enabled": "no"},
+    ],
+    ids=str,
+)
+def test_a_bad_policy_is_named(given):
+    with pytest.raises(InvalidArgument, match=next(iter(given))):
+        Policy(**given)
+
+
+def test_a_fake_store_needs_no_server():
+    session = fake_store().session("s")
+    session.append(*chat(10))
+    assert (session.compact().outcome, stored(session)) == ("compacted", chat(10))
+    assert list(fake_store().sessions()) == []
+
+
+@pytest.mark.parametrize("name", ["MemStore", "Session", "Turn", "Mailbox"])
+def test_the_two_apis_have_the_same_documented_methods(name):
+    def methods(cls):
+        found = inspect.getmembers(cls, inspect.isroutine)
+        return {n: (inspect.signature(m).parameters, m.__doc__) for n, m in found if not n.startswith("_")}
+
+    blocking = methods(getattr(memstore, name))
+    assert blocking == methods(getattr(memstore, f"Async{name}"))
+    assert all(doc for _, doc in blocking.values())
+
+
+def test_the_fields_that_contexts_keep_are_the_sdk_s():
+    for block in (*typing.get_args(ContentBlockParam), *typing.get_args(BetaContentBlockParam)):
+        if typing_extensions.is_typeddict(block):
+            hints = typing_extensions.get_type_hints(block)
+            fields = BLOCK_FIELDS[typing.get_args(hints["type"])[0]]
+            assert fields.required.keys() | fields.optional.keys() == hints.keys()
