@@ -8,7 +8,6 @@ from memstore._compaction.identifiers import collect_identifiers
 from memstore._context.parts import summary_item
 from memstore._errors import SummaryError
 from memstore._messages import whole_characters
-from memstore._tokens import estimate_text
 from memstore._values import Summary
 from memstore.summarizers._protocol import SummaryReply
 

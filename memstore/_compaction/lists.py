@@ -39,7 +39,7 @@ def summarize_list(
         context_tokens=max(1, threshold), compact_at_tokens=max(1, threshold), keep_recent=keep_recent
     )
     # With the time at infinity no call is still awaited, as none is in a list that one program holds.
-    length = choose_fold(rows, policy, sum(row.tokens for row in rows), float("inf")).length
+    length = choose_fold(rows, policy, sum(row.tokens for row in rows), float("inf"), any_size=True).length
     if not length:
         return messages, ""
 

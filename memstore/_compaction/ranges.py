@@ -5,7 +5,7 @@ from itertools import accumulate
 from typing import NamedTuple
 
 from memstore._blocks import SERVER_CALLS, blocks_of, blocks_of_type
-from memstore._policy import Policy, threshold
+from memstore._policy import Policy, summary_limit, threshold
 from memstore._rounds import Boundary, Shape, boundary, shape_of
 from memstore._store.rows import Row
 from memstore._text import json_text, text_of
@@ -38,8 +38,11 @@ def has_enough(rows: list[Row], policy: Policy, chunk: int) -> bool:
     return len(beyond) > policy.keep_recent + 2 * _LONGEST_EXTENSION and sum(beyond[1:]) >= lookahead(policy)
 
 
-def choose_fold(rows: list[Row], policy: Policy, chunk: int, now: float) -> Fold:
-    """Cut between whole rounds, after at most `chunk` tokens if that can be done."""
+def choose_fold(rows: list[Row], policy: Policy, chunk: int, now: float, *, any_size: bool) -> Fold:
+    """Cut between whole rounds, after at most `chunk` tokens if that can be done.
+
+    Unless `any_size`, a range too small to be worth a call to the summariser is left for later.
+    """
     shapes = [shape_of(row.message) for row in rows]
     totals = [0, *accumulate(row.tokens for row in rows)]
     answered_at, unanswered = _calls(rows, shapes)
@@ -52,21 +55,27 @@ def choose_fold(rows: list[Row], policy: Policy, chunk: int, now: float) -> Fold
         and moved_on.get(_writer(rows[index]), -1) <= index
     ]
     latest = len(rows) - max(1, policy.keep_recent)
+    reach = min([latest, *waiting])
 
-    places: list[int] = []
+    clean: list[int] = []
     open_until = -1
-    for index in range(1, min([latest, *waiting]) + 1):
+    for index in range(1, reach + 1):
         open_until = max(open_until, answered_at.get(index - 1, -1))
         parts_a_reply = shapes[index - 1].prompt and shapes[index].role == "assistant"
         if open_until < index and not parts_a_reply:
-            places.append(index)
+            clean.append(index)
+    least = min(summary_limit(policy), threshold(policy), chunk // 2) // 2
+    places = [index for index in clean if totals[index] >= least]
+    if (
+        not places
+        and reach - max(clean, default=0) > 2 * _LONGEST_EXTENSION
+        and totals[reach] >= threshold(policy) // 3
+    ):
+        # Several writers' calls overlap without a break. Contexts bring a parted call along.
+        places = [i for i in range(1, reach + 1) if totals[i] >= least and not shapes[i].results] or [reach]
+    places = places or (clean if any_size else [])
     if not places:
-        reach = min([latest, *waiting])
-        if reach > 2 * _LONGEST_EXTENSION and totals[-1] >= threshold(policy) // 2:
-            # Several writers' calls overlap without a break. Contexts bring a parted call along.
-            places = [index for index in range(1, reach + 1) if not shapes[index].results] or [reach]
-    if not places:
-        return Fold(0, waits=min(waiting, default=latest) < latest)
+        return Fold(0, waits=reach < latest)
     places = [index for index in places if totals[index] <= chunk] or places[:1]
     rounds = [index for index in places if boundary(shapes[index - 1], shapes[index]) >= Boundary.ROUND]
     return Fold(rounds[-1] if rounds and places[-1] - rounds[-1] <= _LONGEST_EXTENSION else places[-1])

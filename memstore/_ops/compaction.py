@@ -78,7 +78,7 @@ class _Job:
     ) -> None:
         self._handle, self._holder, self._summarizer = handle, holder, summarizer
         self._manual, self._dry_run, self._stopping = manual, dry_run, stopping
-        self._folder = Folder(handle, holder)
+        self._folder = Folder(handle, holder, manual)
         self._policy: Policy = handle.policy or handle.backend.default_policy
         self._first: Snapshot | None = None
         self._last: Snapshot | None = None

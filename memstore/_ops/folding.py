@@ -29,8 +29,8 @@ class Changed(Exception):
 
 
 class Folder:
-    def __init__(self, handle: Handle, holder: str) -> None:
-        self._handle, self._holder = handle, holder
+    def __init__(self, handle: Handle, holder: str, manual: bool) -> None:
+        self._handle, self._holder, self._manual = handle, holder, manual
         self._chunk: int | None = None
         self._brevity = 1.0
         self._range_end = 0
@@ -55,7 +55,7 @@ class Folder:
         rows: list[Row] = []
         while not has_enough(rows, policy, chunk) and (page := (yield from scan.live_rows())) is not None:
             rows += page
-        length, waits = choose_fold(rows, policy, chunk, snapshot.now)
+        length, waits = choose_fold(rows, policy, chunk, snapshot.now, any_size=self._manual)
         self._range_end = rows[length].seq if length else 0
         self.range_tokens = sum(row.tokens for row in rows[:length])
         return rows[:length], waits

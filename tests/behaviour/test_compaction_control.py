@@ -244,3 +244,9 @@ def test_the_log_file_is_rotated_at_4_mib(tmp_path, restored_logger, capsys):
     for _ in range(50):
         log(logging.INFO, "test", "x" * 100_000)
     assert ROTATE_AT - 200_000 < (tmp_path / "log.1").stat().st_size <= ROTATE_AT == 4 * 1024 * 1024
+
+
+def test_a_worker_pays_nothing_for_a_range_too_small_to_shrink(sync_store, job):
+    session = sync_store.session("s", policy=policy(keep_recent=1))
+    session.append("Hi", {"role": "assistant", "content": "Hello"}, FILLER * 200)
+    assert (job(failing(AssertionError())), session.status().failures) == ("nothing", 0)

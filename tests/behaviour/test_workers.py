@@ -28,6 +28,7 @@ AGENT = """
         seqs = [session.append(f"MSG-{label}-q {FILLER}")]
         context = session.context()
         assert check_request(context) == [] and context.tokens <= 16_000
+        assert "orphan_result" not in [repair.kind for repair in context.repairs]
         omitted += context.omitted
         seqs.append(session.append(assistant(f"MSG-{label}-c", call(f"id-{label}"))))
         time.sleep(0.1)
@@ -69,10 +70,6 @@ def test_four_agents_and_three_workers_on_one_session(processes, sync_store):
     ]
     assert shown == [log[summary.start : summary.end] for summary in summaries]
     assert (len(summaries) > 3, slow.peak_concurrency) == (True, 1)
-    for folded in shown:
-        assert {label[:-1] for label in folded if label[-1] == "c"} == {
-            label[:-1] for label in folded if label[-1] == "r"
-        }
     print(len(summaries), "summaries of", summaries[-1].end, "messages")
 
 
