@@ -6,13 +6,15 @@ import inspect
 from collections.abc import Callable, Coroutine
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 from memstore._blocks import Block
 from memstore._errors import InvalidArgument
 from memstore._ops.tool_loop import ToolLoop, store_outcome, whole
 from memstore._ops.turns import TurnState
 from memstore._store.drivers import AsyncDriver, Driver
+
+D = TypeVar("D")
 
 _MOST_THREADS = 16
 _finishing: set[asyncio.Task[None]] = set()  # The event loop holds its tasks only weakly.
@@ -36,12 +38,14 @@ def check_client(client: Any, *, is_async: bool) -> None:
 
 
 @dataclass
-class BlockingSteps:
+class _Steps(Generic[D]):
     loop: ToolLoop
     turn: TurnState
-    driver: Driver
+    driver: D
     on_text: Callable[[str], object] | None
 
+
+class BlockingSteps(_Steps[Driver]):
     def ask(self, request: dict[str, Any]) -> Any:
         if self.on_text is None:
             return self.loop.messages.create(**request)
@@ -77,13 +81,7 @@ class BlockingSteps:
         self.driver.run(store_outcome(self.turn, call, outcome))
 
 
-@dataclass
-class AsyncSteps:
-    loop: ToolLoop
-    turn: TurnState
-    driver: AsyncDriver
-    on_text: Callable[[str], object] | None
-
+class AsyncSteps(_Steps[AsyncDriver]):
     async def ask(self, request: dict[str, Any]) -> Any:
         if self.on_text is None:
             return await self.loop.messages.create(**request)

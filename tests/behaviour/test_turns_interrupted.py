@@ -146,9 +146,10 @@ BLOCKING = """
         time.sleep(120)
 """
 ASYNCIO = """
-    import asyncio
+    import asyncio, redis.asyncio
     async def main():
-        async with AsyncMemStore().session("s").turn("doomed", wait=120):
+        client = redis.asyncio.Redis.from_url(os.environ["MEMSTORE_REDIS_URL"], socket_timeout=None)
+        async with AsyncMemStore(client).session("s").turn("doomed", wait=120):
             print("inside")
             await asyncio.sleep(120)
     asyncio.run(main())
