@@ -29,7 +29,7 @@ def _text(value: Any) -> Any:
 
 def check_server(backend: Backend) -> Op[list[Finding]]:
     """Raises `Unavailable` if it cannot be reached."""
-    yield from backend.link.send(("PING",))
+    yield from backend.link.send(("TIME",))  # A server that cannot save refuses PING.
     info = yield from _ask(backend, "INFO")
     if info is None:
         return [

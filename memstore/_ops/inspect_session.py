@@ -115,10 +115,10 @@ def _rebuild(handle: Handle, moment: _Moment | None = None) -> str:
     erase = memstore_command("delete", handle.id)
     if moment and "messages" not in moment.keys:
         return f"restore it from a backup or an export, after {erase}"
-    save = command("redis-cli", "--raw", "LRANGE", handle.keys["messages"], "0", "-1")
+    save = command("redis-cli", "--raw", "LRANGE", handle.keys["messages"], "0", "-1").rstrip("`")
     return (
-        f"restore it from a backup; or save what {save} prints, `memstore import` that file under a new id "
-        f"(undone messages come back, and summaries are made again), and {erase}"
+        f"restore it from a backup; or copy its messages, undone ones too, to a new session with "
+        f"{save} | jq -c .message | memstore import -`, and then {erase}"
     )
 
 

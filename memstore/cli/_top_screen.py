@@ -68,7 +68,7 @@ def _summary(frame: Frame) -> list[Text]:
         _line(
             ("Backlog   ", "bold"),
             (backlog, "yellow" if seen.due else ""),
-            f"; {seen.queued:,} queued; {seen.scheduled:,} under way or for later",
+            f"; {seen.queued:,} queued; {seen.scheduled:,} running or put off",
         ),
         _line(("Workers   ", "bold"), workers),
         *map(_worker, listed[:_MOST_WORKERS]),
@@ -119,26 +119,42 @@ def _fill(line: SessionLine, ink: _Ink) -> Text:
     return _line((ink.filled * filled, colour), (ink.unfilled * (_BAR - filled), "dim"), f"{line.fill:5.0%}")
 
 
+def _cells(line: SessionLine, ink: _Ink) -> dict[str, Text]:
+    return {
+        "SESSION": Text(one_line(line.id)),
+        "MSGS": Text(f"{line.messages:,}"),
+        "SUMMARIES": Text(f"{line.summaries:,}"),
+        "TOKENS": Text(f"{line.tokens:,}"),
+        "FILL": _fill(line, ink),
+        "TREND": Text(" " * 8),  # It takes the room that is left.
+        "STATE": Text(line.state, _STATE_STYLES.get(line.state, "yellow")),
+        "IDLE": Text("" if line.idle_seconds is None else duration(line.idle_seconds)),
+    }
+
+
 def _table(frame: Frame, width: int, ink: _Ink) -> Table:
-    """On a narrow screen, the id keeps its room and the columns that matter least go."""
-    names = [Text(one_line(line.id)) for line, _ in frame.sessions]
-    name_width = max(7, min(max(name.cell_len for name in names), 36, width - 40))
-    room = width - name_width - 39
-    has_counts, trend = room >= 25, min(30, room - 25 - 2)
+    """On a narrow screen the columns that matter least go first, and then ids are cut."""
+    rows = [_cells(line, ink) for line, _ in frame.sessions]
+    widths = {name: max(len(name), *(row[name].cell_len for row in rows)) for name in rows[0]}
+    widths["SESSION"] = min(widths["SESSION"], 40)
+
+    def spare() -> int:
+        return width - sum(widths.values()) - 2 * (len(widths) - 1)
+
+    for name in ("SUMMARIES", "IDLE", "MSGS", "TREND"):
+        if spare() < 0:
+            del widths[name]
+    widths["SESSION"] = max(7, widths["SESSION"] + min(0, spare()))
+    if "TREND" in widths:
+        widths["TREND"] = min(30, widths["TREND"] + spare())
+        for row, (line, sizes) in zip(rows, frame.sessions, strict=True):
+            top = max(line.context_tokens, *sizes)
+            row["TREND"] = Text(_bars(_resampled(sizes, widths["TREND"]), top, 1, ink)[0], "blue")
+
     table = Table(box=None, pad_edge=False, header_style="bold")
-    table.add_column("SESSION", width=name_width, no_wrap=True)
-    for heading in ["MSGS", "SUMMARIES"] * has_counts + ["TOKENS"]:
-        table.add_column(heading, justify="right", no_wrap=True)
-    for heading in ["FILL", *["TREND"] * (trend >= 8), "STATE", *["IDLE"] * has_counts]:
-        table.add_column(heading, justify="right" if heading == "IDLE" else "left", no_wrap=True)
-    for name, (line, sizes) in zip(names, frame.sessions, strict=True):
-        cells = [name, *[Text(f"{line.messages:,}"), Text(f"{line.summaries:,}")] * has_counts]
-        cells += [Text(f"{line.tokens:,}"), _fill(line, ink)]
-        if trend >= 8:
-            cells.append(
-                Text(_bars(_resampled(sizes, trend), max(line.context_tokens, *sizes), 1, ink)[0], "blue")
-            )
-        cells.append(Text(line.state, _STATE_STYLES.get(line.state, "yellow")))
-        idle = "" if line.idle_seconds is None else duration(line.idle_seconds)
-        table.add_row(*cells, *[Text(idle)] * has_counts)
+    for name, columns in widths.items():
+        is_figure = name in ("MSGS", "SUMMARIES", "TOKENS", "IDLE")
+        table.add_column(name, width=columns, justify="right" if is_figure else "left", no_wrap=True)
+    for row in rows:
+        table.add_row(*(row[name] for name in widths))
     return table

@@ -32,7 +32,7 @@ _DECISION = _cue(
 _TASK = _cue(
     r"todo|still|pending|remains?|next step|need to|follow up|осталось|нужно|надо", "还需|待办|下一步"
 )
-_SENTENCE_END = re.compile(r"(?<=[.!?])\s+|(?<=[。！？])|\n")
+_SENTENCE_END = re.compile(r"(?<=[.!?])\s+|(?<=[。！？])|\n\s*")
 _BULLET = re.compile(r"^(?:[-*•]|#+) ")
 _CONTENT = re.compile(r"[^\W\d]|\d{3}")  # Not the number of an item in a list, or a rule.
 _SPECIFIC = re.compile(r"\b[^\W\d_]*+[\d_]\w*|(?<=[\w,] )[A-ZА-Я]\w+")

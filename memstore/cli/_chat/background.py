@@ -3,6 +3,7 @@
 import contextlib
 import queue
 import threading
+import time
 from collections.abc import Callable
 from typing import Any
 
@@ -35,15 +36,17 @@ class Background:
         self._session, self._summarizer, self._screen = session, summarizer, screen
         self._stopped = threading.Event()
         self._answers: queue.SimpleQueue[tuple[Any, BaseException | None]] = queue.SimpleQueue()
-        self._compactor = self._repeat("compaction", self._compact_if_due)
+        self._threads = [self._repeat("compaction", self._compact_if_due)]
         if feed:
-            self._repeat("following the session", feed.catch_up)
+            self._threads.append(self._repeat("following the session", feed.catch_up))
 
     def stop(self) -> None:
         """Give up a summary that is being written, and wait only for its lock to be freed."""
         self._stopped.set()
         self._answers.put((None, _Abandoned()))
-        self._compactor.join(_RELEASE_S)
+        deadline = time.monotonic() + _RELEASE_S
+        for thread in self._threads:
+            thread.join(max(0, deadline - time.monotonic()))
 
     def _repeat(self, what: str, step: Callable[[], None]) -> threading.Thread:
         def repeat() -> None:

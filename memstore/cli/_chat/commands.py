@@ -102,7 +102,8 @@ def _auto_compact(chat: Chat, _: str) -> None:
 
 
 def _context(chat: Chat, _: str) -> None:
-    context = chat.session.context(system=chat.options.system, tools=chat.tools)
+    # The next prompt will end it, so it needs no made-up user message.
+    context = chat.session.context(system=chat.options.system, tools=chat.tools, prefill=True)
     chat.screen.say(
         f"{turns.meter(context)} {counted(len(context.messages), 'message')}, {context.omitted} left out"
     )

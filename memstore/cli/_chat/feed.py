@@ -46,7 +46,7 @@ class Feed:
     def start(self, recent: int) -> None:
         """Begin at the last few messages."""
         if snapshot := self._snapshot():
-            self._next = max(0, snapshot.number("last") + 1 - recent)
+            self._next = max(0, int(snapshot.state.get("last", -1)) + 1 - recent)
 
     def catch_up(self, *, own_turn: bool = False) -> None:
         """With `own_turn`, whatever a turn wrote is passed over: only this chat's could have."""

@@ -40,6 +40,8 @@ def explain(error: Exception) -> ModelError:
         fix = f"; {_FIXES[status]}" if status in _FIXES else ""
         return ModelError(f"the model's API {what} ({said}){fix}")
     if isinstance(error, anthropic.APIConnectionError):
-        return ModelError("the model's API did not answer; check the network and ANTHROPIC_BASE_URL")
+        return ModelError(
+            "the connection to the model's API failed; check the network and ANTHROPIC_BASE_URL"
+        )
     # The SDK does not wrap what goes wrong in mid-stream.
     return ModelError(f"the model's reply broke off ({type(error).__name__})")
