@@ -30,6 +30,10 @@ class Settings(BaseSettings):
     )
 
     redis_url: SecretStr | None = None
+    queue_url: SecretStr | None = None
+    sentinel_password: SecretStr | None = None
+    min_replicas: Annotated[int, Field(ge=0, le=100)] = 0
+    replica_timeout: _Seconds = 1
     prefix: Annotated[str, Field(pattern=r"^[A-Za-z0-9_.:-]{1,64}$")] = "memstore"
     data_dir: Path | None = None
     retry_for: Annotated[float, Field(ge=0, le=240)] = 3
@@ -47,6 +51,9 @@ class Settings(BaseSettings):
     anthropic_api_key: SecretStr | None = Field(None, validation_alias="ANTHROPIC_API_KEY")
     anthropic_base_url: str | None = Field(None, validation_alias="ANTHROPIC_BASE_URL", repr=False)
     concurrency: Annotated[int, Field(ge=1, le=256)] = 16
+    metrics: bool = True
+    metrics_host: str = "127.0.0.1"
+    metrics_port: Annotated[int, Field(ge=0, le=65_535)] = 0
 
     log_level: Annotated[Literal["silent", "error", "info", "debug"], _AnyCase] = "info"
     log_format: Annotated[Literal["text", "json"], _AnyCase] = "text"

@@ -52,6 +52,15 @@ def client_from_url(client_class: Any, url: str, *, for_rq: bool = False) -> Any
     return client
 
 
+def queue_client(url: str, settings: "Settings") -> Any:
+    """For RQ, which changes its client's timeouts, needs replies as bytes, and cannot run on a Cluster."""
+    from redis import Redis
+
+    return client_from_url(
+        Redis, settings.queue_url.get_secret_value() if settings.queue_url else url, for_rq=True
+    )
+
+
 def connection_options(client: Any) -> dict[str, Any]:
     return dict(getattr(getattr(client, "connection_pool", None), "connection_kwargs", {}))
 

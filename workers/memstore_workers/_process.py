@@ -4,12 +4,12 @@ import logging
 import threading
 from typing import Any
 
-from redis import Redis, RedisError
+from redis import RedisError
 
 from memstore import MemStore, MemStoreError
 from memstore._clients.base import settings_from
 from memstore._logs import log
-from memstore._store.connect import client_from_url, configured_url
+from memstore._store.connect import configured_url, queue_client
 from memstore.summarizers._resolve import resolve_summarizer
 from memstore_workers import jobs
 from memstore_workers._dispatcher import Dispatcher
@@ -30,8 +30,7 @@ class Worker:
         self._summarizer = resolve_summarizer(summarizer, self._settings)
         url = redis_url or configured_url(self._settings)
         self._store = MemStore(url, **settings)
-        # RQ changes its client's timeouts, and needs replies as bytes.
-        self._queue = open_queue(client_from_url(Redis, url, for_rq=True), self._settings.prefix)
+        self._queue = open_queue(queue_client(url, self._settings), self._settings.prefix)
         self._stopping = False
         self._closing, self._wake = threading.Event(), threading.Event()
         self._busy, self._finished = 0, 0
