@@ -29,6 +29,10 @@ class Unavailable(MemStoreError):
     """Redis cannot be reached, or refuses to serve."""
 
 
+class NotReplicated(Unavailable):
+    """The primary has the write, but fewer than `min_replicas` confirmed it, so a failover may lose it."""
+
+
 class IncompatibleData(MemStoreError):
     """Redis holds something that this version cannot use. It was left untouched."""
 

@@ -31,6 +31,7 @@ class Settings(BaseSettings):
 
     redis_url: SecretStr | None = None
     queue_url: SecretStr | None = None
+    sentinel_username: str | None = None
     sentinel_password: SecretStr | None = None
     min_replicas: Annotated[int, Field(ge=0, le=100)] = 0
     replica_timeout: _Seconds = 1

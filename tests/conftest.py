@@ -1,13 +1,20 @@
 import os
 
 import pytest
-import redis
 
 from memstore import AsyncMemStore, MemStore
 from memstore.testing import StandIn
 from support.bridge import blocking_facade
 from support.processes import Processes
-from support.servers import RedisServer
+from support.topologies import TOPOLOGIES
+
+TOPOLOGY = os.environ.get("MEMSTORE_TEST_TOPOLOGY", "standalone")
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if (mark := item.get_closest_marker("standalone")) and TOPOLOGY != "standalone":
+            item.add_marker(pytest.mark.skip(reason=f"needs one plain server: {mark.args[0]}"))
 
 
 @pytest.fixture(autouse=True)
@@ -23,15 +30,17 @@ def isolated(monkeypatch, tmp_path):
 
 @pytest.fixture(scope="session")
 def redis_server(tmp_path_factory):
-    with RedisServer(tmp_path_factory.mktemp("redis")) as server:
+    with TOPOLOGIES[TOPOLOGY](tmp_path_factory.mktemp("redis")) as server:
         yield server
 
 
 @pytest.fixture
-def db(redis_server):
+def db(redis_server, isolated, monkeypatch):
     """A plain client on the emptied server."""
-    with redis.Redis.from_url(redis_server.url, decode_responses=True) as client:
-        client.flushall()
+    for name, value in redis_server.env.items():
+        monkeypatch.setenv(name, value)
+    redis_server.empty()
+    with redis_server.client() as client:
         yield client
 
 

@@ -5,8 +5,6 @@ from collections.abc import AsyncIterator, Callable, Iterable
 from types import TracebackType
 from typing import Any, Self
 
-from redis.asyncio import Redis
-
 from memstore._checks import check_count, check_name
 from memstore._clients import blocking
 from memstore._clients.base import SessionBase, StoreBase, TurnBase, local_url
@@ -29,13 +27,14 @@ from memstore._ops.handle import Handle
 from memstore._ops.tool_loop import ToolLoop
 from memstore._ops.turns import TurnState
 from memstore._policy import Policy
+from memstore._store.connect import sentinels_of
 from memstore._store.drivers import AsyncDriver
 from memstore._transcripts.files import File
 from memstore._values import Answer, Compaction, Entry, Hit, Mail, Status, Summary
 
 
 class AsyncMemStore(StoreBase):
-    _client_class = Redis
+    _is_async = True
 
     def __init__(self, redis: Any = None, **settings: Any) -> None:
         super().__init__(redis, settings)
@@ -80,6 +79,8 @@ class AsyncMemStore(StoreBase):
     async def close(self) -> None:
         if self._owns_client:
             await self._client.aclose()
+            if sentinels := sentinels_of(self._client):
+                await sentinels.aclose()
 
     async def __aenter__(self) -> Self:
         return self

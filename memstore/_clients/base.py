@@ -25,22 +25,20 @@ def local_url(given: dict[str, Any]) -> str:
 
 
 class StoreBase:
-    _client_class: Any
+    _is_async: bool
 
     def __init__(self, redis: Any, given: dict[str, Any]) -> None:
         settings = settings_from(given)
         redis = configured_url(settings) if redis is None else redis
         self._owns_client = isinstance(redis, str)
-        self._client = client_from_url(self._client_class, redis) if self._owns_client else redis
+        self._client = (
+            client_from_url(redis, settings, is_async=self._is_async) if self._owns_client else redis
+        )
         is_async = inspect.iscoroutinefunction(getattr(self._client, "execute_command", None))
         if not hasattr(self._client, "execute_command"):
             raise InvalidArgument(f"redis must be a URL or a redis-py client, not a {type(redis).__name__}")
-        if is_async != inspect.iscoroutinefunction(self._client_class.execute_command):
+        if is_async != self._is_async:
             raise InvalidArgument("MemStore takes a blocking Redis client, and AsyncMemStore an asyncio one")
-        if hasattr(self._client, "nodes_manager"):
-            raise InvalidArgument(
-                "Redis Cluster is not supported; use a single server, with or without Sentinel"
-            )
         self._backend = Backend(self._client, settings)
 
     def __repr__(self) -> str:

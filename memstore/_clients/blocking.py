@@ -5,8 +5,6 @@ from collections.abc import Callable, Iterable, Iterator
 from types import TracebackType
 from typing import Any, Self
 
-from redis import Redis
-
 from memstore._checks import check_count, check_name
 from memstore._clients.base import SessionBase, StoreBase, TurnBase, local_url
 from memstore._clients.steps import BlockingSteps, check_client
@@ -28,6 +26,7 @@ from memstore._ops.handle import Handle
 from memstore._ops.tool_loop import ToolLoop
 from memstore._ops.turns import TurnState
 from memstore._policy import Policy
+from memstore._store.connect import sentinels_of
 from memstore._store.drivers import Driver
 from memstore._transcripts.files import File
 from memstore._values import Answer, Compaction, Entry, Hit, Mail, Status, Summary
@@ -40,11 +39,11 @@ class MemStore(StoreBase):
     the local server if that is up. Settings come from arguments, then `MEMSTORE_*`, then `.env`.
     """
 
-    _client_class = Redis
+    _is_async = False
 
     def __init__(self, redis: Any = None, **settings: Any) -> None:
         super().__init__(redis, settings)
-        self._driver = Driver(self._client)
+        self._driver = Driver(self._client, owned=self._owns_client)
 
     @classmethod
     def local(cls, **settings: Any) -> Self:
@@ -97,6 +96,8 @@ class MemStore(StoreBase):
         """Close the connections, unless the client was given by the caller."""
         if self._owns_client:
             self._client.close()
+            if sentinels := sentinels_of(self._client):
+                sentinels.close()
 
     def __enter__(self) -> Self:
         return self

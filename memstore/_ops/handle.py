@@ -14,7 +14,8 @@ from memstore._ops.receipts import Receipts
 from memstore._policy import Policy, policy_to_state
 from memstore._store.effects import Keep, Op
 from memstore._store.keys import SHARED, Keys, shared_key
-from memstore._store.link import Link, Writer, return_writer, take_writer
+from memstore._store.link import Link
+from memstore._store.writers import Writer, return_writer, take_writer
 
 if TYPE_CHECKING:
     from memstore._settings import Settings
@@ -23,7 +24,7 @@ if TYPE_CHECKING:
 class Backend:
     def __init__(self, client: Any, settings: "Settings") -> None:
         self.settings = settings
-        self.link = Link(client, settings.retry_for)
+        self.link = Link(client, settings)
         self.shared_keys = {name: shared_key(settings.prefix, name) for name in SHARED}
         self.default_policy = settings.default_policy()
         self.default_policy_state = policy_to_state(self.default_policy)

@@ -17,9 +17,7 @@ def claim_due(backend: Backend, limit: int, seconds: float) -> Op[list[str]]:
 def sweep(backend: Backend, cursor: int) -> Op[int]:
     """One small step: restore some sessions' hints, and drop some stale ones. Gives the next cursor."""
     prefix, link = backend.settings.prefix, backend.link
-    cursor, keys = yield from link.send(
-        ("SCAN", cursor, "MATCH", state_pattern(prefix), "COUNT", _SWEEP_KEYS)
-    )
+    cursor, keys = yield from link.scan(cursor, state_pattern(prefix), _SWEEP_KEYS)
     ids = [session_id for key in keys if (session_id := session_id_in(prefix, key)) is not None]
     for member in (yield from link.send(("ZRANDMEMBER", backend.shared_keys["sessions"], _SWEEP_KEYS // 10))):
         listed = member.decode(errors="replace")
@@ -30,4 +28,4 @@ def sweep(backend: Backend, cursor: int) -> Op[int]:
             yield from Handle(backend, session_id).script("rehint", {})
         except (IncompatibleData, InvalidArgument):
             continue  # Reported to whoever uses that session; it must not stop the sweep.
-    return int(cursor)
+    return cursor

@@ -3,12 +3,17 @@
 from collections import defaultdict
 from dataclasses import dataclass
 from datetime import datetime
+from functools import partial
+from typing import Any
 
 from memstore._errors import IncompatibleData
 from memstore._ops.handle import Backend, Handle
 from memstore._ops.sessions import Snapshot, read_snapshot, session_ids
 from memstore._policy import policy_from_state, threshold
-from memstore._store.effects import Op, Pager
+from memstore._store.connect import queue_client
+from memstore._store.drivers import Driver
+from memstore._store.effects import Call, Op, Pager
+from memstore._store.link import Link
 
 _SILENT_AFTER = 30  # Seconds. An idle thread reports about every ten.
 
@@ -114,16 +119,17 @@ def sizes_at(handle: Handle, times: list[float]) -> Op[list[int]]:
 
 
 def overview(backend: Backend) -> Op[Overview]:
-    from rq import Queue
-    from rq.worker_registration import WORKERS_BY_QUEUE_KEY
-
-    prefix = backend.settings.prefix
-    keys = backend.shared_keys | {
-        "queue": (Queue.redis_queue_namespace_prefix + prefix).encode(),
-        "registry": (WORKERS_BY_QUEUE_KEY % prefix).encode(),
-    }
-    answer = yield from backend.link.script("inspect_overview", keys, "", {})
-    _, now, sessions, marks, due, earliest, queued, threads = answer
+    _, now, marks, due, earliest = yield from backend.link.script(
+        "inspect_backlog", backend.shared_keys, "", {}
+    )
+    yield from backend.link.script("list_sessions", backend.shared_keys, "", {"limit": 1})  # Checks its type.
+    sessions = yield from backend.link.send(("ZCARD", backend.shared_keys["sessions"]))
+    if backend.settings.queue_url:
+        _, queued, threads = yield Call(partial(_read_separate_queue, backend))
+    elif backend.link.on_cluster:
+        queued, threads = 0, []
+    else:
+        _, queued, threads = yield from _read_queue(backend.link, backend.settings.prefix)
     return Overview(
         at=float(now),
         sessions=sessions,
@@ -134,6 +140,22 @@ def overview(backend: Backend) -> Op[Overview]:
         queued=queued,
         workers=_processes(threads, float(now), backend.settings.summary_timeout),
     )
+
+
+def _read_queue(link: Link, prefix: str) -> Op[list[Any]]:
+    from rq import Queue
+    from rq.worker_registration import WORKERS_BY_QUEUE_KEY
+
+    keys = {
+        "queue": (Queue.redis_queue_namespace_prefix + prefix).encode(),
+        "registry": (WORKERS_BY_QUEUE_KEY % prefix).encode(),
+    }
+    return link.script("inspect_queue", keys, "", {})
+
+
+def _read_separate_queue(backend: Backend) -> list[Any]:
+    with queue_client(None, backend.settings) as client:
+        return Driver(client).run(_read_queue(Link(client, backend.settings), backend.settings.prefix))
 
 
 def _processes(threads: list[list[bytes]], now: float, summary_timeout: float) -> list[WorkerProcess]:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from memstore._errors import Unavailable
-from memstore._ops.handle import Backend
+from memstore._ops.handle import Backend, Handle
 from memstore._ops.inspect import Overview
 from memstore._ops.inspect_findings import Finding
 from memstore._store.effects import Op
@@ -14,23 +14,23 @@ _LONG_WAIT = 60  # Seconds for which a session may be due before it is worth a w
 _SET = "in redis.conf, or in your provider's settings"
 
 
-def _ask(backend: Backend, *command: str) -> Op[dict[str, Any] | None]:
+def _ask(backend: Backend, node: int, *command: str) -> Op[dict[str, Any] | None]:
     """None if the server will not say: hosted ones often forbid CONFIG, and an ACL may forbid INFO."""
     try:
-        answer = yield from backend.link.send(command)
+        answer = yield from backend.link.send_to_primary(node, command)
     except Unavailable:
         return None
-    return {_text(name): _text(value) for name, value in answer.items()}
+    return answer and {_text(name): _text(value) for name, value in answer.items()}
 
 
 def _text(value: Any) -> Any:
     return value.decode(errors="replace") if isinstance(value, bytes) else value
 
 
-def check_server(backend: Backend) -> Op[list[Finding]]:
-    """Raises `Unavailable` if it cannot be reached."""
-    yield from backend.link.send(("TIME",))  # A server that cannot save refuses PING.
-    info = yield from _ask(backend, "INFO")
+def check_server(backend: Backend, *, config: bool = True) -> Op[list[Finding]]:
+    """Raises `Unavailable` if it cannot be reached. Without `config`, CONFIG GET is not tried."""
+    yield from Handle(backend, "any").script("clock", {})  # A server that cannot save refuses PING.
+    info = yield from _ask(backend, 0, "INFO")
     if info is None:
         return [
             Finding(
@@ -41,28 +41,48 @@ def check_server(backend: Backend) -> Op[list[Finding]]:
                 "allow it with `ACL SETUSER NAME +info`, or run doctor as a user who has it",
             )
         ]
-    config = (yield from _ask(backend, "CONFIG GET", "appendfsync")) or {}
-    return [
-        judge_server(info, backend.link.address),
-        _eviction(info),
-        _persistence(info, config.get("appendfsync")),
-        _memory(info),
-    ]
+    findings: list[Finding] = []
+    node = 0
+    while info:
+        fsync = (yield from _ask(backend, node, "CONFIG GET", "appendfsync")) if config else None
+        findings += [
+            judge_server(info, backend.link.address, on_cluster=backend.link.on_cluster),
+            _eviction(info),
+            _persistence(info, (fsync or {}).get("appendfsync")),
+            _memory(info),
+            *_replicas(info, backend.settings.min_replicas),
+        ]
+        node += 1
+        info = yield from _ask(backend, node, "INFO")
+    if backend.link.on_cluster and not backend.settings.queue_url:
+        said = (
+            "RQ cannot run on a Cluster and no other Redis is set for it, so workers cannot start or be seen"
+        )
+        findings.append(Finding("warning", "queue", said, "set MEMSTORE_QUEUE_URL to a single Redis"))
+    return list(dict.fromkeys(findings))  # A Cluster's primaries are mostly alike.
 
 
-def judge_server(info: dict[str, Any], address: str) -> Finding:
+def judge_server(info: dict[str, Any], address: str, *, on_cluster: bool = False) -> Finding:
     version = str(info.get("redis_version", 0))
     name = f"Valkey {info['valkey_version']}" if "valkey_version" in info else f"Redis {version}"
     where = f"{name} at {address}"
     if int(version.partition(".")[0]) < 7:
         return Finding("problem", "server", f"{where} is too old", "upgrade to Redis 7 or later, or Valkey")
-    if info.get("cluster_enabled"):
-        fix = "use a single server, with or without Sentinel"
-        return Finding("problem", "server", f"{where} is a Cluster node, which memstore cannot use", fix)
+    if info.get("cluster_enabled") and not on_cluster:
+        return Finding("problem", "server", f"{where} is a Cluster node", "use a redis+cluster:// URL")
     if info.get("role", "master") != "master":
         fix = "point MEMSTORE_REDIS_URL at the primary"
         return Finding("problem", "server", f"{where} is a replica, which takes no writes", fix)
     return Finding("ok", "server", where)
+
+
+def _replicas(info: dict[str, Any], needed: int) -> Iterator[Finding]:
+    connected = info.get("connected_slaves", 0)
+    said = f"replicas connected: {connected}; writes wait for {needed}"
+    if connected < needed:
+        yield Finding("problem", "replicas", said, "bring the replicas back, or lower MEMSTORE_MIN_REPLICAS")
+    elif connected:
+        yield Finding("ok", "replicas", said + ", so a failover can lose the newest" * (connected > needed))
 
 
 def _eviction(info: dict[str, Any]) -> Finding:

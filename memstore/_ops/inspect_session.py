@@ -54,8 +54,8 @@ def stored_ids(backend: Backend) -> Pager[str]:
         if cursor is None:
             return None
         pattern = state_pattern(prefix).removesuffix("state") + "*"
-        following, keys = yield from link.send(("SCAN", cursor, "MATCH", pattern, "COUNT", 1000))
-        cursor, ids = int(following) or None, []
+        following, keys = yield from link.scan(cursor, pattern, 1000)
+        cursor, ids = following or None, []
         for key in keys:
             state_key = re.sub(rb"messages\Z", b"state", key)
             session_id = session_id_in(prefix, state_key)
@@ -76,14 +76,22 @@ def _is_name(session_id: str) -> bool:
 
 
 def _look(handle: Handle) -> Op[_Moment]:
-    _, state, keys, listed, unmarked = yield from handle.script(
-        "inspect_keys", {"types": _LASTING | _PASSING}
-    )
+    _, state, keys, needs_mark = yield from handle.script("inspect_keys", {"types": _LASTING | _PASSING})
     found = {
         name.decode(errors="replace"): _Key(wanted.decode(), kind.decode(), ttl_ms, length)
         for name, wanted, kind, ttl_ms, length in keys
     }
-    return _Moment(as_dict(state), dict(sorted(found.items())), bool(listed), bool(unmarked))
+    listed, unmarked = (yield from _is_in(handle, "sessions")), not (yield from _is_in(handle, "due"))
+    return _Moment(as_dict(state), dict(sorted(found.items())), listed, bool(needs_mark) and unmarked)
+
+
+def _is_in(handle: Handle, shared_set: str) -> Op[bool]:
+    try:
+        return (
+            yield from handle.backend.link.send(("ZSCORE", handle.keys[shared_set], handle.id))
+        ) is not None
+    except IncompatibleData:
+        return False
 
 
 def check_session(handle: Handle) -> Op[list[Finding] | None]:

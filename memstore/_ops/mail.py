@@ -115,11 +115,9 @@ class MailboxState:
         readings = []
         for _ in range(3):
             asked = time.monotonic()
-            seconds, microseconds = yield from self._handle.backend.link.send(("TIME",))
+            _, now = yield from self._handle.script("clock", {})
             took = time.monotonic() - asked
-            readings.append(
-                (took, int(seconds) + int(microseconds) / 1e6 - (asked + took / 2 - self._handle.created))
-            )
+            readings.append((took, float(now) - (asked + took / 2 - self._handle.created)))
         return min(readings)[1]
 
     def _new_shutdowns(self, entries: list[Any], after: str, before: str | None = None) -> list[Mail]:

@@ -18,7 +18,7 @@ from memstore._ops.log import Scan
 from memstore._ops.receipts import Receipts
 from memstore._ops.undo import retract
 from memstore._store.effects import Keep, Op
-from memstore._store.link import Writer, return_writer, take_writer
+from memstore._store.writers import Writer, return_writer, take_writer
 from memstore._text import json_text
 
 T = TypeVar("T")

@@ -1,17 +1,23 @@
 """Makes Redis clients, and says where they point without giving away a password."""
 
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
-from urllib.parse import urlsplit
+
+import redis
+import redis.asyncio
+from redis.backoff import NoBackoff
 
 from memstore._errors import InvalidArgument, Unavailable
 from memstore._local import LocalServer
+from memstore._store.cluster import LazyCluster, is_cluster
+from memstore._store.urls import Target, several_hosts
 
 if TYPE_CHECKING:
     from memstore._settings import Settings
 
-_TIMEOUTS = {"socket_connect_timeout": 2, "socket_timeout": 4}
-_MAX_CONNECTIONS = 512
+_OPTIONS = {"socket_connect_timeout": 2, "socket_timeout": 4, "max_connections": 512}
+_SENTINEL_TIMEOUTS = {"socket_connect_timeout": 1, "socket_timeout": 1}  # The next one may answer.
 
 
 def configured_url(settings: "Settings") -> str:
@@ -33,39 +39,86 @@ def started_local_url(data_dir: Path | None) -> str:
     return server.url
 
 
-def client_from_url(client_class: Any, url: str, *, for_rq: bool = False) -> Any:
+def client_from_url(url: str, settings: "Settings", *, is_async: bool = False) -> Any:
     """A client that connects on first use. It does not retry: operations do that themselves."""
+    api: Any = redis.asyncio if is_async else redis
     try:
-        if url.count("@") > urlsplit(url).netloc.count("@") and not url.startswith("unix"):
-            raise ValueError  # A part of the password would be taken for the address.
-        client = client_class.from_url(url.strip(), max_connections=_MAX_CONNECTIONS, **_TIMEOUTS)
+        target = several_hosts(url.strip())
+        if target and target.kind == "cluster":
+            return _cluster_client(api, target)
+        client = (
+            _sentinel_client(api, target, settings) if target else api.Redis.from_url(url.strip(), **_OPTIONS)
+        )
         pool = client.connection_pool
-        if for_rq:
-            pool.connection_kwargs["decode_responses"] = False
         pool.connection_class(**pool.connection_kwargs)  # Refuses unknown options, without connecting.
     except (ValueError, TypeError):
         # The parser's own message can quote a part of the password.
         raise InvalidArgument(
-            "the Redis URL is not valid; write it as redis://[USER:PASSWORD@]HOST:PORT/DB, rediss://... "
-            "or unix:///PATH, with any / ? # @ in the password percent-encoded"
+            "the Redis URL is not valid; write it as redis://[USER:PASSWORD@]HOST:PORT/DB, unix:///PATH, "
+            "redis+sentinel://HOST:PORT,.../SERVICE or redis+cluster://HOST:PORT,..., with rediss for TLS, "
+            "and with any / ? # @ in the password percent-encoded"
         ) from None
     return client
 
 
-def queue_client(url: str, settings: "Settings") -> Any:
-    """For RQ, which changes its client's timeouts, needs replies as bytes, and cannot run on a Cluster."""
-    from redis import Redis
+def _sentinel_client(api: Any, target: Target, settings: "Settings") -> Any:
+    password = settings.sentinel_password
+    login = {"username": settings.sentinel_username, "password": password and password.get_secret_value()}
+    tls = {name: value for name, value in target.options.items() if name.startswith("ssl")}
+    sentinels = api.Sentinel(target.hosts, sentinel_kwargs=_SENTINEL_TIMEOUTS | login | tls)
+    return sentinels.master_for(target.service, **_OPTIONS | target.options)
 
-    return client_from_url(
-        Redis, settings.queue_url.get_secret_value() if settings.queue_url else url, for_rq=True
+
+def _cluster_client(api: Any, target: Target) -> Any:
+    redis.asyncio.RedisCluster("unused", **target.options)  # Refuses unknown options, without connecting.
+
+    def connect(**options: Any) -> Any:
+        return api.RedisCluster(
+            startup_nodes=[api.cluster.ClusterNode(*host) for host in target.hosts],
+            retry=api.retry.Retry(NoBackoff(), 0),
+            require_full_coverage=False,  # The sessions on the nodes that are up can still be served.
+            dynamic_startup_nodes=False,  # Names outlast addresses.
+            **options,
+        )
+
+    options = _OPTIONS | target.options
+    return (
+        LazyCluster(partial(connect, **options), target.hosts, options)
+        if api is redis
+        else connect(**options)
     )
 
 
+def queue_client(url: str | None, settings: "Settings") -> Any:
+    """A client of its own for RQ, which changes its timeouts and needs replies as bytes."""
+    url = settings.queue_url.get_secret_value() if settings.queue_url else url
+    client = client_from_url(url or configured_url(settings), settings)
+    if is_cluster(client):
+        raise InvalidArgument(
+            "RQ cannot run on a Redis Cluster; set MEMSTORE_QUEUE_URL to a single Redis for the workers' "
+            "queue. It holds no messages, and may be lost without harm"
+        )
+    client.connection_pool.connection_kwargs["decode_responses"] = False
+    return client
+
+
 def connection_options(client: Any) -> dict[str, Any]:
+    if is_cluster(client):
+        return dict(client.get_connection_kwargs())
     return dict(getattr(getattr(client, "connection_pool", None), "connection_kwargs", {}))
 
 
+def sentinels_of(client: Any) -> Any:
+    """The `Sentinel` object behind a client, if there is one."""
+    return getattr(getattr(client, "connection_pool", None), "sentinel_manager", None)
+
+
 def address_of(client: Any) -> str:
+    if is_cluster(client):
+        return ",".join(node.name for node in client.startup_nodes) + " (a Cluster)"
+    if sentinels := sentinels_of(client):
+        addresses = ",".join(map(address_of, sentinels.sentinels))
+        return f"{addresses} (Sentinel, for {client.connection_pool.service_name!r})"
     options = connection_options(client)
     if "host" in options:
         return f"{options['host']}:{options.get('port', 6379)}"

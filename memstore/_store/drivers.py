@@ -1,7 +1,6 @@
 """Runs operations, blocking or under asyncio.
 
 Every error is thrown into the operation, Ctrl-C and cancellation too, so that its cleanup runs.
-Replies are never decoded, whatever the client was set up to do.
 """
 
 import asyncio
@@ -14,14 +13,15 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from typing import Any, TypeVar, cast
 
 from memstore._errors import MemStoreError
-from memstore._store.effects import Call, Keep, Op, Pager, Sleep
+from memstore._store.effects import Call, Keep, OnNode, Op, Pager, Sleep
+from memstore._store.senders import AsyncSender, sender_for
 
 T = TypeVar("T")
 
 
 class Driver:
-    def __init__(self, client: Any) -> None:
-        self._send = client.execute_command
+    def __init__(self, client: Any, *, owned: bool = False) -> None:
+        self._sender = sender_for(client, owned=owned)
         self._keeper: _Keeper | None = None
 
     def run(self, op: Op[T]) -> T:
@@ -30,7 +30,7 @@ class Driver:
             while True:
                 try:
                     if isinstance(effect, tuple):
-                        answer = self._send(*effect, NEVER_DECODE=True)
+                        answer = self._sender.send(*effect)
                     else:
                         answer = self._perform(effect)
                 except BaseException as error:
@@ -44,7 +44,9 @@ class Driver:
         while (page := self.run(pager())) is not None:
             yield from page
 
-    def _perform(self, effect: Sleep | Call | Keep) -> Any:
+    def _perform(self, effect: OnNode | Sleep | Call | Keep) -> Any:
+        if isinstance(effect, OnNode):
+            return self._sender.send_to_node(effect)
         if isinstance(effect, Sleep):
             return time.sleep(effect.seconds)
         if isinstance(effect, Call):
@@ -104,7 +106,7 @@ class _Keeper:
 
 class AsyncDriver:
     def __init__(self, client: Any) -> None:
-        self._send = client.execute_command
+        self._sender = AsyncSender(client)
 
     async def run(self, op: Op[T]) -> T:
         try:
@@ -112,7 +114,7 @@ class AsyncDriver:
             while True:
                 try:
                     if isinstance(effect, tuple):
-                        answer = await self._send(*effect, NEVER_DECODE=True)
+                        answer = await self._sender.send(*effect)
                     else:
                         answer = await self._perform(effect)
                 except BaseException as error:
@@ -127,7 +129,9 @@ class AsyncDriver:
             for item in page:
                 yield item
 
-    async def _perform(self, effect: Sleep | Call | Keep) -> Any:
+    async def _perform(self, effect: OnNode | Sleep | Call | Keep) -> Any:
+        if isinstance(effect, OnNode):
+            return await self._sender.send_to_node(effect)
         if isinstance(effect, Sleep):
             return await asyncio.sleep(effect.seconds)
         if isinstance(effect, Call):

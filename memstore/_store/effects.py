@@ -34,7 +34,20 @@ class Keep:
 
 
 Command: TypeAlias = tuple[Any, ...]
-Effect: TypeAlias = Command | Sleep | Call | Keep
+
+
+@dataclass(slots=True)
+class OnNode:
+    """Send commands over one connection, and be answered with their replies.
+
+    On a Cluster, `where` is a key, or the number of a primary; past the last, the answer is None.
+    """
+
+    where: bytes | int
+    commands: list[Command]
+
+
+Effect: TypeAlias = Command | OnNode | Sleep | Call | Keep
 Op: TypeAlias = Generator[Effect, Any, T]
 
 Pager: TypeAlias = Callable[[], Op[list[T] | None]]

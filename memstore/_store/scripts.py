@@ -15,13 +15,19 @@ from functools import cache
 from importlib.resources import files
 from typing import NamedTuple
 
-from memstore._store.keys import FORMAT
+from memstore._store.keys import FORMAT, SHARED
+
+# While a slot moves, a Cluster runs a script only if all the keys that it declares are there. With one
+# that never is, it waits for the move to end, and never sees a part of a session.
+_NEVER_THERE = "whole"
 
 
 class Script(NamedTuple):
     source: bytes
     sha: bytes
     keys: tuple[str, ...]
+    gives_hints: bool
+    """Whether its answer ends with the changes to make to the shared sets: see `include/hints.lua`."""
 
 
 def _read(path: str, included: set[str]) -> str:
@@ -36,9 +42,15 @@ def _read(path: str, included: set[str]) -> str:
 
 
 @cache
-def load_script(name: str) -> Script:
+def load_script(name: str, on_cluster: bool = False) -> Script:
     body = _read(name, set())
     keys = tuple(dict.fromkeys(re.findall(r"\bK\.(\w+)", body)))
-    bindings = ", ".join(f"{key} = KEYS[{index}]" for index, key in enumerate(keys, 1))
-    source = f"local FORMAT, K, A = {FORMAT}, {{{bindings}}}, cjson.decode(ARGV[1])\n{body}".encode()
-    return Script(source, hashlib.sha1(source, usedforsecurity=False).hexdigest().encode(), keys)
+    apart = on_cluster and "state" in keys
+    bindings = [f"{key} = '{key}'" for key in keys if apart and key in SHARED]
+    if apart:
+        keys = (*(key for key in keys if key not in SHARED), _NEVER_THERE)
+        body = f"local answer = (function()\n{body}\nend)()\nanswer[#answer + 1] = HINTS\nreturn answer"
+    bindings += [f"{key} = KEYS[{index}]" for index, key in enumerate(keys, 1)]
+    values = f"{FORMAT}, {{{', '.join(bindings)}}}, cjson.decode(ARGV[1]), {'{}' if apart else 'nil'}"
+    source = f"local FORMAT, K, A, HINTS = {values}\n{body}".encode()
+    return Script(source, hashlib.sha1(source, usedforsecurity=False).hexdigest().encode(), keys, apart)

@@ -1,6 +1,7 @@
 """A real Redis on loopback, and a proxy that loses its replies."""
 
 import contextlib
+import random
 import socket
 import subprocess
 import threading
@@ -12,8 +13,11 @@ from support.waiting import wait_until
 
 
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
+    """Below the range of outgoing connections, which could take it while its server restarts."""
+    while True:
+        port = random.SystemRandom().randrange(10_000, 32_000)
+        with contextlib.suppress(OSError), socket.create_server(("127.0.0.1", port)):
+            return port
 
 
 class RedisServer:
@@ -22,18 +26,34 @@ class RedisServer:
         self.url = f"redis://127.0.0.1:{self.port}/0"
         listen = ["--bind", "127.0.0.1", "--port", str(self.port)]
         self._command = [server_binary(), *listen, "--dir", directory, "--save", "", *options]
+        self.env = {}
+        """The settings that memstore needs besides `url`."""
+
+    def client(self):
+        """A plain client that may do anything."""
+        return redis.Redis.from_url(
+            f"redis://127.0.0.1:{self.port}", decode_responses=True, socket_timeout=20
+        )
+
+    def empty(self):
+        with self.client() as client:
+            client.flushall()
+
+    @property
+    def is_running(self):
+        return self._process.poll() is None
 
     def _answers(self):
         try:
-            with redis.Redis.from_url(self.url) as client:
+            with self.client() as client:
                 return client.ping()
         except redis.AuthenticationError:
             return True
         except redis.ConnectionError:
             return False
 
-    def start(self):
-        self._process = subprocess.Popen(self._command, stdout=subprocess.DEVNULL)
+    def start(self, *options):
+        self._process = subprocess.Popen([*self._command, *options], stdout=subprocess.DEVNULL)
         wait_until(self._answers, "Redis to start")
 
     def kill(self):

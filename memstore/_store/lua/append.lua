@@ -2,13 +2,14 @@
 -- Answers {'ok', last seq}. A repeat, by operation or by key, gets the first answer.
 --include write
 --include fence
-local early = begin_write(K.keys, 'hash', K.retractions, 'zset') or turn_lost()
+local early = begin_write() or turn_lost()
+  or (A.key or A.turn and A.turn.key) and wrong_type(K.keys, 'hash', K.retractions, 'zset')
 if early then return early end
 
 local known = A.key and recall_key('append:' .. A.key)
 if known then return known.digest == A.digest and end_quietly({'ok', known.last}) or {'key_reused', A.key} end
-local last = tonumber(S.last) or -1
-if A.after and A.after ~= last then return {'moved_on', last, A.after} end
+local last = A.after and (tonumber(S.last) or -1)
+if last ~= A.after then return {'moved_on', last, A.after} end
 
 local first = number('count')
 push_entries()
@@ -17,4 +18,4 @@ if A.key then
   redis.call('HSET', K.keys, 'append:' .. A.key, cjson.encode(record))
 end
 extend_turn()
-return end_write({'ok', number('last')})
+return end_write({'ok', first + #A.entries - 1})

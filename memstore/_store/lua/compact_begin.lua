@@ -1,10 +1,10 @@
 -- Takes the compaction lock for A.holder, for A.ms. Unless A.manual, only if the session is due.
 -- Answers {'ok'}, {'absent'}, {'busy', holder} or {'not_due', verdict}. A repeat keeps the lock.
 --include due
-local refusal = open_session(K.lock, 'string', K.due, 'zset', K.summaries, 'list')
+local refusal = open_session(K.lock, 'string', K.summaries, 'list') or wrong_hints()
 if refusal then return refusal end
 if not S.format then
-  redis.call('ZREM', K.due, A.id)
+  hint('ZREM', K.due, A.id)
   return {'absent'}
 end
 
@@ -12,7 +12,7 @@ local holder = redis.call('GET', K.lock)
 if holder == A.holder then return {'ok'} end
 if holder then
   -- If the holder has died, the session comes due when its lock runs out.
-  redis.call('ZADD', K.due, 'XX', seconds(now + redis.call('PTTL', K.lock) / 1000), A.id)
+  hint('ZADD', K.due, 'XX', seconds(now + redis.call('PTTL', K.lock) / 1000), A.id)
   return {'busy', holder}
 end
 local reason = verdict()

@@ -4,7 +4,7 @@
 --include once
 --include due
 --include parts
-local early = open_once(K.due, 'zset', K.agents, 'hash')
+local early = open_once(K.agents, 'hash') or wrong_hints()
 if early then return early end
 if not S.format or S.created ~= A.created and A.created then
   if redis.call('GET', K.lock) == A.holder then redis.call('DEL', K.lock) end

@@ -1,7 +1,8 @@
 -- Erases session A.id. Without A.created it only answers {'found', created}; the caller sends that
 -- back, so that a repeat cannot erase a new session of the same id. Answers {'ok'} or {'absent'}.
 --include parts
-local refusal = read_state(K.agents, 'hash', K.sessions, 'zset', K.due, 'zset')
+--include hints
+local refusal = read_state(K.agents, 'hash') or wrong_hints()
 if refusal then return refusal end
 local created = S.created or 'damaged'
 local exists = redis.call('EXISTS', K.state, K.messages, K.summaries, K.agents, K.pins) > 0
@@ -9,6 +10,5 @@ if exists and not A.created then return {'found', created} end
 if exists and A.created ~= created then return {'ok'} end
 
 redis.call('UNLINK', K.ops, K.lock, K.turn, K.waiters, K.waiting, unpack(lasting_keys()))
-redis.call('ZREM', K.sessions, A.id)
-redis.call('ZREM', K.due, A.id)
+forget_session()
 return {(exists or A.created) and 'ok' or 'absent'}

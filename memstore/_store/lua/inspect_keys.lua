@@ -1,6 +1,6 @@
 -- One moment of a session that may be damaged, so it trusts nothing and never refuses. It writes nothing.
 -- A.types maps key names to the types that they should have. Answers {'ok', state, the keys that exist as
--- {name, type wanted, type found, ms to live, length}, 1 if it is listed, 1 if it lacks a due mark}.
+-- {name, type wanted, type found, ms to live, length}, 1 if it should have a due mark}.
 --include due
 local LENGTH = {list = 'LLEN', zset = 'ZCARD', stream = 'XLEN', hash = 'HLEN', string = 'STRLEN'}
 local function is(key, wanted) return redis.call('TYPE', key).ok == wanted end
@@ -20,7 +20,5 @@ end
 
 local state = is(K.state, 'hash') and redis.call('HGETALL', K.state) or {}
 for i = 1, #state, 2 do S[state[i]] = state[i + 1] end
-local function has(key) return is(key, 'zset') and redis.call('ZSCORE', key, A.id) end
 local judged, _, due_at = pcall(verdict)
-local unmarked = judged and due_at and not has(K.due) and redis.call('EXISTS', K.lock) == 0
-return {'ok', state, keys, has(K.sessions) and 1 or 0, unmarked and 1 or 0}
+return {'ok', state, keys, judged and due_at and redis.call('EXISTS', K.lock) == 0 and 1 or 0}

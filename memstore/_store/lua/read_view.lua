@@ -4,18 +4,18 @@
 -- New rows are given only if they are few, and the settings only if the revision has moved.
 --include state
 local FEW = 16
-local refusal = open_session()
+local refusal = read_fields('format', 'count', 'last', 'epoch', 'undo', 'revision')
+  or wrong_format() or wrong_length()
 if refusal then return refusal end
 if not S.format then return {'absent'} end
 
 local stamp, count = stamp_of_log(), number('count')
-local holds = stamp == A.stamp and A.count <= count
-if holds and A.count > 0 then
-  holds = string.sub(redis.call('LINDEX', K.messages, A.count - 1), 1, #A.mark) == A.mark
-end
+local holds = stamp == A.stamp and 0 < A.count and A.count <= count
 local rows = {}
-if holds and A.count < count and count - A.count <= FEW then
-  rows = redis.call('LRANGE', K.messages, A.count, -1)
+if holds then
+  local stop = count - A.count <= FEW and '-1' or whole(A.count - 1)
+  rows = redis.call('LRANGE', K.messages, whole(A.count - 1), stop)
+  holds = string.sub(table.remove(rows, 1), 1, #A.mark) == A.mark
 end
 
 local settings = {}

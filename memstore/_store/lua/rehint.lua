@@ -1,13 +1,12 @@
 -- Makes the two shared sets agree with session A.id. Answers {'ok'} or {'absent'}.
+-- With A.restoring, it only puts back what a change made from outside a script may have overwritten.
 --include due
-local refusal = open_session(K.sessions, 'zset', K.due, 'zset')
+local refusal = open_session() or wrong_hints()
 if refusal then return refusal end
 if not S.format then
-  redis.call('ZREM', K.sessions, A.id)
-  redis.call('ZREM', K.due, A.id)
+  if not A.restoring then forget_session() end
   return {'absent'}
 end
-redis.call('ZADD', K.sessions, 'NX', S.updated, A.id)
-local _, at = verdict()
-if at then redis.call('ZADD', K.due, 'NX', seconds(at), A.id) end
+hint('ZADD', K.sessions, 'NX', S.updated, A.id)
+mark_due(not A.restoring)
 return {'ok'}

@@ -2,7 +2,7 @@
 -- A repeat does no harm. Answers {'ok'}.
 --include due
 --include queue
-local refusal = open_session(K.waiters, 'zset', K.waiting, 'hash', K.due, 'zset')
+local refusal = open_session(K.waiters, 'zset', K.waiting, 'hash') or wrong_hints()
 if refusal then return refusal end
 leave_queue(A.token)
 local holder = redis.call('GET', K.turn)

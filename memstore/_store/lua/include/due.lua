@@ -1,5 +1,6 @@
 -- The one rule for when a session is compacted.
 --include state
+--include hints
 local NEAR_BUDGET = 0.8
 
 local function size()
@@ -9,8 +10,8 @@ end
 
 -- Gives a word for the reason, and the time to look again if there is work to come.
 local function verdict()
-  if not policy_says('enabled') then return 'disabled' end
-  if policy_says('exclude_subagents') and S.origin == 'subagent' then return 'subagent' end
+  if S['policy.enabled'] ~= 'true' then return 'disabled' end
+  if S['policy.exclude_subagents'] == 'true' and S.origin == 'subagent' then return 'subagent' end
   if size() < policy('compact_at_tokens') then return 'under' end
 
   local urgent = size() >= NEAR_BUDGET * policy('context_tokens')
@@ -33,13 +34,14 @@ end
 -- Sets or clears the session's mark, exactly. For those who know that no job is on its way.
 local function reset_due()
   local _, at = verdict()
-  if at then redis.call('ZADD', K.due, seconds(at), A.id) else redis.call('ZREM', K.due, A.id) end
+  if at then hint('ZADD', K.due, seconds(at), A.id) else hint('ZREM', K.due, A.id) end
 end
 
--- Brings the mark forward if need be. A running job resets it when it ends.
-local function mark_due()
+-- Brings the mark forward if need be, or only sets a missing one. A running job resets it when it ends.
+local function mark_due(only_if_missing)
+  if size() < policy('compact_at_tokens') then return end -- The usual case, known with no further read.
   local _, at = verdict()
   if not at then return end
-  local running = redis.call('EXISTS', K.lock) == 1
-  redis.call('ZADD', K.due, running and 'NX' or 'LT', seconds(at), A.id)
+  local leave = only_if_missing or redis.call('EXISTS', K.lock) == 1
+  hint('ZADD', K.due, leave and 'NX' or 'LT', seconds(at), A.id)
 end

@@ -4,11 +4,11 @@
 
 local function push_entries()
   local seq, total, prompt = number('count'), number('tokens'), S.prompt
-  local batch = {}
+  local batch, at = {}, string.sub(now_text, 1, -4)
   for i, entry in ipairs(A.entries) do
     total = total + entry[1]
     local link = prompt and '"prompt":' .. prompt .. ',' or ''
-    local head = string.format('{"seq":%d,"at":%.3f,"total":%d,%s"id":"%s",', seq, now, total, link, A.op)
+    local head = string.format('{"seq":%d,"at":%s,"total":%d,%s"id":"%s",', seq, at, total, link, A.op)
     batch[#batch + 1] = head .. ARGV[i + 1]
     if entry[2] then prompt = whole(seq) end
     seq = seq + 1

@@ -1,20 +1,26 @@
 -- Makes a script safe to repeat. A.op is WRITER.NUMBER, and each writer's numbers only rise.
 -- The ops hash holds "NUMBER TIME ANSWER" for each writer's last operation.
 --include state
-local OP_SECONDS = 600
+local OP_SECONDS = '600'
 local writer, op_number = string.match(A.op, '^(.*)%.(%d+)$')
 
 -- Opens the session. Gives a refusal, or the first answer if this operation has run before.
 local function open_once(...)
-  local refusal = open_session(K.ops, 'hash', ...)
+  local refusal = open_session(...)
   if refusal then return refusal end
-  local last, answer = string.match(redis.call('HGET', K.ops, writer) or '', '^(%d+) %d+ (.*)$')
-  if last == op_number then return cjson.decode(answer) end
+  local record = redis.pcall('HGET', K.ops, writer)
+  if type(record) == 'table' then return wrong_type(K.ops, 'hash') or record end
+  local last, answer = string.match(record or '', '^(%d+) %d+ (.*)$')
+  if last == op_number then
+    -- WAIT covers only what its own connection has written, so a repeat must write something.
+    if A.confirm then redis.call('PEXPIRE', K.ops, redis.call('PTTL', K.ops) + 1) end
+    return cjson.decode(answer)
+  end
   if last and tonumber(last) > tonumber(op_number) then return {'superseded'} end
 end
 
 local function remember(answer)
-  local record = op_number .. ' ' .. whole(now) .. ' ' .. cjson.encode(answer)
+  local record = op_number .. ' ' .. clock[1] .. ' ' .. cjson.encode(answer)
   if redis.call('HSET', K.ops, writer, record) == 1 then
     -- Each new writer clears away a few that have gone, which bounds a busy session's hash.
     for _, other in ipairs(redis.call('HRANDFIELD', K.ops, 4)) do

@@ -4,9 +4,20 @@
 --include due
 --include parts
 
+local function hint_write(at)
+  hint('ZADD', K.sessions, at, A.id)
+  mark_due()
+end
+
 -- Creates the session if need be, in S only. Gives an early answer, or nothing.
 local function begin_write(...)
-  local early = open_once(K.sessions, 'zset', K.due, 'zset', K.agents, 'hash', ...)
+  local early = open_once(...) or wrong_hints()
+  if early then
+    if HINTS and early[1] == 'ok' then hint_write(S.updated) end -- They went missing with the first answer.
+    return early
+  end
+  if A.policy and A.own_policy then flat_state() end -- So that set() can tell what has changed.
+  early = (A.policy or S.expires_ms) and wrong_type(K.agents, 'hash')
   if early then return early end
   local is_new = not S.format
   if is_new then
@@ -38,14 +49,14 @@ local function end_write(answer)
     set('expires_ms', '')
   end
   save()
-  redis.call('ZADD', K.sessions, seconds(now), A.id)
-  mark_due()
+  hint_write(now_text)
   remember(answer)
   apply_expiry()
   return answer
 end
 
--- For a script that turns out to have nothing of its own to write.
+-- For a script that turns out to have nothing of its own to write. With A.confirm it writes all the
+-- same, because WAIT covers only what its own connection has written.
 local function end_quietly(answer)
-  return #changes > 0 and end_write(answer) or answer
+  return (#changes > 0 or A.confirm) and end_write(answer) or answer
 end

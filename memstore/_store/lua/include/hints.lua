@@ -1,0 +1,15 @@
+-- Changes to the two shared sets. On a Cluster they lie in other slots, so there the changes are
+-- collected in HINTS, for the caller to make afterwards.
+--include base
+local function hint(command, key, ...)
+  if HINTS then HINTS[#HINTS + 1] = {command, key, ...} else redis.call(command, key, ...) end
+end
+
+local function wrong_hints()
+  return not HINTS and wrong_type(K.sessions, 'zset', K.due, 'zset')
+end
+
+local function forget_session()
+  hint('ZREM', K.sessions, A.id)
+  hint('ZREM', K.due, A.id)
+end
