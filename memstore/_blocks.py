@@ -39,6 +39,8 @@ def is_server_result(block: Block) -> bool:
 
 def is_prompt(message: Mapping[str, Any]) -> bool:
     """Whether this is a user message that says something and is not a tool result."""
+    if isinstance(content := message.get("content"), str):
+        return message.get("role") == "user" and not is_blank(content)
     return (
         message.get("role") == "user"
         and not blocks_of_type(message, "tool_result")

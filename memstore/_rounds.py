@@ -28,6 +28,8 @@ class Boundary(IntEnum):
 
 def shape_of(message: Mapping[str, Any]) -> Shape:
     role = message["role"]
+    if isinstance(message.get("content"), str):
+        return Shape(role, is_prompt(message))
     if role == "assistant":
         return Shape(
             role, calls=tuple([json_text(call.get("id")) for call in blocks_of_type(message, "tool_use")])

@@ -28,6 +28,8 @@ class Cleaner:
 
     def message(self, message: Message) -> Message | None:
         role, content = message["role"], message.get("content")
+        if len(message) == 2 and isinstance(content, str) and not is_blank(content):
+            return message
         allowed = ("role", "content", *(SYSTEM_MESSAGE_FIELDS if role == "system" else ()))
         cleaned = {key: value for key, value in message.items() if key in allowed}
         if len(cleaned) < len(message):

@@ -5,7 +5,6 @@ view keep the settled part of its last context and render only the end again.
 """
 
 import contextlib
-import copy
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -38,7 +37,6 @@ class Draft:
     repairs: list[Repair] = field(default_factory=list)
     ids: CallIds = field(default_factory=CallIds)
     as_stored: bool = True
-    first_removal: int = 2**62
     tokens: int = 0
     size: int = 0
     images: int = 0
@@ -47,6 +45,8 @@ class Draft:
 
     def settled(self, items: list[Item]) -> "Draft | None":
         """A copy with `items` added, or None if how they are sent depends on what follows them."""
+        if all(item.stands_alone for item in items):
+            return self._copy()._added(items)
         draft, items = self._paired(items)
         if items and (items[-1].role == "system" or order.ends_in_thinking(items[-1])):
             return None
@@ -55,6 +55,8 @@ class Draft:
 
     def finished(self, items: list[Item], prefill: bool) -> "Draft":
         """A copy with `items` added as the end of the request."""
+        if not items and self._last_role == "user":
+            return self
         draft, items = self._paired(items)
         items = draft._ordered(items)
         if not items and draft._last_role == "assistant":
@@ -69,12 +71,17 @@ class Draft:
     def _last_role(self) -> str | None:
         return self.items[-1].role if self.items else None
 
+    def _copy(self) -> "Draft":
+        draft = Draft(**vars(self))
+        draft.items, draft.repairs = self.items.copy(), self.repairs.copy()
+        return draft
+
     def _paired(self, items: list[Item]) -> "tuple[Draft, list[Item]]":
-        draft = copy.copy(self)
-        draft.items, draft.ids = self.items.copy(), self.ids.copy()
+        draft = self._copy()
+        draft.ids = self.ids.copy()
         if self.rules.many_images:
             items = [_without_wide_images(item) if item.images else item for item in items]
-        draft.repairs = self.repairs + [repair for item in items for repair in item.repairs]
+        draft.repairs += [repair for item in items for repair in item.repairs]
         return draft, pair_results(draft.ids.assign(items, draft.repairs), draft.repairs)
 
     def _ordered(self, items: list[Item]) -> list[Item]:
@@ -82,8 +89,6 @@ class Draft:
         return order.place_roles(items, self._last_role, self.rules.takes_system, self.repairs)
 
     def _added(self, items: list[Item]) -> "Draft":
-        removed = [repair.seq for repair in self.repairs if repair.kind in _REMOVALS]
-        self.first_removal = min(removed, default=self.first_removal)
         for item in items:
             if not self.items and item.role == "assistant" and item.blocks[0]["type"] != "compaction":
                 self.repairs.append(
@@ -106,7 +111,9 @@ class Draft:
             return False
         if item.fingerprint:
             return item.fingerprint == self.hash.hex()
-        return self.as_stored and item.seq < min(self.rules.intact_before, self.first_removal)
+        if not self.as_stored or item.seq >= self.rules.intact_before:
+            return False
+        return not any(repair.kind in _REMOVALS and repair.seq <= item.seq for repair in self.repairs)
 
     def _add(self, item: Item) -> None:
         self.items.append(item)
@@ -130,6 +137,17 @@ def _without_wide_images(item: Item) -> Item:
     return item.revised(blocks, ("image", f"an image was left out: {why}"))
 
 
+def _settled_length(items: list[Item], stable: int) -> int:
+    """How many of the items later ones are unlikely to change: all but an open round, or a last reply."""
+    end = min(stable, len(items) - 1)
+    answered: set[str] = set()
+    while end > 0 and items[end].shape.results:
+        answered.update(items[end].shape.results)
+        end -= 1
+    is_closed = items and items[-1].role == "user" and answered.issuperset(items[end].shape.calls)
+    return len(items) if is_closed and stable == len(items) else end
+
+
 class Renderer:
     """Renders a growing list of items, keeping the part that later ones cannot change."""
 
@@ -139,14 +157,11 @@ class Renderer:
 
     def render(self, rules: Rules, items: list[Item], stable: int, prefill: bool) -> Draft:
         """`items[:stable]` are expected to start the next call's items too."""
-        end = min(stable, len(items) - 1)
-        while end > 0 and items[end].shape.results:
-            end -= 1
-        empty = Draft(rules, rules.seed)
-        done = len(self._settled)
+        end, done = _settled_length(items, stable), len(self._settled)
         if self._base and self._base.rules == rules and done <= end and items[:done] == self._settled:
             with contextlib.suppress(StartOver):
                 return self._extend(self._base, items, end, prefill)
+        empty = Draft(rules, rules.seed)
         self._base, self._settled = empty, []
         try:
             return self._extend(empty, items, end, prefill)

@@ -1,6 +1,8 @@
 """A message as one agent would send it, with everything about it that a context needs to know."""
 
 import copy
+from collections.abc import Callable
+from functools import partial
 from hashlib import blake2b
 from typing import Any
 
@@ -8,7 +10,7 @@ from memstore._blocks import SERVER_CALLS, THINKING, Block, Message, blocks_of, 
 from memstore._context.clean import COSMETIC, Cleaner
 from memstore._context.clip import clip_message, clip_result_text
 from memstore._context.images import all_blocks, map_blocks
-from memstore._messages import encode
+from memstore._messages import decode, encode
 from memstore._policy import Policy, result_limit
 from memstore._quoting import quoted
 from memstore._rounds import Shape, shape_of
@@ -38,8 +40,8 @@ class Item:
     digest: bytes
     """Of the message without its cache markers, which thinking is not bound to."""
     tokens: int
-    flat: bool
-    """Whether a shallow copy of the message is a whole one."""
+    copy_message: Callable[[], Message]
+    """Gives a copy that shares nothing changeable with the cached message."""
     images = markers = 0
     thinks = uses_server = False
 
@@ -56,30 +58,47 @@ class Item:
     unbound = False
     """Whether something before its thinking, inside the message, has changed."""
 
-    def __init__(self, message: Message, seq: int = UNSTORED) -> None:
+    def __init__(self, message: Message, seq: int = UNSTORED, tokens: int | None = None) -> None:
         self.seq = seq
-        self._measure(message)
+        self._measure(message, tokens)
 
-    def _measure(self, message: Message) -> None:
+    def _measure(self, message: Message, tokens: int | None = None) -> None:
         self.message = message
         self.role = message["role"]
         self.shape = shape_of(message)
         self.json = unmarked = encode(message)
-        self.tokens = estimate_message(message)
+        self.tokens = tokens or estimate_message(message)
         content = message.get("content")
-        self.flat = isinstance(content, str) and len(message) == 2
+        is_flat = isinstance(content, str) and len(message) == 2
+        self.copy_message = message.copy if is_flat else partial(decode, self.json)
         if isinstance(content, list):
-            blocks = list(all_blocks(content))
-            self.images = sum([block["type"] == "image" for block in blocks])
-            self.markers = sum([block.get("cache_control") is not None for block in blocks])
-            self.thinks = any(block["type"] in THINKING for block in content)
-            self.uses_server = self.role == "assistant" and any(
-                block["type"] in SERVER_CALLS or is_server_result(block) or "caller" in block
-                for block in content
-            )
+            self._measure_blocks(content)
             if self.markers:
                 unmarked = encode(message | {"content": map_blocks(content, without_marker)})
         self.digest = digest(unmarked)
+
+    def _measure_blocks(self, content: list[Block]) -> None:
+        for block in all_blocks(content):
+            kind = block["type"]
+            if kind == "image":
+                self.images += 1
+            elif kind != "text" and self.role == "assistant":
+                self.thinks |= kind in THINKING
+                by_server = (
+                    "tool_id" in block.get("caller", ()) if kind == "tool_use" else is_server_result(block)
+                )
+                self.uses_server |= by_server or kind in SERVER_CALLS
+            if block.get("cache_control") is not None:
+                self.markers += 1
+
+    @property
+    def stands_alone(self) -> bool:
+        """Whether it is sent as it is, whatever its neighbours are."""
+        _, _, calls, results = self.shape
+        is_paired = calls or results or self.uses_server
+        return not (
+            is_paired or self.thinks or self.images or self.nudged or self.repairs or self.role == "system"
+        )
 
     @property
     def blocks(self) -> list[Block]:
@@ -134,13 +153,12 @@ def item_from_row(row: Row, agent: str | None, policy: Policy) -> tuple[Item | N
     cleaned = cleaner.message(message)
     if cleaned is None:
         return None, cleaner.repairs
-    item = Item(cleaned, row.seq)
+    unchanged = message is row.message and not row.redacted
+    item = Item(cleaned, row.seq, row.tokens if unchanged and not cleaner.repairs else None)
     item.offset, item.last_prompt, item.repairs = row.total - row.tokens, row.prompt, tuple(cleaner.repairs)
     item.fingerprint, item.nudged, item.summaries = row.fingerprint, row.nudged, row.summaries
     item.paused, item.other_agent, item.unbound = row.stop_reason == "pause_turn", other, cleaner.unbound
-    item.as_stored = (
-        message is row.message and not row.redacted and all(r.kind == COSMETIC for r in item.repairs)
-    )
+    item.as_stored = unchanged and all(repair.kind == COSMETIC for repair in item.repairs)
 
     if item.shape.results and item.tokens > (limit := result_limit(policy)):
         blocks = [

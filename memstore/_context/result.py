@@ -8,7 +8,6 @@ from memstore._context.draft import Draft
 from memstore._context.images import all_blocks
 from memstore._context.items import UNSTORED
 from memstore._context.preamble import Preamble
-from memstore._messages import decode
 from memstore._values import Repair
 
 MAX_MARKERS = 4
@@ -97,9 +96,7 @@ class Context(Mapping[str, Any]):
 
 def request_from(preamble: Preamble, draft: Draft, repairs: list[Repair]) -> dict[str, Any]:
     """A new copy of the request, with only its newest cache markers."""
-    messages: list[Message] = [
-        item.message.copy() if item.flat else decode(item.json) for item in draft.items
-    ]
+    messages: list[Message] = [item.copy_message() for item in draft.items]
     request = {"messages": messages, **preamble.request()}
     excess = preamble.markers + draft.markers - MAX_MARKERS
     if excess <= 0:

@@ -6,7 +6,7 @@ that has loaded more than another still gives the same context.
 
 from bisect import bisect_left
 from collections.abc import Iterator
-from operator import attrgetter
+from operator import attrgetter, sub
 from typing import NamedTuple
 
 from memstore._context.items import Item
@@ -85,7 +85,7 @@ class Window:
         return bisect_left(self.items, seq, key=_SEQ)
 
     def load_from(self, index: int) -> Load:
-        return Load(*[whole - part for whole, part in zip(self._sums[-1], self._sums[index], strict=True)])
+        return Load._make(map(sub, self._sums[-1], self._sums[index]))
 
     def earliest_within(self, measure: int, limit: int) -> int:
         """The first index from which one measure, given by its place in `Load`, is within `limit`."""
