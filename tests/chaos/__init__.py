@@ -1,0 +1,5 @@
+"""A fault harness in the manner of Jepsen. `docs/guarantees.md` says how to run it.
+
+Agents (`agent.py`) and workers run as real processes on a `stages.py` Redis while `faults.py` breaks
+things. The agents record every call (`history.py`), and `check.py` compares that with what Redis holds.
+"""

@@ -1,0 +1,247 @@
+"""An agent process: a few clients that share one store, and make random calls until SIGTERM.
+
+The calls are written once, as coroutines. With the blocking API they never suspend, and each client
+runs on a thread.
+"""
+
+import asyncio
+import contextlib
+import inspect
+import itertools
+import os
+import random
+import signal
+import threading
+import time
+
+from chaos.history import TAG, Recorder, checksum, tag_in
+from chaos.model import tally
+from memstore import AsyncMemStore, MemStore, MemStoreError, Unavailable
+from memstore.testing import check_request
+from memstore.testing._signing import Prefix
+from memstore.testing._usage import request_tokens
+from support.messages import FILLER, assistant, call, result, text, thinking, user
+
+NAMES = ("ann", "bob", "cy")
+CLIENTS = 2
+WEIGHTS = {
+    "append": 24,
+    "append_keyed": 10,
+    "append_after": 3,
+    "turn": 14,
+    "context": 8,
+    "send": 14,
+    "receive": 5,
+    "deliver": 6,
+    "search": 0.5,
+    "compact": 0.3,
+}
+_SYSTEM = "You track crates for a warehouse."
+_TOOLS = [{"name": "look", "description": "Look a crate up.", "input_schema": {"type": "object"}}]
+
+
+class _Abandoned(Exception):
+    """The application's own error, inside a turn."""
+
+
+async def _done(value):
+    return await value if inspect.isawaitable(value) else value
+
+
+def _summarise(request):
+    return tally(TAG.findall(request.transcript()), request.previous)
+
+
+class Client:
+    def __init__(self, store, recorder, options, number):
+        self._store, self._recorder, self._options = store, recorder, options
+        self._id = f"{options.number}c{number}"
+        self._name = NAMES[(options.number + number) % len(NAMES)]
+        self._random = random.Random(f"{options.seed}:{self._id}")
+        self._counter = itertools.count()
+        self._is_async = isinstance(store, AsyncMemStore)
+        self._sleep = asyncio.sleep if self._is_async else time.sleep
+        self._handles, self._appended = {}, {}
+
+    async def run(self, stopping):
+        while not stopping.is_set():
+            (action,) = self._random.choices(list(WEIGHTS), WEIGHTS.values())
+            try:
+                await getattr(self, "_" + action)(self._pick_session())
+            except (MemStoreError, _Abandoned):  # Recorded, for the checker to judge.
+                await _done(self._sleep(0.02))
+            await _done(self._sleep(self._random.uniform(0, 2 * self._options.pause)))
+
+    def _pick_session(self):
+        options = self._options
+        first = int((time.monotonic() - options.epoch) / options.new_session_every)
+        self._handles = {n: handle for n, handle in self._handles.items() if n >= first}
+        self._appended = {id: found for id, found in self._appended.items() if int(id[1:]) >= first}
+        number = first + self._random.randrange(options.sessions)
+        if number not in self._handles:
+            self._handles[number] = self._store.session(f"s{number}", agent=self._name)
+        return self._handles[number]
+
+    def _chance(self, share):
+        return self._random.random() < share
+
+    def _words(self, session, fillers=1):
+        return f"tag{session.id[1:]}x{self._id}n{next(self._counter)} {FILLER * fillers}".strip()
+
+    async def _record(self, kind, session, function, report=lambda answer: answer, **args):
+        with self._recorder.call(kind, session.id, **args) as recorded:
+            answer = await _done(function())
+            recorded.value = report(answer)
+        return answer
+
+    async def _write(self, session, messages, function, **args):
+        written = {tag_in(message): checksum(message) for message in messages}
+        return await self._record("append", session, function, messages=written, **args)
+
+    async def _append(self, session):
+        roles = self._random.choices((user, assistant), k=self._random.choice((1, 1, 2, 3)))
+        messages = [role(self._words(session)) for role in roles]
+        seq = await self._write(session, messages, lambda: session.append(*messages))
+        self._appended[session.id] = tag_in(messages[-1]), seq
+
+    async def _append_keyed(self, session):
+        """Keys come from the clock, so processes race for them and repeat those of the dead."""
+        key = f"tag{session.id[1:]}xk{int(time.monotonic() * 2) - self._random.randrange(8)}"
+        await self._write(session, [user(key)], lambda: session.append(key, key=key), key=key)
+
+    async def _append_after(self, session):
+        after, message = (await self._context(session)).last_seq, user(self._words(session))
+        await self._write(session, [message], lambda: session.append(message, after=after), after=after)
+
+    async def _context(self, session, turn=None):
+        def judge(context):
+            request = dict(context)
+            errors = (check_request(request) or Prefix(request).errors) if context.last_seq >= 0 else []
+            tokens = max(context.tokens, request_tokens(request))
+            return {"errors": errors[:1], "tokens": tokens, "last_seq": context.last_seq}
+
+        build = (turn or session).context
+        return await self._record("context", session, lambda: build(system=_SYSTEM, tools=_TOOLS), judge)
+
+    async def _turn(self, session):
+        prompt = user(self._words(session))
+        about = {"turn": tag_in(prompt)}
+        async with contextlib.AsyncExitStack() as stack:
+            enter = stack.enter_async_context if self._is_async else stack.enter_context
+            turn = session.turn(prompt, wait=self._random.choice((0, 0.2, 1)))
+            await self._record(
+                "turn",
+                session,
+                lambda: enter(turn),
+                lambda _: None,
+                messages={tag_in(prompt): checksum(prompt)},
+                **about,
+            )
+            try:
+                await self._rounds(session, turn, about)
+            except (MemStoreError, _Abandoned):
+                await self._record("abandon", session, lambda: None, **about)
+                raise
+
+    async def _rounds(self, session, turn, about):
+        for calls in [*self._random.choices((1, 2), k=self._random.randrange(3)), 0]:
+            context = await self._context(session, turn)
+            if self._chance(0.04):
+                raise _Abandoned
+            ids = [f"toolu_{self._id}_{next(self._counter)}" for _ in range(calls)]
+            blocks = [thinking(), text(self._words(session)), *map(call, ids)]
+            Prefix(dict(context)).sign(blocks)
+            reply = assistant(*blocks)
+            await self._write(session, [reply], lambda reply=reply: turn.append(reply), **about)
+            for id in ids:
+                await self._run_tool(session, turn, id, about)
+        if self._chance(0.05):
+            await self._record("rollback", session, turn.rollback, **about)
+
+    async def _run_tool(self, session, turn, id, about):
+        with contextlib.suppress(FileNotFoundError):  # The harness asks for one tool to freeze its process.
+            (self._options.directory / "stall").rename(
+                self._options.directory / f"stalled-{os.getpid()}-{session.id}"
+            )
+            os.kill(os.getpid(), signal.SIGSTOP)
+        await _done(self._sleep(self._random.uniform(0, 0.005)))
+        found = self._words(session, 45 if self._chance(0.02) else 2)  # The larger is clipped in contexts.
+        await self._write(session, [user(result(id, found))], lambda: turn.add_result(id, found), **about)
+
+    async def _send(self, session):
+        body, mailbox = self._words(session), session.mailbox
+        key = tag_in(body) if self._chance(0.3) else None
+        if self._chance(0.15):  # It reaches those who are known by now, at least.
+            known = await self._record("agents", session, mailbox.agents)
+            to, send = set(known) - {self._name}, lambda: mailbox.broadcast(body, key=key)
+        else:
+            name = self._random.choice([name for name in NAMES if name != self._name])
+            to, send = {name}, lambda: mailbox.send(name, body, key=key)
+        for _ in range(2 if key else 1):
+            with contextlib.suppress(MemStoreError):
+                await self._record("send", session, send, tag=tag_in(body), to=sorted(to))
+
+    async def _take_mail(self, kind, session, function):
+        def report(mails):
+            return [[tag_in(mail.body), mail.id] for mail in mails]
+
+        return await self._record(kind, session, function, report, agent=self._name)
+
+    async def _receive(self, session):
+        mailbox, wait = session.mailbox, self._random.choice((0, 0, 0.02))
+        mails = await self._take_mail("receive", session, lambda: mailbox.receive(wait=wait, limit=3))
+        if mails and self._chance(0.9):
+            tags = [tag_in(mail.body) for mail in mails]
+            await self._record("ack", session, lambda: mailbox.ack(*mails), agent=self._name, tags=tags)
+
+    async def _deliver(self, session):
+        await self._take_mail("deliver", session, session.mailbox.deliver)
+
+    async def _search(self, session):
+        if session.id in self._appended:
+            tag, seq = self._appended[session.id]
+            await self._record(
+                "search", session, lambda: session.search(tag), lambda hits: [h.seq for h in hits], seq=seq
+            )
+
+    async def _compact(self, session):
+        def report(compaction):
+            if compaction.error and compaction.error.code == "persistence":
+                raise Unavailable(compaction.error.message)
+            return compaction.outcome
+
+        await self._record("compact", session, lambda: session.compact(_summarise), report)
+
+
+def _run_blocking(recorder, options, stopping):
+    def run(client):
+        try:
+            with contextlib.suppress(StopIteration):
+                client.run(stopping).send(None)
+        finally:
+            stopping.set()  # A client that crashes ends the process, which the harness reports.
+
+    with MemStore() as store:
+        clients = [Client(store, recorder, options, number) for number in range(CLIENTS)]
+        threads = [threading.Thread(target=run, args=(client,)) for client in clients]
+        for thread in threads:
+            thread.start()
+        for thread in threads:
+            while thread.is_alive():
+                thread.join(0.2)  # Signal handlers run only when this thread wakes.
+
+
+async def _run_asyncio(recorder, options, stopping):
+    async with AsyncMemStore() as store:
+        await asyncio.gather(*(Client(store, recorder, options, n).run(stopping) for n in range(CLIENTS)))
+
+
+def main(options):
+    stopping = threading.Event()
+    signal.signal(signal.SIGTERM, lambda *_: stopping.set())
+    recorder = Recorder(options.directory / f"agent-{options.number}.jsonl")
+    print("agent started", flush=True)
+    if options.api == "asyncio":
+        asyncio.run(_run_asyncio(recorder, options, stopping))
+    else:
+        _run_blocking(recorder, options, stopping)

@@ -1,0 +1,128 @@
+"""One run's servers and processes."""
+
+import contextlib
+import itertools
+import json
+import subprocess
+import time
+from dataclasses import dataclass, field
+
+from chaos import model
+from chaos.stages import STAGES
+from memstore import MemStore
+from support.processes import Processes
+
+_EXIT_SECONDS = 60
+SETTINGS = {
+    "context_tokens": 3000,
+    "compact_at_tokens": 1800,
+    "cooldown": 0.2,
+    "fail_cooldown": 1,
+    "max_retries": 2,
+    "lock_ttl": 1.5,
+    "turn_ttl": 1.5,
+    "mail_ttl": 1,
+    "retry_for": 60,
+    "summary_timeout": model.TIMEOUT,
+    "concurrency": 4,
+}
+
+
+@dataclass(frozen=True)
+class Plan:
+    """A run ends once it has had each of its `faults`, `least_faults` in all, and `calls` calls."""
+
+    topology: str = "standalone"
+    seed: int = 1
+    faults: tuple = ()
+    calls: int = 0
+    least_faults: int = 0
+    agents: int = 4
+    workers: int = 2
+    sessions: int = 4
+    new_session_every: float = 1e9
+    """Seconds after which the oldest session goes out of use, and a new one comes in."""
+    pause: float = 0.01
+    """A client's mean pause between actions, in seconds."""
+    calm: float = 1
+    """Stretches the gaps between faults."""
+    settings: dict = field(default_factory=dict)
+    without: str | None = None
+    """A safeguard to take out, from `sabotage.MUTATIONS`."""
+
+
+class Cast(contextlib.ExitStack):
+    def __init__(self, plan, directory):
+        super().__init__()
+        self.plan, self.directory = plan, directory
+        self.agents, self.workers = [], []
+        self.complaints = []
+        """About processes that ended badly."""
+        self.slowest_exit = 0
+        """The most seconds that a process took to end after SIGTERM."""
+        self._numbers, self._epoch = itertools.count(), time.monotonic()
+
+    def __enter__(self):
+        with contextlib.ExitStack() as stack:
+            (self.directory / "redis").mkdir(parents=True)
+            self.stage = STAGES[self.plan.topology](self.directory / "redis", stack)
+            self.settings = SETTINGS | self.stage.settings | self.plan.settings
+            self.model = stack.enter_context(model.Model())
+            self.store = stack.enter_context(MemStore(self.stage.url, **self.settings))
+            self._processes = stack.enter_context(Processes(self.stage.url, self.directory))
+            self.workers += [self._start("worker") for _ in range(self.plan.workers)]
+            self.agents += [
+                self._start("agent", ("blocking", "asyncio")[n % 2]) for n in range(self.plan.agents)
+            ]
+            for process in self.workers + self.agents:
+                process.wait_for(f"{process.role} started")
+            self.push(stack.pop_all())
+        return self
+
+    def _start(self, role, api=None):
+        plan, number = self.plan, next(self._numbers)
+        options = {"role": role, "api": api, "number": number, "directory": str(self.directory)}
+        options |= {"epoch": self._epoch, "lossy": "lose_replies" in plan.faults}
+        for name in ("seed", "sessions", "new_session_every", "pause", "without"):
+            options[name] = getattr(plan, name)
+        name = f"{api or role}-{number}"
+        # A worker asks for a model of its own name, which tells the stand-in who is calling.
+        env = {f"MEMSTORE_{key.upper()}": value for key, value in self.settings.items()}
+        env |= self.model.env | {"MEMSTORE_SUMMARY_MODEL": name}
+        process = self._processes.python("-m", "chaos.child", json.dumps(options), **env)
+        process.role, process.api, process.name = role, api, name
+        return process
+
+    def worker_named(self, name):
+        return next((worker for worker in self.workers if worker.name == name), None)
+
+    def replace(self, process):
+        """Kill a process with SIGKILL, and wait until another has taken its place."""
+        process.kill()
+        self._note_end(process, -9)
+        peers = self.agents if process.role == "agent" else self.workers
+        peers[peers.index(process)] = new = self._start(process.role, process.api)
+        new.wait_for(f"{new.role} started")
+
+    def stop(self, processes):
+        """Send SIGTERM, and wait for them to exit."""
+        began = time.monotonic()
+        for process in processes:
+            if process.poll() is not None:
+                self.complaints.append(f"{process.name} ended by itself; see {process.log}")
+            process.terminate()
+        for process in processes:
+            self._note_end(process, 0)
+        self.slowest_exit = max(self.slowest_exit, time.monotonic() - began)
+
+    def _note_end(self, process, expected):
+        try:
+            code = process.wait(_EXIT_SECONDS)
+        except subprocess.TimeoutExpired:
+            self.complaints.append(f"{process.name} hung at exit; see {process.log}")
+            return
+        if code != expected or "Traceback" in process.output:
+            self.complaints.append(f"{process.name} ended with {code}: {process.output[-1500:]}")
+
+    def histories(self):
+        return sorted(self.directory.glob("agent-*.jsonl"))

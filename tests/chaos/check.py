@@ -1,0 +1,205 @@
+"""Judges a recorded history against what Redis holds. Each check yields (rule, what broke it)."""
+
+import math
+from bisect import bisect_left
+from collections import Counter, defaultdict
+from itertools import accumulate, groupby, pairwise
+
+from chaos.history import checksum, says_full
+from chaos.model import tally
+
+
+def check(calls, faults, sessions, settings):
+    """`sessions` maps each id to its `Stored`. Gives a list of "rule: session: detail"."""
+    by_session, found = defaultdict(list), []
+    for call in calls:
+        by_session[call.session].append(call)
+    for id, stored in sessions.items():
+        own = by_session[id]
+        for rule, detail in (
+            *_messages(own, stored.rows),
+            *_turns(own, stored.rows),
+            *_checkpoints(stored, settings),
+            *_mail(own, stored),
+            *_reads(own, stored.rows, settings),
+            *_errors(own, faults, settings),
+        ):
+            found.append(f"{rule}: {id}: {detail}")
+    return found
+
+
+def _of(calls, kind, outcome=None):
+    return [call for call in calls if call.kind == kind and outcome in (None, call.outcome)]
+
+
+def _messages(calls, rows):
+    writers, places = defaultdict(list), defaultdict(list)
+    for call in calls:
+        for tag in call.args.get("messages", ()):
+            writers[tag].append(call)
+    for seq, row in enumerate(rows):
+        if row["seq"] != seq:
+            yield "misnumbered", f"entry {seq} calls itself {row['seq']}"
+        if "mail" not in row:
+            places[row["tag"]].append(seq)
+
+    for tag, seqs in places.items():
+        able = [call for call in writers[tag] if call.outcome != "fail"]
+        if len(seqs) > 1:
+            yield "doubled", f"{tag} is at {seqs}"
+        if not able:
+            yield "unasked", f"{tag} is at {seqs}, but its writes were {writers[tag]}"
+        elif able[0].args["messages"][tag] != checksum(rows[seqs[0]]["message"]):
+            yield "changed", f"{tag} at {seqs[0]} is not what was written"
+    for call in calls:
+        if "messages" in call.args:
+            yield from _one_write(call, [places.get(tag, [None])[0] for tag in call.args["messages"]], rows)
+
+    # If one write was acknowledged before another began, it comes first.
+    earliest, witness = math.inf, None
+    for tag, _ in sorted(places.items(), key=lambda item: item[1], reverse=True):
+        if earliest < min((call.began for call in writers[tag]), default=-math.inf):
+            yield "reordered", f"{witness} was acknowledged before {tag} was sent, but comes after it"
+        acknowledged = min((call.ended for call in writers[tag] if call.outcome == "ok"), default=math.inf)
+        if acknowledged < earliest:
+            earliest, witness = acknowledged, tag
+
+
+def _one_write(call, seqs, rows):
+    if all(seq is None for seq in seqs):
+        if call.outcome == "ok":
+            yield "lost", call
+    elif None in seqs or seqs != list(range(seqs[0], seqs[-1] + 1)):
+        yield "torn", f"{call} is at {seqs}"
+    elif call.kind == "append" and call.outcome == "ok" and call.value != seqs[-1]:
+        yield "moved", f"{call} is at {seqs}"
+    elif "after" in call.args and any(row["live"] for row in rows[call.args["after"] + 1 : seqs[0]]):
+        yield "overtaken", f"{call} is at {seqs}"
+
+
+def _turns(calls, rows):
+    turn_of = {
+        tag: call.args["turn"]
+        for call in calls
+        if "turn" in call.args
+        for tag in call.args.get("messages", ())
+    }
+    in_turns = [row for row in rows if row["tag"] in turn_of]
+    for turn, count in Counter(turn for turn, _ in groupby(turn_of[row["tag"]] for row in in_turns)).items():
+        if count > 1:
+            yield "interleaved", f"another turn wrote inside the turn of {turn}"
+
+    answered = {turn_of[row["tag"]] for row in in_turns if row["message"]["role"] == "assistant"}
+    failed = _of(calls, "abandon") + [call for call in _of(calls, "turn") if call.error]
+    may_go = {call.args["turn"] for call in failed} - answered
+    may_go |= {call.args["turn"] for call in _of(calls, "rollback") if call.outcome != "fail"}
+    must_go = {call.args["turn"] for call in _of(calls, "rollback", "ok")}
+    for row in rows:
+        turn = turn_of.get(row["tag"])
+        if not row["live"] and turn not in may_go:
+            yield "retracted", f"{row['tag']} at {row['seq']}, which nobody undid"
+        if row["live"] and turn in must_go:
+            yield "not undone", f"{row['tag']} at {row['seq']}, whose turn was rolled back"
+
+
+def _checkpoints(stored, settings):
+    end, expected = 0, ""
+    for summary in stored.summaries:
+        span = f"{summary['start']} to {summary['end']}"
+        if summary["start"] != end or not summary["start"] < summary["end"] <= len(stored.rows):
+            yield "not tiled", f"the checkpoint from {span} follows one that ends at {end}"
+            return
+        end = summary["end"]
+        expected = tally([row["tag"] for row in stored.rows[summary["start"] : end] if row["live"]], expected)
+        if summary["text"] != expected:
+            yield "wrong summary", f"{span} says {summary['text'][:80]!r}, and should say {expected!r}"
+            return
+    if settings["enabled"] and stored.is_behind(settings["compact_at_tokens"]):
+        yield "behind", f"only {end} of {len(stored.rows)} messages were summarised in the end"
+
+
+def _mail(calls, stored):
+    delivered = [row for row in stored.rows if "mail" in row]
+    kept = [(row["mail"]["to"], row["tag"], row["mail"]["id"]) for row in delivered] + stored.waiting
+    copies, ids = Counter((to, tag) for to, tag, _ in kept), defaultdict(set)
+    in_log = {(row["mail"]["to"], row["tag"]) for row in delivered}
+    for (to, tag), count in copies.items():
+        if count > 1:
+            yield "mail doubled", f"{to} has {tag} {count} times"
+    for _, tag, id in kept:
+        ids[tag].add(id)
+
+    acks = [call for call in _of(calls, "ack") if call.outcome != "fail"]
+    dealt_with = {(call.args["agent"], tag) for call in acks for tag in call.args["tags"]}
+    gone = {}  # When each was known to have left its mailbox.
+    for call in sorted(_of(calls, "ack", "ok") + _of(calls, "deliver", "ok"), key=lambda call: -call.ended):
+        for tag in call.args.get("tags") or [tag for tag, _ in call.value]:
+            gone[call.args["agent"], tag] = call.ended
+    for call in _of(calls, "receive", "ok") + _of(calls, "deliver", "ok"):
+        for tag, id in call.value:
+            ids[tag].add(id)
+            if gone.get((call.args["agent"], tag), math.inf) < call.began:
+                yield "mail doubled", f"{tag} came again after it was dealt with: {call}"
+            if call.kind == "deliver" and (call.args["agent"], tag) not in in_log:
+                yield "mail lost", f"{tag} was delivered, but is not in the log"
+
+    for call in _of(calls, "send", "ok"):
+        tag = call.args["tag"]
+        ids[tag].add(call.value)
+        for to in call.args["to"]:
+            if (to, tag) not in copies and (to, tag) not in dealt_with:
+                yield "mail lost", f"{to} never got {call}"
+    sent = {call.args["tag"] for call in _of(calls, "send") if call.outcome != "fail"}
+    was_sure = {call.args["tag"] for call in _of(calls, "send") if call.outcome == "ok"}
+    was_sure -= {call.args["tag"] for call in _of(calls, "send", "unknown")}
+    for tag, found in ids.items():
+        if tag not in sent:
+            yield "unasked", f"the mail {tag} was refused or never sent"
+        if len(found) > 1 and tag in was_sure:
+            yield "mail doubled", f"{tag} was sent as {sorted(found)}"
+
+    orders = defaultdict(list)
+    for row in delivered:
+        orders[row["mail"]["sender"], row["mail"]["to"]].append([*map(int, row["mail"]["id"].split("-"))])
+    for (sender, to), order in orders.items():
+        if any(first > second for first, second in pairwise(order)):
+            yield "mail reordered", f"from {sender} to {to}"
+
+
+def _reads(calls, rows, settings):
+    live = {row["seq"] for row in rows if row["live"]}
+    written = sorted((call.ended, call.value) for call in _of(calls, "append", "ok") if call.value in live)
+    newest = [-1, *accumulate((seq for _, seq in written), max)]
+    for call in _of(calls, "context", "ok"):
+        if call.value["errors"]:
+            yield "refused context", call
+        if call.value["tokens"] > settings["context_tokens"]:
+            yield "over budget", call
+        if call.value["last_seq"] < (known := newest[bisect_left(written, (call.began,))]):
+            yield "stale context", f"{known} had been acknowledged before {call}"
+    for call in _of(calls, "search", "ok"):
+        if call.args["seq"] not in call.value:
+            yield "not found", call
+
+
+def _errors(calls, faults, settings):
+    """An error needs a cause. A lost reply, a restart, a moving slot or another's death is none."""
+    turns_began = {call.args["turn"]: call.began for call in _of(calls, "turn")}
+
+    def during(call, kind):
+        return any(fault.kind == kind and fault.overlaps(call) for fault in faults)
+
+    def is_expected(call):
+        kind = call.error.partition(":")[0]
+        if kind == "TurnLost":
+            lapsed = call.ended - turns_began[call.args["turn"]] >= settings["turn_ttl"]
+            return lapsed or during(call, "fail_over")
+        if says_full(call.error):
+            return call.kind not in ("context", "search", "agents") and during(call, "fill_memory")
+        if kind == "NotReplicated":
+            return during(call, "fail_over") or during(call, "restart_redis")
+        return kind == "TurnBusy" or (kind == "Conflict" and "after" in call.args)
+
+    for call in calls:
+        if call.error and not is_expected(call):
+            yield "client error", call

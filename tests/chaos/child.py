@@ -1,0 +1,25 @@
+"""Starts an agent, or the `memstore worker` command, with its sabotage in place."""
+
+import json
+import sys
+from pathlib import Path
+from types import SimpleNamespace
+
+from chaos import sabotage
+
+if __name__ == "__main__":
+    options = SimpleNamespace(**json.loads(sys.argv[1]))
+    options.directory = Path(options.directory)
+    if options.lossy:
+        sabotage.lose_replies(options.directory)
+    if options.without:
+        sabotage.take_out(options.without)
+    if options.role == "agent":
+        from chaos import agent
+
+        agent.main(options)
+    else:
+        from memstore import cli
+
+        sys.argv[1:] = ["worker"]
+        sys.exit(cli.main())

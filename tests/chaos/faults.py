@@ -1,0 +1,221 @@
+"""The faults. Each breaks something, mends it, and returns whether it hit anything.
+
+The faults of one lane come one after another. The lanes run at once, so their faults overlap.
+"""
+
+import contextlib
+import os
+import signal
+import time
+
+from chaos import model
+from chaos.stages import connect
+from memstore import Unavailable
+from memstore.testing import Reply
+
+FAULTS = {}
+_PATIENCE = 20  # Seconds to wait for a victim, or for another process to overtake it.
+
+
+def fault(lane, only_on=None):
+    def register(function):
+        function.lane, function.only_on = lane, only_on
+        FAULTS[function.__name__] = function
+        return function
+
+    return register
+
+
+def faults_for(topology):
+    return tuple(name for name, function in FAULTS.items() if function.only_on in (None, topology))
+
+
+def soon(condition, seconds=_PATIENCE):
+    """The condition's first true value, or its last false one when time is up."""
+    deadline, value = time.monotonic() + seconds, None
+    while not value and time.monotonic() < deadline:
+        time.sleep(0.05)
+        with contextlib.suppress(Unavailable):
+            value = condition()
+    return value
+
+
+def _freeze(process, seconds):
+    process.send_signal(signal.SIGSTOP)
+    time.sleep(seconds)
+    process.send_signal(signal.SIGCONT)
+    return True
+
+
+@fault("agents")
+def kill_agent(cast, random):
+    cast.replace(random.choice(cast.agents))
+    return True
+
+
+@fault("agents")
+def freeze_agent(cast, random):
+    return _freeze(random.choice(cast.agents), random.uniform(0.2, 2) * cast.settings["turn_ttl"])
+
+
+@fault("agents")
+def freeze_agent_in_a_tool(cast, random):
+    """Until another process has taken the turn from it."""
+    (cast.directory / "stall").touch()
+    if not soon(lambda: not (cast.directory / "stall").exists()):
+        with contextlib.suppress(FileNotFoundError):
+            (cast.directory / "stall").unlink()
+            return False
+    (marker,) = cast.directory.glob("stalled-*")
+    _, pid, session_id = marker.name.split("-")
+    marker.unlink()
+    session = cast.store.session(session_id)
+    soon(lambda: (holder := session.status().turn_holder) and not holder.endswith(f":{pid}"))
+    os.kill(int(pid), signal.SIGCONT)
+    return True
+
+
+def freeze_a_caller(cast, provoke=lambda: None):
+    """Freeze a worker between calling the model and committing. Gives it and its session, or None."""
+    caught = []
+
+    def ambush(name, session_id):
+        if worker := cast.worker_named(name):
+            worker.send_signal(signal.SIGSTOP)
+        caught.append(worker and (worker, cast.store.session(session_id)))
+
+    cast.model.ambushes.append(ambush)
+    provoke()
+    if not soon(lambda: caught):
+        with contextlib.suppress(ValueError):  # Unless it has been sprung just now.
+            cast.model.ambushes.remove(ambush)
+            return None
+    return soon(lambda: caught)[0]
+
+
+@fault("workers")
+def kill_worker(cast, random):
+    caught = random.random() < 0.7 and freeze_a_caller(cast)
+    cast.replace(caught[0] if caught else random.choice(cast.workers))
+    return True
+
+
+@fault("workers")
+def freeze_worker(cast, random):
+    return _freeze(random.choice(cast.workers), random.uniform(0.2, 2) * cast.settings["lock_ttl"])
+
+
+@fault("workers")
+def freeze_worker_before_its_commit(cast, random):
+    """Until another process has summarised the same range."""
+    if not (caught := freeze_a_caller(cast)):
+        return False
+    worker, session = caught
+    before = soon(session.status)
+    soon(lambda: before is None or session.status().compacted > before.compacted)
+    worker.send_signal(signal.SIGCONT)
+    return True
+
+
+@fault("network")
+def lose_replies(cast, random):
+    lost = cast.directory / "lost"
+    lost.touch()
+    before = lost.stat().st_size
+    (cast.directory / "lossy").touch()
+    time.sleep(random.uniform(0.3, 1))
+    hit = soon(lambda: lost.stat().st_size >= before + 20)
+    (cast.directory / "lossy").unlink()
+    return hit
+
+
+def _on_primaries(cast, *command):
+    answers = []
+    for server in cast.stage.primaries():
+        with connect(server) as client:
+            answers.append(client.execute_command(*command))
+    return answers
+
+
+@fault("redis")
+def cut_connections(cast, random):
+    return any(_on_primaries(cast, "CLIENT", "KILL", "TYPE", "normal"))
+
+
+@fault("redis")
+def restart_redis(cast, random):
+    """SIGKILL, and a start from the append-only file."""
+    cast.stage.restart(random)
+    return True
+
+
+@fault("redis")
+def flush_scripts(cast, random):
+    return _on_primaries(cast, "SCRIPT", "FLUSH")
+
+
+@fault("redis")
+def fill_memory(cast, random):
+    """Far over the limit, or just at it, where some writes get through."""
+    with connect(random.choice(cast.stage.primaries())) as client:
+
+        def refused():
+            return client.info("errorstats").get("errorstat_OOM", {}).get("count", 0)
+
+        before = refused()
+        client.config_set("maxmemory", random.choice((1, client.info("memory")["used_memory"])))
+        time.sleep(random.uniform(0.2, 0.8))
+        if not (hit := refused() > before):
+            client.config_set("maxmemory", 1)
+            hit = soon(lambda: refused() > before, 3)
+        client.config_set("maxmemory", 0)
+    return hit
+
+
+@fault("redis")
+def wipe_queue_and_due_set(cast, random):
+    with cast.stage.queue() as queue, cast.stage.client() as client:
+        jobs = queue.keys("rq:*")
+        return (queue.delete(*jobs) if jobs else 0) + sum(map(client.delete, client.keys("memstore:due*")))
+
+
+@fault("redis", only_on="sentinel")
+def fail_over(cast, random):
+    cast.stage.fail_over()
+    return True
+
+
+@fault("redis", only_on="cluster")
+def move_slot(cast, random):
+    cast.stage.move_slot(f"memstore:{{s{random.randrange(cast.plan.sessions)}}}:state")
+    return True
+
+
+def _spoil(cast, random, *replies):
+    cast.model.spoiled.clear()
+    cast.model.bad_replies = replies
+    hit = cast.model.spoiled.wait(_PATIENCE)
+    time.sleep(random.uniform(0, 0.6))
+    cast.model.bad_replies = ()
+    time.sleep(4 * cast.plan.calm)  # So that some summaries get through between the model's faults.
+    return hit
+
+
+@fault("model")
+def model_429(cast, random):
+    return _spoil(cast, random, Reply(status=429, retry_after=1))
+
+
+@fault("model")
+def model_529(cast, random):
+    return _spoil(cast, random, Reply(status=529))
+
+
+@fault("model")
+def model_hangs(cast, random):
+    return _spoil(cast, random, Reply("Too late.", delay=model.TIMEOUT * 20))
+
+
+@fault("model")
+def model_nonsense(cast, random):
+    return _spoil(cast, random, *model.NONSENSE)

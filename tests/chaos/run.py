@@ -1,0 +1,124 @@
+"""One run: start everything, follow the seeded schedule of faults, let it settle, and check."""
+
+import random
+import threading
+import time
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+
+from chaos.cast import Cast
+from chaos.check import check
+from chaos.faults import FAULTS, soon, wipe_queue_and_due_set
+from chaos.history import Recorder, read_calls
+from chaos.stored import read_session
+
+_CATCH_UP_SECONDS = 60
+_LONGEST_RUN = 3600
+
+
+@dataclass
+class Report:
+    violations: list
+    outcomes: Counter
+    """Calls, by outcome."""
+    errors: Counter
+    faults: Counter
+    """Those that hit something, by kind."""
+    messages: int
+    checkpoints: int
+    contexts: int
+    mails: int
+    lost_replies: int
+
+    @property
+    def rules_broken(self):
+        return Counter(violation.partition(":")[0] for violation in self.violations)
+
+
+class _Schedule:
+    """The seed fixes each lane's faults and their lengths, but not how they fall among the calls."""
+
+    def __init__(self, cast):
+        self._cast, self._plan = cast, cast.plan
+        self._hits, self._stopping = [], threading.Event()
+        self._lines, self._read_to = 0, Counter()
+
+    def follow(self):
+        recorder = Recorder(self._cast.directory / "faults.jsonl")
+        lanes = sorted({FAULTS[name].lane for name in self._plan.faults})
+        deadline = time.monotonic() + _LONGEST_RUN
+        with ThreadPoolExecutor(len(lanes) or 1) as pool:
+            running = [pool.submit(self._lane, lane, recorder) for lane in lanes]
+            try:
+                while not (self._is_enough() or any(lane.done() for lane in running)):
+                    assert time.monotonic() < deadline, f"the run is stuck, after {Counter(self._hits)}"
+                    if any(agent.poll() not in (None, -9) for agent in self._cast.agents):
+                        break
+                    time.sleep(0.2)
+            finally:
+                self._stopping.set()
+        recorder.close()
+        for lane in running:
+            lane.result()
+
+    def _is_enough(self):
+        for path in self._cast.histories():
+            with path.open("rb") as file:
+                file.seek(self._read_to[path])
+                self._lines += file.read().count(b"\n")
+                self._read_to[path] = file.tell()
+        plan, hits = self._plan, list(self._hits)
+        return self._lines // 2 >= plan.calls and len(hits) >= plan.least_faults and {*plan.faults} <= {*hits}
+
+    def _lane(self, lane, recorder):
+        dice = random.Random(f"{self._plan.seed}:{lane}")
+        deck = [name for name in self._plan.faults if FAULTS[name].lane == lane]
+        while True:
+            for name in dice.sample(deck, len(deck)):
+                if self._stopping.wait(dice.uniform(0.1, 0.5) * self._plan.calm):
+                    return
+                with recorder.call(name) as recorded:
+                    recorded.value = bool(FAULTS[name](self._cast, random.Random(dice.random())))
+                self._hits += [name] * recorded.value
+
+
+def judge(cast):
+    """With the agents stopped: wait for the workers to catch up, stop them, and check everything."""
+    calls = read_calls(cast.histories())
+    faults = read_calls(cast.directory.glob("faults.jsonl"))
+    ids = sorted({call.session for call in calls})
+    settings = cast.settings | {"enabled": bool(cast.workers)}
+    with cast.stage.client() as client:
+        behind = set(ids if cast.workers else ())
+
+        def caught_up():
+            threshold = settings["compact_at_tokens"]
+            behind.difference_update([i for i in behind if not read_session(client, i).is_behind(threshold)])
+            return not behind or time.sleep(0.5)
+
+        soon(caught_up, _CATCH_UP_SECONDS)
+        cast.stop(cast.workers)
+        sessions = {id: read_session(client, id) for id in ids}
+    lost = cast.directory / "lost"
+    done = Counter(call.kind for call in calls if call.outcome == "ok")
+    return Report(
+        violations=check(calls, faults, sessions, settings) + [f"process: {c}" for c in cast.complaints],
+        outcomes=Counter(call.outcome for call in calls),
+        errors=Counter(call.error.partition(":")[0] for call in calls if call.error),
+        faults=Counter(fault.kind for fault in faults if fault.value),
+        messages=sum(len(stored.rows) for stored in sessions.values()),
+        checkpoints=sum(len(stored.summaries) for stored in sessions.values()),
+        contexts=done["context"],
+        mails=len({call.args["tag"] for call in calls if call.kind == "send" and call.outcome == "ok"}),
+        lost_replies=lost.stat().st_size if lost.exists() else 0,
+    )
+
+
+def run(plan, directory):
+    with Cast(plan, directory) as cast:
+        _Schedule(cast).follow()
+        cast.stop(cast.agents)
+        if "wipe_queue_and_due_set" in plan.faults:  # With no write to come, only the sweep can mend it.
+            wipe_queue_and_due_set(cast, None)
+        return judge(cast)

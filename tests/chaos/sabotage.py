@@ -1,0 +1,65 @@
+"""What is changed inside an agent or a worker: replies that get lost, and safeguards taken out."""
+
+import random
+from importlib.resources import files
+
+import redis.asyncio.connection
+import redis.connection
+
+from memstore._store import scripts
+
+# For each safeguard, the Lua that is replaced to take it out.
+MUTATIONS = {
+    "commit-fence": {"return {'lock_lost'}": "", "number('folded') ~= A.start": "false"},
+    "turn-fence": {"return {'turn_lost'}": ""},
+    "operation-ids": {"'HGET', K.ops, writer": "'HGET', K.ops, 'nobody'"},
+}
+_LOSS = 0.1
+
+
+def take_out(safeguard):
+    replacements, read = MUTATIONS[safeguard], scripts._read
+    lua = "".join(path.read_text() for path in (files("memstore._store") / "lua").rglob("*.lua"))
+    if missing := [pattern for pattern in replacements if pattern not in lua]:
+        raise LookupError(f"the Lua no longer holds {missing}; update MUTATIONS in {__name__}")
+
+    def mutated(*arguments):
+        source = read(*arguments)
+        for pattern, replacement in replacements.items():
+            source = source.replace(pattern, replacement)
+        return source
+
+    scripts._read = mutated
+    scripts.load_script.cache_clear()
+
+
+def lose_replies(directory):
+    """While the file `lossy` exists, some replies are thrown away on arrival and their connection cut.
+
+    A proxy could not do this for every topology, as Sentinel and Cluster give out the servers' own
+    addresses. Each loss adds a byte to the file `lost`.
+    """
+    blocking, asynchronous = redis.connection.AbstractConnection, redis.asyncio.connection.AbstractConnection
+    read, read_async = blocking.read_response, asynchronous.read_response
+
+    def is_lost():
+        if random.random() >= _LOSS or not (directory / "lossy").exists():
+            return False
+        with (directory / "lost").open("ab") as count:
+            return count.write(b".")
+
+    def read_response(self, *arguments, **options):
+        reply = read(self, *arguments, **options)
+        if is_lost():
+            self.disconnect()
+            raise redis.ConnectionError("Connection closed by server.")
+        return reply
+
+    async def read_response_async(self, *arguments, **options):
+        reply = await read_async(self, *arguments, **options)
+        if is_lost():
+            await self.disconnect()
+            raise redis.ConnectionError("Connection closed by server.")
+        return reply
+
+    blocking.read_response, asynchronous.read_response = read_response, read_response_async

@@ -1,0 +1,37 @@
+"""What Redis holds of a session, read by `docs/keys.md` and not through memstore."""
+
+import json
+from dataclasses import dataclass, field
+
+from chaos.history import tag_in
+
+_RECENT = 20  # More messages than the newest rounds, which are never summarised, can hold.
+
+
+@dataclass
+class Stored:
+    rows: list = field(default_factory=list)
+    """The log's entries, each with its `tag` added, and whether it is `live`."""
+    summaries: list = field(default_factory=list)
+    waiting: list = field(default_factory=list)
+    """(recipient, tag, id) for each mail in a mailbox or among the dead letters."""
+
+    def is_behind(self, threshold):
+        folded = self.summaries[-1]["end"] if self.summaries else 0
+        tail = [row["tokens"] for row in self.rows[folded:] if row["live"]]
+        return sum(tail) >= threshold and len(tail) > _RECENT
+
+
+def read_session(client, session_id):
+    base, stored = f"memstore:{{{session_id}}}:", Stored()
+    runs = map(json.loads, client.zrange(base + "retractions", 0, -1))
+    retracted = {seq for run in runs for seq in range(run["start"], run["end"])}
+    for seq, row in enumerate(map(json.loads, client.lrange(base + "messages", 0, -1))):
+        stored.rows.append(row | {"tag": tag_in(row["message"]), "live": seq not in retracted})
+    stored.summaries += map(json.loads, client.lrange(base + "summaries", 0, -1))
+    for agent in client.hkeys(base + "agents"):
+        stored.waiting += [(agent, tag_in(mail), id) for id, mail in client.xrange(f"{base}mail:{agent}")]
+    stored.waiting += [
+        (mail["mailbox"], tag_in(mail), mail["id"]) for _, mail in client.xrange(base + "dead")
+    ]
+    return stored
