@@ -27,6 +27,18 @@ class Prepared(NamedTuple):
     """An SDK response's fields other than its role and content."""
 
 
+class Translated(Prepared):
+    """A message that stands for a framework's item, and is stored with it."""
+
+    native: dict[str, Any]
+    """`format` and `item`. Optionally `links`, ids that outlive redaction, and `hidden_tokens`, what
+    the item weighs beyond the message."""
+
+
+def hidden_tokens(native: dict[str, Any] | None) -> int:
+    return int(native.get("hidden_tokens", 0)) if native else 0
+
+
 class _Refused(Exception):
     def __init__(self, problem: str) -> None:
         self.problem = problem
@@ -110,6 +122,8 @@ def to_json(value: Any, what: str) -> tuple[Any, bytes]:
 
 def prepare(given: Any, role: str | None, what: str) -> Prepared:
     """Check one message dict, SDK response, string, or (with a role) list of blocks."""
+    if isinstance(given, Translated):
+        return given
     reply = None
     if isinstance(given, str) or (role and isinstance(given, list | tuple)):
         given = {"role": role or "user", "content": given}
@@ -124,6 +138,16 @@ def prepare(given: Any, role: str | None, what: str) -> Prepared:
     if problem := _shape_problem(message):
         raise InvalidMessage(f"{what} {problem}")
     return Prepared(message, encoded, reply)
+
+
+def translated(
+    message: Message, native: dict[str, Any], what: str, reply: dict[str, Any] | None = None
+) -> Translated:
+    """`native` must already be of JSON types."""
+    checked = prepare(message, None, what)
+    result = Translated(checked.message, checked.json, reply and to_json(_without_nulls(reply), what)[0])
+    result.native = {name: value for name, value in native.items() if value or name == "item"}
+    return result
 
 
 _SHAPES = 'give a string, an SDK response, or {"role": ..., "content": ...}'

@@ -23,6 +23,8 @@ class Entry:
     """For an SDK response, its other fields: `id`, `model`, `stop_reason`, `usage` and so on."""
     mail: dict[str, Any] | None = None
     """For delivered mail, its `id`, `sender`, `to` and `kind`."""
+    native: dict[str, Any] | None = None
+    """If an integration wrote it, the framework's own `item` as given, and its `format`."""
     retracted: bool = False
     redacted: bool = False
 

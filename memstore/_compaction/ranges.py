@@ -4,7 +4,7 @@ from dataclasses import replace
 from itertools import accumulate
 from typing import NamedTuple
 
-from memstore._blocks import SERVER_CALLS, blocks_of, blocks_of_type
+from memstore._blocks import SERVER_CALLS, THINKING, blocks_of, blocks_of_type
 from memstore._policy import Policy, summary_limit, threshold
 from memstore._rounds import Boundary, Shape, boundary, shape_of
 from memstore._store.rows import Row
@@ -45,7 +45,7 @@ def choose_fold(rows: list[Row], policy: Policy, chunk: int, now: float, *, any_
     """
     shapes = [shape_of(row.message) for row in rows]
     totals = [0, *accumulate(row.tokens for row in rows)]
-    answered_at, unanswered = _calls(rows, shapes)
+    _, unanswered = _calls(rows, shapes)
     moved_on = _moved_on(rows, shapes)
     waiting = [
         index
@@ -57,13 +57,7 @@ def choose_fold(rows: list[Row], policy: Policy, chunk: int, now: float, *, any_
     latest = len(rows) - max(1, policy.keep_recent)
     reach = min([latest, *waiting])
 
-    clean: list[int] = []
-    open_until = -1
-    for index in range(1, reach + 1):
-        open_until = max(open_until, answered_at.get(index - 1, -1))
-        parts_a_reply = shapes[index - 1].prompt and shapes[index].role == "assistant"
-        if open_until < index and not parts_a_reply:
-            clean.append(index)
+    clean = [index for index in clean_places(rows, shapes) if index <= reach]
     least = min(summary_limit(policy), threshold(policy), chunk // 2) // 2
     places = [index for index in clean if totals[index] >= least]
     if (
@@ -72,13 +66,42 @@ def choose_fold(rows: list[Row], policy: Policy, chunk: int, now: float, *, any_
         and totals[reach] >= threshold(policy) // 3
     ):
         # Several writers' calls overlap without a break. Contexts bring a parted call along.
-        places = [i for i in range(1, reach + 1) if totals[i] >= least and not shapes[i].results] or [reach]
+        avoided = _after_thinking(rows) | {i for i, shape in enumerate(shapes) if shape.results}
+        places = [i for i in range(1, reach + 1) if totals[i] >= least and i not in avoided] or [reach]
     places = places or (clean if any_size else [])
     if not places:
         return Fold(0, waits=reach < latest)
     places = [index for index in places if totals[index] <= chunk] or places[:1]
     rounds = [index for index in places if boundary(shapes[index - 1], shapes[index]) >= Boundary.ROUND]
     return Fold(rounds[-1] if rounds and places[-1] - rounds[-1] <= _LONGEST_EXTENSION else places[-1])
+
+
+def clean_places(rows: list[Row], shapes: list[Shape]) -> list[int]:
+    """The indexes before which a cut parts no call from its result, and no reply from what led to it."""
+    answered_at, _ = _calls(rows, shapes)
+    after_thinking = _after_thinking(rows)
+    clean, open_until = [], -1
+    for index in range(1, len(rows)):
+        open_until = max(open_until, answered_at.get(index - 1, -1))
+        parts_a_reply = shapes[index - 1].prompt and shapes[index].role == "assistant"
+        if open_until < index and not parts_a_reply and index not in after_thinking:
+            clean.append(index)
+    return clean
+
+
+def _after_thinking(rows: list[Row]) -> set[int]:
+    """Where thinking is a message of its own, as OpenAI's is, the indexes of the rest of its reply."""
+    found: set[int] = set()
+    for index in range(1, len(rows)):
+        before = rows[index - 1]
+        if not before.message["role"] == rows[index].message["role"] == "assistant":
+            continue
+        thinks = any(block.get("type") in THINKING for block in blocks_of(before.message)[-1:])
+        if (
+            thinks or index - 1 in found or (before.redacted and before.native)
+        ):  # That may have been thinking.
+            found.add(index)
+    return found
 
 
 def _calls(rows: list[Row], shapes: list[Shape]) -> tuple[dict[int, int], set[int]]:

@@ -11,7 +11,7 @@ from memstore._blocks import THINKING, blocks_of_type, is_prompt
 from memstore._checks import check_count, check_name
 from memstore._context.result import Context, Receipt
 from memstore._errors import Conflict, InvalidArgument, InvalidMessage
-from memstore._messages import ROLES, Prepared, prepare
+from memstore._messages import ROLES, Prepared, Translated, hidden_tokens, prepare
 from memstore._ops.handle import Handle
 from memstore._ops.receipts import Receipts
 from memstore._store.effects import Op
@@ -30,7 +30,8 @@ class Batch(NamedTuple):
     rows: list[bytes]
 
     def add(self, prepared: Prepared, agent: str | None, **fields: Any) -> None:
-        tokens = estimate_message(prepared.message)
+        native = fields["native"] = prepared.native if isinstance(prepared, Translated) else None
+        tokens = estimate_message(prepared.message) + hidden_tokens(native)
         given = {name: value for name, value in fields.items() if value is not None}
         self.entries.append((tokens, is_prompt(prepared.message)))
         self.rows.append(row_tail({"agent": agent, "tokens": tokens, **given}, prepared.json))

@@ -22,7 +22,9 @@ def build_context(
     recall: str | None,
     prefill: bool,
     receipts: Receipts | None = None,
+    seqs: list[int] | None = None,
 ) -> Op[Context]:
+    """`seqs`, if given, is filled with the entry that each message came from."""
     arguments = encode_arguments(system, tools)
     recall = None if recall is None else check_query(recall)
     cache, key = handle.backend.cache, ("view", handle.id, handle.agent, handle.policy)
@@ -44,6 +46,8 @@ def build_context(
     handle.overhead = frame.preamble.given_tokens + frame.notes + sum(item.tokens for item in kept if item)
     context = _as_context(handle.id, view, rendering, planner.checkpoint.number)
     (receipts or handle.receipts).add(context._receipt)
+    if seqs is not None:
+        seqs[:] = [item.seq for item in rendering.draft.items]
     cache.put(key, view, view.size)
     return context
 

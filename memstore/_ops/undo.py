@@ -9,6 +9,7 @@ from memstore._blocks import Block, Message, blocks_of_type, text_block
 from memstore._checks import check_count
 from memstore._errors import InvalidArgument
 from memstore._messages import encode
+from memstore._ops.digests import erase_digest
 from memstore._ops.handle import Handle
 from memstore._ops.log import Scan, read_page
 from memstore._ops.mail import erase_copies
@@ -61,6 +62,8 @@ def rewind(handle: Handle, seq: int) -> Op[int]:
 
 def redact(handle: Handle, seq: int) -> Op[None]:
     row = yield from _redact_one(handle, seq)
+    if row.native:
+        yield from erase_digest(handle)  # It may quote the item.
     if not row.mail:
         return
     # The waiting copies go first, so that none can reach the log behind the scan.
@@ -81,8 +84,9 @@ def _redact_one(handle: Handle, seq: int) -> Op[Row]:
         row, mark = decode_row(raw), row_mark(raw)
         if row.redacted:
             return row
+        links = row.native and {name: row.native[name] for name in ("format", "links") if name in row.native}
         kept = msgspec.structs.replace(
-            row, redacted=True, reply=None, fingerprint=None, message=_tombstone(row.message)
+            row, redacted=True, reply=None, fingerprint=None, native=links, message=_tombstone(row.message)
         )
         encoded = encode(kept)
         tombstone = mark.encode() + encoded[len(row_mark(encoded)) :]

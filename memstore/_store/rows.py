@@ -34,6 +34,8 @@ class Row(msgspec.Struct, kw_only=True, omit_defaults=True, gc=False):
     summaries: int | None = None
     """How many checkpoints that request had seen. Recorded if the turn goes on after this reply."""
     redacted: bool = False
+    native: dict[str, Any] | None = None
+    """The framework's own item that `message` translates. See `Translated`."""
     message: Message
 
     @property
@@ -50,6 +52,7 @@ class Row(msgspec.Struct, kw_only=True, omit_defaults=True, gc=False):
             turn=self.turn,
             reply=self.reply,
             mail=self.mail,
+            native=self.native,
             retracted=retracted,
             redacted=self.redacted,
         )

@@ -54,7 +54,18 @@ class EntryLine(_Line, kw_only=True, tag="entry"):
     redacted: bool = False
     erased_tokens: Annotated[int, msgspec.Meta(ge=0, le=2**28)] | None = None
     """What a redacted message weighed. The cuts in a context still depend on it."""
+    native: dict[str, Any] | None = None
     message: Any
+
+
+class Native(msgspec.Struct):
+    """What an entry's `native` must look like."""
+
+    format: str
+    item: dict[str, Any] = {}
+    json: str = ""
+    links: dict[str, Any] = {}
+    hidden_tokens: Annotated[int, msgspec.Meta(ge=0, le=2**28)] = 0
 
 
 class SummaryLine(_Line, kw_only=True, tag="summary"):
@@ -76,7 +87,7 @@ class End(_Line, kw_only=True, tag="end"):
 
 Line: TypeAlias = Header | EntryLine | SummaryLine | End
 
-ROW_FIELDS = ("agent", "turn", "mail", "reply", "fingerprint", "nudged", "summaries", "redacted")
+ROW_FIELDS = ("agent", "turn", "mail", "reply", "fingerprint", "nudged", "summaries", "redacted", "native")
 """What passes between a `Row` and an `EntryLine` as it is."""
 
 

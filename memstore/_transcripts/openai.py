@@ -69,10 +69,10 @@ def _call(call: Any, where: str) -> Block:
         raise InvalidMessage(f'{where} has a tool call without {{"function": {{"name": ...}}}}')
     name, arguments = function["name"], function.get("arguments", function.get("input"))
     # The older function calls have no id, and their results name the function.
-    return {"type": "tool_use", "id": call.get("id") or name, "name": name, "input": _input(arguments)}
+    return {"type": "tool_use", "id": call.get("id") or name, "name": name, "input": call_input(arguments)}
 
 
-def _input(arguments: Any) -> Any:
+def call_input(arguments: Any) -> Any:
     """Models do write broken arguments. Those are kept as text, since the call happened."""
     try:
         parsed, _ = to_json(json.loads(arguments or "{}") if isinstance(arguments, str) else arguments, "")
@@ -93,7 +93,10 @@ def _block(part: Any, where: str) -> Any:
         raise InvalidMessage(
             f"{where} has a part of type {kind} that Claude cannot be sent; replace it with text"
         )
-    source = {"type": "url", "url": url}
+    return {"type": "image" if kind == "image_url" else "document", "source": source_of(url)}
+
+
+def source_of(url: str) -> dict[str, str]:
     if found := _DATA_URL.match(url):
-        source = {"type": "base64", "media_type": found[1], "data": url[found.end() :]}
-    return {"type": "image" if kind == "image_url" else "document", "source": source}
+        return {"type": "base64", "media_type": found[1], "data": url[found.end() :]}
+    return {"type": "url", "url": url}

@@ -14,7 +14,7 @@ import msgspec
 
 from memstore._blocks import is_prompt
 from memstore._context.parts import summary_item
-from memstore._messages import encode
+from memstore._messages import encode, hidden_tokens
 from memstore._store.rows import Row
 from memstore._tokens import estimate_message
 from memstore._transcripts.files import scratch_file
@@ -78,7 +78,8 @@ class Parcel:
         return False
 
     def _take_entry(self, line: EntryLine) -> None:
-        tokens = (line.redacted and line.erased_tokens) or estimate_message(line.message)
+        erased = line.erased_tokens if line.redacted else None
+        tokens = erased or estimate_message(line.message) + hidden_tokens(line.native)
         self._total += tokens
         row = Row(
             seq=self.count,

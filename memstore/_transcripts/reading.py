@@ -16,7 +16,7 @@ from memstore._messages import prepare, to_json
 from memstore._policy import Policy
 from memstore._transcripts.claude_code import live_branch
 from memstore._transcripts.files import File, reading
-from memstore._transcripts.lines import FORMAT, VERSION, End, EntryLine, Header, Line, SummaryLine
+from memstore._transcripts.lines import FORMAT, VERSION, End, EntryLine, Header, Line, Native, SummaryLine
 from memstore._transcripts.openai import to_anthropic
 from memstore._transcripts.records import Record, Records
 
@@ -64,7 +64,7 @@ def policy_of(header: Header) -> Policy:
 
 def _checked(record: Record, kind: Any) -> Any:
     where, value = record
-    plain, _ = to_json(value | {"message": None}, where)
+    plain, _ = to_json(value | {"message": None, "native": None}, where)
     try:
         line = msgspec.convert(plain, kind)
         _check_fields(line)
@@ -74,7 +74,17 @@ def _checked(record: Record, kind: Any) -> Any:
         if not isinstance(value.get("message"), dict):
             raise InvalidMessage(f"{where} is an entry with no message")
         line.message = prepare(value["message"], None, where).message
+        if kind is Line and value.get("native") is not None:
+            line.native = _checked_native(value["native"], where)
     return line
+
+
+def _checked_native(given: Any, where: str) -> dict[str, Any]:
+    try:
+        msgspec.convert(given, Native)
+    except msgspec.ValidationError as error:
+        raise InvalidMessage(f"{where} has a native item that cannot be used: {error}") from None
+    return {name: to_json(value, where)[0] for name, value in given.items()}
 
 
 def _check_fields(line: Line) -> None:

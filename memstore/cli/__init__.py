@@ -11,6 +11,7 @@ from memstore.cli import (
     _doctor,
     _history,
     _mail,
+    _mcp,
     _service,
     _sessions,
     _top,
@@ -25,7 +26,19 @@ app = typer.Typer(
     context_settings={"help_option_names": ["--help", "-h"]},
     pretty_exceptions_enable=False,  # They would print local variables, passwords among them.
 )
-for _group in (_chat, _demo, _service, _transcripts, _sessions, _history, _mail, _changes, _top, _doctor):
+for _group in (
+    _chat,
+    _demo,
+    _service,
+    _mcp,
+    _transcripts,
+    _sessions,
+    _history,
+    _mail,
+    _changes,
+    _top,
+    _doctor,
+):
     app.add_typer(_group.app)
 
 

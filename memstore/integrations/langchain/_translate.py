@@ -1,0 +1,185 @@
+"""LangChain's messages as Anthropic's, and back."""
+
+from typing import Any
+
+from langchain_core.messages import (
+    AIMessage,
+    AnyMessage,
+    BaseMessage,
+    HumanMessage,
+    SystemMessage,
+    ToolMessage,
+    messages_from_dict,
+)
+from langchain_core.utils.function_calling import convert_to_openai_tool
+
+from memstore._blocks import Block, Message, blocks_of_type, text_block
+from memstore._messages import Translated, to_json, translated
+from memstore._text import block_text, json_text
+from memstore._transcripts.openai import call_input, source_of
+
+FORMAT = "langchain"
+NOTE = "memstore"
+"""The field of a reply's `response_metadata` that says which context it answered."""
+
+_STREAMING_FIELDS = ("index", "partial_json")
+_MEDIA_TOKENS = 2_000  # For a recording or file that the message can only name.
+_ANTHROPIC = {"model_provider": "anthropic"}
+
+
+def to_entry(message: BaseMessage, name: str) -> Translated:
+    """`name` is what the middleware knows the message by."""
+    what = f"the {type(message).__name__} {message.id!r}"
+    # A tool's artifact may be any object, and is not for the model.
+    data = message.model_dump(mode="json", fallback=repr, warnings=False, exclude={"artifact"})
+    data.get("response_metadata", {}).pop(NOTE, None)
+    item, _ = to_json({"type": message.type, "data": data}, what)
+    reader = _Reader()
+    translation = reader.message(message)
+    native = {"format": FORMAT, "item": item, "links": {"name": name}, "hidden_tokens": reader.hidden_tokens}
+    return translated(translation, native, what, _reply(message) if isinstance(message, AIMessage) else None)
+
+
+def _reply(message: AIMessage) -> dict[str, Any]:
+    about, usage = message.response_metadata, message.usage_metadata
+    return {
+        "id": about.get("id"),
+        "model": about.get("model_name"),
+        "stop_reason": about.get("stop_reason"),
+        "usage": usage and {"input_tokens": usage["input_tokens"], "output_tokens": usage["output_tokens"]},
+    }
+
+
+class _Reader:
+    def __init__(self) -> None:
+        self.hidden_tokens = 0
+
+    def message(self, message: BaseMessage) -> Message:
+        if isinstance(message, AIMessage):
+            return {"role": "assistant", "content": self._answer(message)}
+        content = self.content(message)
+        if isinstance(message, ToolMessage):
+            result: Block = {"type": "tool_result", "tool_use_id": message.tool_call_id, "content": content}
+            return {
+                "role": "user",
+                "content": [result | ({"is_error": True} if message.status == "error" else {})],
+            }
+        role = "system" if isinstance(message, SystemMessage) else getattr(message, "role", "user")
+        return {"role": role if role in ("system", "assistant") else "user", "content": content}
+
+    def content(self, message: BaseMessage) -> str | list[Block]:
+        if isinstance(message.content, str):
+            return message.content
+        return [block for part in message.content for block in self._part(part)]
+
+    def _part(self, part: str | Block) -> list[Block]:
+        if isinstance(part, str):
+            return [text_block(part)]
+        if part.get("type") == "text" or "source" in part:  # As Anthropic has it, with any cache marker.
+            return [part]
+        return [self._standard(dict(block), False) for block in HumanMessage([part]).content_blocks]
+
+    def _answer(self, message: AIMessage) -> str | list[Block]:
+        """The calls are taken from `tool_calls`, which is what the agent runs and a reviewer edits."""
+        calls = {
+            call["id"]: {
+                "type": "tool_use",
+                "id": call["id"],
+                "name": call["name"],
+                "input": call_input(call["args"]),
+            }
+            for call in (*message.tool_calls, *message.invalid_tool_calls)
+        }
+        if isinstance(message.content, str):
+            said = [text_block(message.content)] if message.content else []
+            return [*said, *calls.values()] if calls else message.content
+        about = message.response_metadata
+        is_claude = about.get("model_provider") == "anthropic"
+        is_raw = is_claude and about.get("output_version") != "v1"
+        blocks: list[Block] = []
+        parts: list[Any] = message.content if is_raw else message.content_blocks
+        for part in parts:
+            block = text_block(part) if isinstance(part, str) else dict(part)
+            if block.get("type") in ("tool_use", "tool_call", "invalid_tool_call"):
+                if call := calls.pop(block.get("id"), None):
+                    blocks.append(call | {k: block[k] for k in ("caller", "toolset_name") if block.get(k)})
+            elif is_raw:
+                blocks.append(_unstreamed(block))
+            elif block.get("type") == "reasoning" and not is_claude:
+                self.hidden_tokens += len(json_text(to_json(block, "reasoning")[0])) * 3 // 10
+            else:
+                blocks.append(self._standard(block, is_claude))
+        return [*blocks, *calls.values()]
+
+    def _standard(self, block: Block, is_claude: bool) -> Block:
+        """One of LangChain's standard content blocks."""
+        kind, extras = block.get("type"), block.get("extras") or {}
+        if kind in ("text", "text-plain") and isinstance(block.get("text"), str):
+            return text_block(block["text"])
+        if kind == "reasoning":
+            return {
+                "type": "thinking",
+                "thinking": block.get("reasoning", ""),
+                "signature": extras.get("signature"),
+            }
+        if kind == "non_standard" and is_claude and isinstance(block["value"].get("type"), str):
+            return _unstreamed(block["value"])
+        if kind not in ("image", "file", "audio", "video"):
+            return text_block(block_text(block))
+        url = block.get("url") or (
+            block.get("base64") and f"data:{block.get('mime_type')};base64,{block['base64']}"
+        )
+        if url and (kind == "image" or block.get("mime_type") == "application/pdf"):
+            return {"type": "image" if kind == "image" else "document", "source": source_of(url)}
+        self.hidden_tokens += _MEDIA_TOKENS
+        return text_block(f"[{kind}] {block.get('file_id') or block.get('mime_type') or ''}".rstrip())
+
+
+def _unstreamed(block: Block) -> Block:
+    whole = {
+        name: value for name, value in block.items() if name not in _STREAMING_FIELDS and value is not None
+    }
+    if block.get("partial_json") and not block.get("input"):
+        whole["input"] = call_input(block["partial_json"])
+    return {"thinking": "", **whole} if block.get("type") == "thinking" else whole
+
+
+def content_of(message: BaseMessage) -> str | list[Block]:
+    return _Reader().content(message)
+
+
+def tool_definition(tool: Any) -> Any:
+    """Near enough to what the model is sent to size it, and to notice a change."""
+    if isinstance(tool, dict):
+        return tool
+    function = convert_to_openai_tool(tool).get("function", {})
+    return {"input_schema" if name == "parameters" else name: value for name, value in function.items()}
+
+
+def from_item(item: dict[str, Any]) -> list[AnyMessage]:
+    messages: list[Any] = messages_from_dict([item])
+    return messages
+
+
+def from_message(message: Message, tool_names: dict[str, str]) -> list[AnyMessage]:
+    """`message` is from a context. `tool_names` has the name of each call before it."""
+    content = message.get("content", "")
+    if message["role"] == "system":
+        return [SystemMessage(content)]
+    if message["role"] == "assistant":
+        calls = [
+            {"id": block["id"], "name": block["name"], "args": block["input"]}
+            for block in blocks_of_type(message, "tool_use")
+        ]
+        return [AIMessage(content, tool_calls=calls, response_metadata=dict(_ANTHROPIC))]
+    results: list[AnyMessage] = [
+        ToolMessage(
+            block.get("content") or "",
+            tool_call_id=block["tool_use_id"],
+            name=tool_names.get(block["tool_use_id"]),
+            status="error" if block.get("is_error") or block.get("status") == "failed" else "success",
+        )
+        for block in blocks_of_type(message, "tool_result")
+    ]
+    rest = [block for block in content if block["type"] != "tool_result"] if results else content
+    return [*results, HumanMessage(rest)] if rest else results

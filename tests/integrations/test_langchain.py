@@ -1,0 +1,265 @@
+"""The real `create_agent` and `ChatAnthropic`, against the stand-in, with memstore's middleware."""
+
+import asyncio
+import io
+from pathlib import Path
+
+import anthropic
+import pytest
+from langchain.agents import create_agent
+from langchain.agents.middleware import HumanInTheLoopMiddleware, PIIMiddleware, wrap_model_call
+from langchain.agents.structured_output import ToolStrategy
+from langchain_anthropic import ChatAnthropic
+from langchain_core.language_models.fake_chat_models import GenericFakeChatModel
+from langchain_core.messages import AIMessage, HumanMessage, SystemMessage
+from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.types import Command
+from pydantic import BaseModel
+
+from memstore import AsyncMemStore, InvalidArgument, Policy
+from memstore._blocks import blocks_of_type
+from memstore._text import text_of
+from memstore.integrations.langchain import MemStoreMiddleware
+from memstore.testing import Reply, StandIn
+from support.messages import FILLER, assistant, call, dump, result, stored, thinking, user
+
+THREAD = {"configurable": {"thread_id": "s"}}
+
+
+def look(parcel: str) -> str:
+    """Find a parcel."""
+    return f"{parcel} is in Leeds. {FILLER * 2}"
+
+
+def clerk(request):
+    last = text_of(request["messages"][-1]).rpartition("\n")[2]
+    if last.startswith("Where is "):
+        uses = [{"type": "tool_use", "name": "look", "input": {"parcel": p}} for p in (last[9:], "another")]
+        return [thinking(), *uses]
+    return [thinking(), {"type": "text", "text": f"Re: {last[:12]}".strip()}]
+
+
+@pytest.fixture
+def model():
+    with StandIn(clerk) as stand_in:
+        yield stand_in
+    assert stand_in.refusals == []
+
+
+@pytest.fixture
+def make_agent(model, sync_store):
+    def make(source=sync_store, *, before=(), policy=None, tools=(look,), chat=None, **options):
+        claude = ChatAnthropic(
+            model="claude-haiku-5-5", base_url=model.url, api_key="stand-in", max_retries=0, **chat or {}
+        )
+        make.claude = claude
+        middleware = [*before, MemStoreMiddleware(source, policy=policy)]
+        return create_agent(claude, tools, system_prompt="Be brief.", middleware=middleware, **options)
+
+    return make
+
+
+def asking(text):
+    return {"messages": [{"role": "user", "content": text}]}
+
+
+def ask(agent, text):
+    return agent.invoke(asking(text), THREAD)["messages"]
+
+
+def texts(store):
+    return [text_of(message)[:16] for message in stored(store.session("s"))]
+
+
+def thoughts(request):
+    return sum(len(blocks_of_type(message, "thinking")) for message in request["messages"])
+
+
+def turn_about(parcel):
+    return [
+        f"Where is {parcel}",
+        '[call look] {"pa',
+        f"[result] {parcel} is ",
+        "[result] another",
+        "Re: [result] ano",
+    ]
+
+
+@pytest.mark.parametrize("chat", [{}, {"streaming": True}, {"output_version": "v1"}], ids=str)
+@pytest.mark.parametrize("memory", ["none", "checkpointer", "passed back"])
+def test_each_message_is_recorded_and_sent_once_with_its_thinking(
+    make_agent, sync_store, model, memory, chat
+):
+    agent = make_agent(checkpointer=InMemorySaver() if memory == "checkpointer" else None, chat=chat)
+    earlier = []
+    for parcel in ("P-1", "P-1", "P-2"):
+        state = agent.invoke({"messages": [*earlier, HumanMessage(f"Where is {parcel}")]}, THREAD)
+        earlier = state["messages"] if memory == "passed back" else []
+    assert texts(sync_store) == turn_about("P-1") * 2 + turn_about("P-2")
+    assert [thoughts(request) for request in model.requests] == [0, 1, 2, 3, 4, 5]
+    assert len(model.requests[-1]["messages"]) == 11
+    last = list(sync_store.session("s").history())[-1]
+    assert last.native["item"]["data"]["content"] == state["messages"][-1].content
+    assert last.reply["usage"]["input_tokens"] > 0
+
+
+@pytest.mark.parametrize("blocking", [False, True])
+def test_asyncio(make_agent, sync_store, model, url, blocking):
+    async def main():
+        async with AsyncMemStore(url) as store:
+            agent = make_agent(sync_store if blocking else store, checkpointer=InMemorySaver())
+            await agent.ainvoke(asking("Where is P-1"), THREAD)
+            async for _ in agent.astream(asking("Where is P-2"), THREAD, stream_mode="messages"):
+                pass
+            await asyncio.gather(
+                *(agent.ainvoke(asking(t), {"configurable": {"thread_id": t}}) for t in "ab")
+            )
+        await make_agent.claude._async_client.close()  # Or it would be closed in a later test's loop.
+
+    asyncio.run(main())
+    assert texts(sync_store) == turn_about("P-1") + turn_about("P-2") and thoughts(model.requests[3]) == 3
+    assert [text_of(m) for t in "ab" for m in stored(sync_store.session(t))] == ["a", "Re: a", "b", "Re: b"]
+
+
+@pytest.mark.parametrize("checkpointer", [None, InMemorySaver], ids=["alone", "checkpointer"])
+def test_the_model_gets_the_budget_then_the_summary(make_agent, sync_store, model, checkpointer):
+    agent = make_agent(
+        policy=Policy(context_tokens=2500, keep_recent=5), checkpointer=checkpointer and checkpointer()
+    )
+    for number in range(10):
+        ask(agent, f"Where is P-{number}")
+    assert "left out here" in dump(model.requests[-1]) and "P-1 is in" not in dump(model.requests[-1])
+    assert sync_store.session("s").compact("extractive")
+    ask(agent, "Where is P-X")
+    assert "<summary>" in dump(model.requests[-1])
+    assert [thoughts(request) for request in model.requests[-2:]] == [0, 1]
+    assert len(texts(sync_store)) == 55 and sync_store.session("s").search("P-1")
+
+
+def test_a_call_is_stored_before_it_runs_and_a_crash_leaves_it_unknown(make_agent, sync_store, model):
+    def look(parcel: str) -> str:
+        """Find a parcel."""
+        raise RuntimeError(texts(sync_store))
+
+    with pytest.raises(RuntimeError, match="call look"):
+        ask(make_agent(tools=[look]), "Where is P-1")
+    ask(make_agent(), "Well?")
+    assert "outcome unknown" in dump(model.requests[-1])
+
+
+def test_a_failed_run_is_resumed_with_nothing_doubled(make_agent, sync_store, model):
+    agent = make_agent(checkpointer=InMemorySaver())
+    model.script(Reply(status=500))
+    with pytest.raises(anthropic.InternalServerError):
+        ask(agent, "Where is P-1")
+    agent.invoke(None, THREAD)
+    assert texts(sync_store) == turn_about("P-1")
+
+
+def test_what_other_middleware_edits_or_discards_is_recorded_as_it_was_used(make_agent, sync_store, model):
+    @wrap_model_call
+    def second_draft(request, handler):
+        handler(request)
+        return handler(request)
+
+    saver = InMemorySaver()
+    before = [PIIMiddleware("email"), HumanInTheLoopMiddleware({"look": True}), second_draft]
+    ask(make_agent(before=before, checkpointer=saver), "I am ada@example.com\nWhere is P-1")
+    edit = {"type": "edit", "edited_action": {"name": "look", "args": {"parcel": "P-9"}}}
+    decisions = Command(resume={"decisions": [edit, {"type": "reject"}]})
+    make_agent(before=before, checkpointer=saver).invoke(decisions, THREAD)
+    history = stored(sync_store.session("s"))
+    assert [message["role"] for message in history] == ["user", "assistant", "user", "user", "assistant"]
+    assert "P-9 is in Leeds" in dump(history) and "ada@example.com" not in dump([history, model.requests])
+    assert thoughts(model.requests[-1]) == 1
+
+
+def test_structured_output(make_agent, sync_store, model):
+    class Place(BaseModel):
+        city: str
+
+    agent = make_agent(response_format=ToolStrategy(Place))
+    for city in ("Leeds", "Oslo"):
+        model.script([{"type": "tool_use", "name": "Place", "input": {"city": city}}])
+        assert agent.invoke(asking("Which city?"), THREAD)["structured_response"] == Place(city=city)
+    assert len(texts(sync_store)) == 6 and "outcome unknown" not in dump(model.requests)
+
+
+def test_a_checkpointers_thread_is_adopted_once_and_brings_back_nothing_undone(make_agent, sync_store, model):
+    agent, session = make_agent(checkpointer=InMemorySaver()), sync_store.session("s")
+    agent.update_state(THREAD, {"messages": [HumanMessage("old"), AIMessage("older")]})
+    for text in ("one", "secret", "wrong"):
+        ask(agent, text)
+    session.rewind(6)
+    for seq in (4, 5):
+        session.redact(seq)
+    session.export(file := io.BytesIO())
+    session.delete()
+    sync_store.import_session(io.BytesIO(file.getvalue()))
+    ask(agent, "two")
+    assert texts(sync_store) == ["old", "older", "one", "Re: one", *["[redacted]"] * 2, "two", "Re: two"]
+    assert "secret" not in dump(model.requests[-1]) and "wrong" not in dump(model.requests[-1])
+
+
+def test_what_others_wrote_reaches_the_model(make_agent, sync_store, model):
+    session = sync_store.session("s")
+    session.append(
+        {"role": "system", "content": "Never refund."}, user("Hi."), assistant("Looking.", call("t1"))
+    )
+    session.append(user(result("t1", "none", is_error=True), "Well?"), assistant("Nothing."))
+    session.pin("order", "A-17")
+    ask(make_agent(session), "Thanks.")
+    sent = model.requests[-1]
+    assert sent["system"] == "Be brief.\n\nNever refund." and "A-17" in dump(sent["messages"][0])
+    assert sent["messages"][1] == assistant("Looking.", call("t1"))
+    assert sent["messages"][2] == user(result("t1", "none", is_error=True), "Well?")
+
+
+def test_another_providers_messages_come_back_as_they_were(sync_store):
+    sent = []
+
+    class Recording(GenericFakeChatModel):
+        def _generate(self, messages, *args, **kwargs):
+            sent.append(messages)
+            return super()._generate(messages, *args, **kwargs)
+
+    def reply():
+        content = [
+            {"type": "reasoning", "id": "rs_1", "reasoning": "Hm."},
+            {"type": "text", "text": "A cat."},
+        ]
+        return AIMessage(content, id="same", additional_kwargs={"signature": "abc"}, name="vet")
+
+    heard = [
+        {"type": "text", "text": "What is it?"},
+        {"type": "audio", "base64": "QUJD", "mime_type": "audio/wav"},
+    ]
+    given = [SystemMessage("Be brief."), HumanMessage(heard, id="1", name="ada")]
+    agent = create_agent(
+        Recording(messages=iter([reply(), reply()])), middleware=[MemStoreMiddleware(sync_store)]
+    )
+    agent.invoke({"messages": given}, THREAD)
+    agent.invoke({"messages": [HumanMessage("Sure?", id="1")]}, THREAD)
+    assert sent[1] == [SystemMessage("Be brief."), given[1], reply(), HumanMessage("Sure?", id="1")]
+    assert len(texts(sync_store)) == 5
+
+
+def test_mistakes_say_what_to_do(make_agent, sync_store, url):
+    for mistake, words in (
+        (lambda: make_agent().invoke(asking("Hi.")), "thread_id"),
+        (lambda: ask(make_agent(AsyncMemStore(url)), "Hi."), "ainvoke"),
+        (lambda: MemStoreMiddleware("s"), "a store or a session"),
+        (lambda: MemStoreMiddleware(sync_store.session("s"), agent="a"), "its own agent"),
+    ):
+        with pytest.raises(InvalidArgument, match=words):
+            mistake()
+    assert list(sync_store.sessions()) == []
+
+
+def test_the_example(processes, model, sync_store):
+    sync_store.session("s").append(user("I am Ada."), assistant("Hello."))
+    model.script([{"type": "tool_use", "name": "order_status", "input": {"order_id": "A-17"}}], "It shipped.")
+    example = Path(__file__).parents[2] / "examples" / "langchain_agent.py"
+    assert processes.python(example, "s", "Where is it?", **model.env).finish() == "It shipped.\n"
+    assert "I am Ada." in dump(model.requests[-1]) and "shipped on Monday" in dump(model.requests[-1])
+    assert len(texts(sync_store)) == 6
