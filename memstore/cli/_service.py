@@ -18,6 +18,12 @@ SummarizerOption = Annotated[
     str | None, typer.Option(help="anthropic, extractive, or module:object.", show_default="anthropic")
 ]
 ConcurrencyOption = Annotated[int | None, typer.Option(help="How many summaries at once.", show_default="16")]
+MetricsPortOption = Annotated[
+    int | None, typer.Option(help="The port for /metrics, /healthz and /readyz.", show_default="any free one")
+]
+MetricsHostOption = Annotated[
+    str | None, typer.Option(help="The address that they listen on.", show_default="127.0.0.1")
+]
 
 
 @app.command()
@@ -25,13 +31,22 @@ def worker(
     summarizer: SummarizerOption = None,
     concurrency: ConcurrencyOption = None,
     burst: Annotated[bool, typer.Option("--burst", help="Exit when nothing is due.")] = False,
+    metrics_port: MetricsPortOption = None,
+    metrics_host: MetricsHostOption = None,
 ) -> None:
     """Summarise sessions in the background, as they come due."""
-    _work(None, summarizer, concurrency, burst=burst)
+    _work(
+        None, summarizer, burst, concurrency=concurrency, metrics_port=metrics_port, metrics_host=metrics_host
+    )
 
 
 @app.command()
-def up(summarizer: SummarizerOption = None, concurrency: ConcurrencyOption = None) -> None:
+def up(
+    summarizer: SummarizerOption = None,
+    concurrency: ConcurrencyOption = None,
+    metrics_port: MetricsPortOption = None,
+    metrics_host: MetricsHostOption = None,
+) -> None:
     """Start the local Redis, and run a worker on it until Ctrl-C. The server stays up."""
     settings = settings_from({})
     server = LocalServer(settings.data_dir)
@@ -39,7 +54,9 @@ def up(summarizer: SummarizerOption = None, concurrency: ConcurrencyOption = Non
     print(printable(f"The local server is {state} at {server.url}; `memstore down` stops it."), flush=True)
     if settings.redis_url:
         print("MEMSTORE_REDIS_URL is set, so MemStore() and the other commands will not use it.", flush=True)
-    _work(server.url, summarizer, concurrency, burst=False)
+    _work(
+        server.url, summarizer, concurrency=concurrency, metrics_port=metrics_port, metrics_host=metrics_host
+    )
 
 
 @app.command()
@@ -50,10 +67,10 @@ def down() -> None:
     print(printable(f"The local server {state}. Its data is in {server.data_dir}."))
 
 
-def _work(url: str | None, summarizer: str | None, concurrency: int | None, *, burst: bool) -> None:
+def _work(url: str | None, summarizer: str | None, burst: bool = False, **options: Any) -> None:
     from memstore_workers import Worker
 
-    given: dict[str, Any] = {} if concurrency is None else {"concurrency": concurrency}
+    given = {name: value for name, value in options.items() if value is not None}
     settings = settings_from(given)
     configure_logging(settings.log_level, settings.log_format, settings.log_file)
     sys.path.append(os.getcwd())  # noqa: PTH109 - so that module:object finds a file here, as `python -m` would.

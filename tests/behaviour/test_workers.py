@@ -2,16 +2,15 @@
 
 import re
 import signal
+import sys
 import threading
 from collections import Counter
 
 import pytest
-import redis
-import rq
 
-from memstore import MemStore, Policy
+from memstore import MemStore, Policy, Unavailable
 from memstore.testing import Reply, StandIn
-from memstore_workers import Worker
+from memstore_workers import Worker, _sweeper
 from support.messages import assert_tiled, chat, stored
 from support.servers import RedisServer, free_port
 from support.waiting import wait_until
@@ -176,13 +175,48 @@ def test_a_damaged_session_stops_no_other(sync_store, url, db):
     assert len(sync_store.session("sound").summaries()) == 1
 
 
-def test_a_worker_runs_only_its_own_job(sync_store, url, tmp_path):
-    with redis.Redis.from_url(url) as client:
-        rq.Queue("memstore", client, serializer="json").enqueue("os.mkdir", str(tmp_path / "json"))
-        rq.Queue("memstore", client).enqueue("os.mkdir", str(tmp_path / "pickled"))
+def test_workers_take_turns_at_one_pass_of_the_sweep(sync_store, url, db, monkeypatch):
+    for number in range(400):
+        sync_store.session(f"s{number}").append("Hello")
+    db.delete("memstore:sessions")
+    monkeypatch.setattr(_sweeper, "_SLICE_SECONDS", 0)
+    monkeypatch.setattr(_sweeper, "_REST_PER_WORK", 10**6)
+    first, second = (Worker(url, summarizer="extractive")._sweeper for _ in range(2))
+    first.sweep_if_rested()
+    restored = db.zcard("memstore:sessions")
+    second.sweep_if_rested()
+    assert 0 < restored == db.zcard("memstore:sessions") < 400
+    for _ in range(10):  # Each is a worker that has just started.
+        Worker(url, summarizer="extractive")._sweeper.sweep()
+    assert db.zcard("memstore:sessions") == 400
+
+
+def test_a_running_worker_recovers_when_the_queue_and_hints_are_wiped(processes, sync_store, db):
+    worker = processes.worker("--summarizer", "extractive", "--concurrency", 1).wait_for("worker started")
+    wait_until(lambda: db.scard("rq:workers:memstore"), "the thread to be listed")
+    worker.send_signal(signal.SIGSTOP)
     sync_store.session("s", policy=SMALL).append(*chat(20))
-    burst(url)
-    assert (list(tmp_path.glob("[jp]*")), len(sync_store.session("s").summaries())) == ([], 1)
+    db.delete("memstore:due", *db.keys("rq:*"))
+    worker.send_signal(signal.SIGCONT)
+    wait_until(sync_store.session("s").summaries, "a summary")
+    (listed,) = db.smembers("rq:workers:memstore")
+    assert db.hget(listed, "pid") == str(worker.pid)
+
+
+def test_a_summariser_that_exits_fails_its_session_and_not_its_thread(sync_store, url):
+    for name in "ab":
+        sync_store.session(name, policy=SMALL).append(*chat(20))
+    Worker(url, summarizer=sys.exit, concurrency=1).run(burst=True)
+    assert all("SystemExit" in session.status().last_error.message for session in sync_store.sessions())
+
+
+def test_a_queue_on_its_own_server(sync_store, url, db, tmp_path):
+    sync_store.session("s", policy=SMALL).append(*chat(20))
+    with RedisServer(tmp_path) as queue:
+        burst(url, queue_url=queue.url)
+    assert (len(sync_store.session("s").summaries()), db.keys("rq:*")) == (1, [])
+    with pytest.raises(Unavailable, match=f"queue's Redis at 127.0.0.1:{queue.port} .* MEMSTORE_QUEUE_URL"):
+        burst(url, queue_url=queue.url)
 
 
 def test_a_worker_carries_on_after_redis_restarts_empty(processes, tmp_path):

@@ -1,0 +1,49 @@
+"""Paces the sweep that restores lost due marks, and shares it among the workers.
+
+One worker at a time sweeps, for a tenth of the time, from where the last one stopped. So the load on
+Redis does not grow with the workers, and a pass does not start over when one restarts.
+"""
+
+import json
+import time
+from typing import Any
+
+from rq import Queue
+
+from memstore import MemStore
+from memstore._ops import hints
+from memstore_workers._rq import forget_dead_threads
+
+_SLICE_SECONDS = 0.1
+_REST_PER_WORK = 9
+_REST_AFTER_PASS = 5
+_LONGEST_REST = 10  # Seconds. Also how long a worker that dies in a slice holds the others up.
+
+
+class Sweeper:
+    def __init__(self, store: MemStore, queue: Queue) -> None:
+        self._store, self._queue = store, queue
+        self._rest_key, self._cursor_key = f"{queue.key}:sweep:rest", f"{queue.key}:sweep:cursor"
+
+    def sweep_if_rested(self) -> None:
+        if self._queue.connection.set(self._rest_key, 1, nx=True, ex=_LONGEST_REST):
+            self.sweep()
+
+    def sweep(self) -> None:
+        """One slice of the pass."""
+        redis, started = self._queue.connection, time.monotonic()
+        cursor = self._stored_cursor()
+        while True:
+            cursor = self._store._driver.run(hints.sweep(self._store._backend, cursor))
+            if not cursor or time.monotonic() - started >= _SLICE_SECONDS:
+                break
+        rest = (time.monotonic() - started) * _REST_PER_WORK
+        if not cursor:
+            rest = max(rest, _REST_AFTER_PASS)
+            forget_dead_threads(self._queue)
+        redis.set(self._cursor_key, json.dumps(cursor), ex=86_400)
+        redis.set(self._rest_key, 1, px=round(min(rest, _LONGEST_REST) * 1000))
+
+    def _stored_cursor(self) -> Any:
+        stored = self._queue.connection.get(self._cursor_key)
+        return int(stored) if stored and stored.isdigit() and len(stored) < 64 else 0
