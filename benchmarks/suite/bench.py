@@ -26,6 +26,10 @@ class Invalid(Exception):
     """The run did not do what it meant to measure, so it has no figure to give."""
 
 
+class Skipped(Exception):
+    """A section lacks something that it needs."""
+
+
 def require(condition: object, problem: str) -> None:
     if not condition:
         raise Invalid(problem)
@@ -76,6 +80,10 @@ class Child:
     def wait_for(self, text: str) -> None:
         wait_until(lambda: self.process.poll() is not None or text in self.output, repr(text))
         require(text in self.output, f"a process ended before it printed {text!r}:\n{self.output[-2000:]}")
+
+    def close_input(self) -> None:
+        assert self.process.stdin
+        self.process.stdin.close()
 
     def finish(self) -> str:
         require(self.process.wait(300) == 0, f"a process failed:\n{self.output[-2000:]}")
@@ -128,7 +136,9 @@ class Bench:
 def open_bench(quick: bool, data: Path | None) -> Iterator[Bench]:
     """Start Redis, in a folder and an environment where none of the user's settings or keys apply."""
     for name in list(os.environ):
-        if name.startswith(("MEMSTORE_", "ANTHROPIC_", "OPENAI_", "LANGCHAIN_", "LANGSMITH_")):
+        if name.startswith(
+            ("MEMSTORE_", "ANTHROPIC_", "OPENAI_", "LANGCHAIN_", "LANGSMITH_", "PYTHONDONTWRITE")
+        ):
             del os.environ[name]
     os.environ.update(OPENAI_AGENTS_DISABLE_TRACING="1", no_proxy="127.0.0.1")
     with socket.create_server(("127.0.0.1", 0)) as listener:

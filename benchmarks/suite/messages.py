@@ -6,6 +6,8 @@ from collections.abc import Iterator
 from itertools import count, islice
 from typing import Any, Literal
 
+from memstore import Session
+
 Message = dict[str, Any]
 Kind = Literal["text", "blocks"]
 KINDS: tuple[Kind, ...] = ("text", "blocks")
@@ -68,3 +70,8 @@ def conversation(kind: Kind, seed: int = 0) -> Iterator[Message]:
 
 def take(messages: Iterator[Message], number: int) -> list[Message]:
     return list(islice(messages, number))
+
+
+def fill(session: Session, messages: Iterator[Message], number: int) -> None:
+    for done in range(0, number, 500):
+        session.append(*take(messages, min(500, number - done)))

@@ -1,0 +1,1 @@
+"""The agents and the stand-in models of the compaction race."""

@@ -1,0 +1,70 @@
+"""Redis's memory for long sessions and for idle ones, by what erasing them frees."""
+
+from benchmarks.suite.bench import Bench
+from benchmarks.suite.contenders import Contender, Ours
+from benchmarks.suite.messages import Message, conversation, json_size, take
+from benchmarks.suite.peers import lineup
+from benchmarks.suite.report import Check, Report
+
+_PER_BYTE = 1.35
+
+
+def _footprint(bench: Bench, contender: Contender, histories: list[list[Message]]) -> tuple[int, int]:
+    """The bytes that the sessions take: just written, and idle, when the keys that expire have gone."""
+    for history in histories:
+        contender.start(history)
+    expiring = [key for key in bench.db.scan_iter(count=1_000) if bench.db.ttl(key) >= 0]
+    with bench.db.pipeline() as transaction:  # So that nothing else comes or goes between the readings.
+        transaction.info("memory").delete("", *expiring).info("memory")
+        transaction.execute_command("FLUSHALL", "SYNC").info("memory")
+        written, idle, empty = (
+            info["used_memory"] - info["mem_aof_buffer"] for info in transaction.execute()[::2]
+        )
+    return written - empty, idle - empty
+
+
+def run(bench: Bench) -> Report:
+    long = [take(conversation("blocks", seed), bench.size(1_000, 300)) for seed in range(bench.size(6, 2))]
+    short = [take(conversation("text", seed), 3)[1:] for seed in range(bench.size(1_000, 100))]
+    long_json, short_json = (
+        sum(json_size(m) for history in group for m in history) for group in (long, short)
+    )
+    mean_size = long_json / sum(map(len, long))
+
+    report = Report()
+    table = [
+        [
+            "Redis memory",
+            "Long sessions, against their JSON",
+            "One exchange, just written, bytes",
+            "Idle, bytes",
+        ]
+    ]
+    with lineup(bench.url) as contenders:
+        for contender in contenders:
+            ratio = _footprint(bench, contender, long)[0] / long_json
+            written, idle = (total / len(short) for total in _footprint(bench, contender, short))
+            table.append([contender.name, f"{ratio:.2f}×", f"{written:,.0f}", f"{idle:,.0f}"])
+            if contender.name == Ours.name:
+                extra = idle - _PER_BYTE * short_json / len(short)
+                report.checks += [
+                    Check(
+                        f"Redis memory against the messages' JSON, of {mean_size:.0f} bytes each",
+                        ratio,
+                        "at most",
+                        _PER_BYTE,
+                    ),
+                    Check(
+                        "Redis memory of an idle session, beyond that allowance",
+                        extra,
+                        "under",
+                        2_000,
+                        "{:,.0f} B",
+                    ),
+                ]
+                report.figures = {
+                    "message_bytes": ratio * mean_size,
+                    "session_bytes": idle - ratio * short_json / len(short),
+                }
+    report.tables["memory"] = table
+    return report
