@@ -68,6 +68,9 @@ class Metrics:
         checks = GaugeMetricFamily(
             "memstore_redis_check", "0 if it is fine, 1 for a warning, 2 for a problem.", labels=["check"]
         )
+        worst: dict[str, int] = {}  # Of a Cluster's primaries.
         for finding in self._watch.findings:
-            checks.add_metric([finding.check], _LEVELS[finding.level])
+            worst[finding.check] = max(worst.get(finding.check, 0), _LEVELS[finding.level])
+        for check, level in worst.items():
+            checks.add_metric([check], level)
         yield checks

@@ -27,7 +27,7 @@ from memstore_workers._sweeper import Sweeper
 from memstore_workers._watch import Watch
 
 _POLL_SECONDS = 0.1
-_SWEEP_POLL_SECONDS = 0.25
+_UPKEEP_POLL_SECONDS = 0.25
 _COMPLAIN_EVERY = 30
 
 
@@ -71,13 +71,13 @@ class Worker:
             if settings.metrics:
                 served = serving(settings.metrics_host, settings.metrics_port, health, self._metrics.registry)
                 url = cleanup.enter_context(served)
-            self._watch.look()
+            self._watch.check_redis()
             if burst:
                 self._explaining(self._sweeper.sweep)
             self._explaining(lambda: self._queue.count)
             for number in range(settings.concurrency):
                 self._start(self._work, f"memstore-job-{number}")
-            self._start(self._sweep, "memstore-sweep")
+            self._start(self._keep_house, "memstore-upkeep")
             where = {"redis": self._store._backend.link.address, "metrics": url}
             log(logging.INFO, "started", "worker started", **where, concurrency=settings.concurrency)
             try:
@@ -111,7 +111,7 @@ class Worker:
         while not self._health.stopping:
             self._wake.clear()
             try:
-                self._watch.look()
+                self._watch.read_backlog()
                 busy = self._busy
                 idle = self._settings.concurrency - busy
                 on_the_way = self._explaining(partial(dispatch, self._store, self._queue, idle))
@@ -129,13 +129,15 @@ class Worker:
                 return
             self._wake.wait(_POLL_SECONDS)
 
-    def _sweep(self) -> None:
+    def _keep_house(self) -> None:
+        """These visit every node of a Cluster, so a node that is down would hold the dispatcher up."""
         while not self._closing.is_set():
             try:
+                self._watch.check_redis()
                 self._explaining(self._sweeper.sweep_if_rested)
             except MemStoreError as error:
-                self._complain("sweep_failed", "cannot sweep", error)
-            self._closing.wait(_SWEEP_POLL_SECONDS)
+                self._complain("upkeep_failed", "cannot check or sweep the store", error)
+            self._closing.wait(_UPKEEP_POLL_SECONDS)
 
     def _work(self) -> None:
         jobs.runtime.set(jobs.Runtime(self._store, self._summarize, lambda: self._health.stopping))

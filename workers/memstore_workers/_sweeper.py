@@ -4,9 +4,7 @@ One worker at a time sweeps, for a tenth of the time, from where the last one st
 Redis does not grow with the workers, and a pass does not start over when one restarts.
 """
 
-import json
 import time
-from typing import Any
 
 from rq import Queue
 
@@ -32,7 +30,8 @@ class Sweeper:
     def sweep(self) -> None:
         """One slice of the pass."""
         redis, started = self._queue.connection, time.monotonic()
-        cursor = self._stored_cursor()
+        stored = redis.get(self._cursor_key)
+        cursor = int(stored) if stored and stored.isdigit() else 0
         while True:
             cursor = self._store._driver.run(hints.sweep(self._store._backend, cursor))
             if not cursor or time.monotonic() - started >= _SLICE_SECONDS:
@@ -41,9 +40,5 @@ class Sweeper:
         if not cursor:
             rest = max(rest, _REST_AFTER_PASS)
             forget_dead_threads(self._queue)
-        redis.set(self._cursor_key, json.dumps(cursor), ex=86_400)
+        redis.set(self._cursor_key, cursor, ex=86_400)
         redis.set(self._rest_key, 1, px=round(min(rest, _LONGEST_REST) * 1000))
-
-    def _stored_cursor(self) -> Any:
-        stored = self._queue.connection.get(self._cursor_key)
-        return int(stored) if stored and stored.isdigit() and len(stored) < 64 else 0
