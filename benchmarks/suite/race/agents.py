@@ -1,4 +1,4 @@
-"""One agent process: `LIBRARY SESSION NAME TURNS`. It starts when its input is closed."""
+"""One agent process: `WAY SESSION NAME TURNS PAUSE`. It starts when its input is closed."""
 
 import asyncio
 import os
@@ -11,14 +11,16 @@ from benchmarks.suite.race.ledger import TOOL_SECONDS, labelled, labels
 from memstore import MemStore, Policy
 
 POLICY = Policy(context_tokens=16_000, compact_at_tokens=4_000, cooldown=0)
+OURS, AUTOMATIC, MANUAL = "memstore", "openai-agents, automatic", "openai-agents, `run_compaction`"
+_MANUAL_EVERY = 8  # Turns.
 
 
-def _turns(name: str, number: int) -> Iterator[str]:
+def _turns(name: str, number: int, pause: float) -> Iterator[str]:
     print("ready")
     sys.stdin.read()
     chance = random.Random(name)
     for index in range(number):
-        time.sleep(chance.uniform(0, 2 * TOOL_SECONDS))  # The user thinks, so agents do not march in step.
+        time.sleep(chance.uniform(0, pause))  # The user thinks, so agents do not march in step.
         yield f"{name}-{index}"
         print("acknowledged", *(f"MSG-{name}-{index}-{part}" for part in "qcra"))
 
@@ -38,7 +40,7 @@ def with_memstore(session_id: str, turns: Iterator[str]) -> None:
         session.append(labelled(turn, "a"), role="assistant")
 
 
-async def with_openai_agents(session_id: str, turns: Iterator[str]) -> None:
+async def with_openai_agents(session_id: str, turns: Iterator[str], manual: bool) -> None:
     from agents import Agent, Runner, function_tool
     from agents.extensions.memory import RedisSession
     from agents.memory import OpenAIResponsesCompactionSession
@@ -51,15 +53,22 @@ async def with_openai_agents(session_id: str, turns: Iterator[str]) -> None:
 
     agent = Agent(name="agent", tools=[look_up])
     stored = RedisSession.from_url(session_id, url=os.environ["MEMSTORE_REDIS_URL"])
-    session = OpenAIResponsesCompactionSession(session_id, stored)
-    for turn in turns:
+    trigger = (lambda _: False) if manual else None
+    session = OpenAIResponsesCompactionSession(session_id, stored, should_trigger_compaction=trigger)
+    for number, turn in enumerate(turns, 1):
         await Runner.run(agent, labelled(turn, "q"), session=session)
+        if manual and number % _MANUAL_EVERY == 0:
+            await session.run_compaction({"force": True})
     await stored.close()
 
 
-if __name__ == "__main__":
-    library, session_id, name, number = sys.argv[1:]
-    if library == "memstore":
-        with_memstore(session_id, _turns(name, int(number)))
+def main(way: str, session_id: str, name: str, number: str, pause: str) -> None:
+    turns = _turns(name, int(number), float(pause))
+    if way == OURS:
+        with_memstore(session_id, turns)
     else:
-        asyncio.run(with_openai_agents(session_id, _turns(name, int(number))))
+        asyncio.run(with_openai_agents(session_id, turns, manual=way == MANUAL))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

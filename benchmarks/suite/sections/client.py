@@ -31,13 +31,13 @@ def _touch(*totals: int) -> None:
 
 
 def run(bench: Bench) -> Report:
-    totals = bench.size((1, 2_000, 8_000), (1, 100, 400))  # The cache is full before the second.
+    totals = bench.size((1, 1_500, 6_000), (1, 100, 400))  # The cache is full before the second.
     cache = bench.size({}, {"MEMSTORE_CACHE_BYTES": "2000000"})
     with bench.python("-m", __name__, *totals, **cache) as child:
         megabytes = [float(line) for line in child.finish().split()]
 
     samples = defaultdict(list)
-    for _ in range(bench.size(11, 1)):
+    for _ in range(bench.size(9, 1)):
         for name, code in shuffled(_IMPORTS.items()):
             with bench.python("-c", _TIMED.format(code)) as child:
                 samples[name].append(float(child.finish()))

@@ -24,8 +24,8 @@ def _footprint(bench: Bench, contender: Contender, histories: list[list[Message]
 
 
 def run(bench: Bench) -> Report:
-    long = [take(conversation("blocks", seed), bench.size(1_000, 300)) for seed in range(bench.size(6, 2))]
-    short = [take(conversation("text", seed), 3)[1:] for seed in range(bench.size(1_000, 100))]
+    long = [take(conversation("blocks", seed), bench.size(1_000, 300)) for seed in range(bench.size(4, 1))]
+    short = [take(conversation("text", seed), 3)[1:] for seed in range(bench.size(400, 50))]
     long_json, short_json = (
         sum(json_size(m) for history in group for m in history) for group in (long, short)
     )

@@ -7,11 +7,14 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+import msgspec
+
 from benchmarks._common import append_and_compact, visible_text
-from benchmarks.suite.bench import Bench, Invalid, Skipped
+from benchmarks.suite.bench import Bench, Invalid, Skipped, require
 from benchmarks.suite.messages import Message
 from benchmarks.suite.report import Check, Report
 from memstore import MemStore, Policy
+from memstore._tokens import estimate_message
 from memstore._transcripts import from_openai
 from memstore.policies import estimate_tokens, trim_to_tokens
 from memstore.summarizers import AnthropicSummarizer, ExtractiveSummarizer, SummaryRequest
@@ -21,15 +24,16 @@ FILE = "tau-airline.jsonl"
 _LEAST_CACHED = 1_024  # Tokens. A shorter prefix is not cached.
 _READ_PRICE, _WRITE_PRICE, _OUTPUT_PRICE = 0.1, 1.25, 5  # Against a plain input token.
 _OURS, _ALONE, _FULL, _WINDOW = "memstore", "memstore, no workers", "Full history", "Sliding window"
+_encode = msgspec.json.Encoder(order="sorted").encode
 
 
 @cache
-def _tokens(message: str) -> int:
-    return estimate_tokens([json.loads(message)])
+def _tokens(part: bytes) -> int:
+    return estimate_message(msgspec.json.decode(part))
 
 
-def _parts(messages: list[Message], system: str) -> list[str]:
-    return [json.dumps(m, sort_keys=True) for m in ({"role": "user", "content": system}, *messages)]
+def _parts(messages: list[Message], system: str) -> list[bytes]:
+    return list(map(_encode, [{"role": "system", "content": system}, *messages]))
 
 
 def _size(messages: list[Message], system: str) -> int:
@@ -130,6 +134,7 @@ def run(bench: Bench) -> Report:
     with MemStore(bench.url) as store:
         bills = _replay(store, sessions, budget)
 
+    require(bills[_OURS].summary_input, "no session was long enough to be compacted")
     replies = sum(message["role"] == "assistant" for _, log in sessions for message in log)
     heading = ["Largest request", "Input tokens", "Summariser's, in and out", "From cache", "Price"]
     table = [[f"{replies:,} requests in {len(sessions)} sessions", *heading]]
