@@ -51,7 +51,9 @@ def long_run(options, directory):
             faults=faults_for(topology),
             calls=math.ceil(options.calls / len(topologies)),
             least_faults=math.ceil(options.faults / len(topologies)),
-            calm=2,
+            round_calls=5000,
+            clients=4,
+            sessions=6,
             without=options.without,
         )
         passed &= _show(topology, run(plan, directory / topology))

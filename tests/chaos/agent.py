@@ -23,7 +23,6 @@ from memstore.testing._usage import request_tokens
 from support.messages import FILLER, assistant, call, result, text, thinking, user
 
 NAMES = ("ann", "bob", "cy")
-CLIENTS = 2
 WEIGHTS = {
     "append": 24,
     "append_keyed": 10,
@@ -222,7 +221,7 @@ def _run_blocking(recorder, options, stopping):
             stopping.set()  # A client that crashes ends the process, which the harness reports.
 
     with MemStore() as store:
-        clients = [Client(store, recorder, options, number) for number in range(CLIENTS)]
+        clients = [Client(store, recorder, options, number) for number in range(options.clients)]
         threads = [threading.Thread(target=run, args=(client,)) for client in clients]
         for thread in threads:
             thread.start()
@@ -233,7 +232,9 @@ def _run_blocking(recorder, options, stopping):
 
 async def _run_asyncio(recorder, options, stopping):
     async with AsyncMemStore() as store:
-        await asyncio.gather(*(Client(store, recorder, options, n).run(stopping) for n in range(CLIENTS)))
+        await asyncio.gather(
+            *(Client(store, recorder, options, n).run(stopping) for n in range(options.clients))
+        )
 
 
 def main(options):

@@ -11,8 +11,10 @@ from chaos import model
 from chaos.stages import STAGES
 from memstore import MemStore
 from support.processes import Processes
+from support.waiting import wait_until
 
-_EXIT_SECONDS = 60
+_START_SECONDS, _EXIT_SECONDS = 300, 60
+_APIS = ("blocking", "asyncio")
 SETTINGS = {
     "context_tokens": 3000,
     "compact_at_tokens": 1800,
@@ -38,17 +40,27 @@ class Plan:
     calls: int = 0
     least_faults: int = 0
     agents: int = 4
+    clients: int = 2
+    """In each agent process."""
     workers: int = 2
     sessions: int = 4
     new_session_every: float = 1e9
     """Seconds after which the oldest session goes out of use, and a new one comes in."""
     pause: float = 0.01
     """A client's mean pause between actions, in seconds."""
-    calm: float = 1
-    """Stretches the gaps between faults."""
+    round_calls: int = 100
+    """About how many calls get through between two faults of the same kind."""
     settings: dict = field(default_factory=dict)
     without: str | None = None
     """A safeguard to take out, from `sabotage.MUTATIONS`."""
+
+
+def _wait_for_start(processes):
+    def have_started():
+        assert all(process.poll() is None for process in processes), [p.output for p in processes]
+        return all(f"{process.role} started" in process.output for process in processes)
+
+    wait_until(have_started, "the processes to start", _START_SECONDS)
 
 
 class Cast(contextlib.ExitStack):
@@ -71,11 +83,9 @@ class Cast(contextlib.ExitStack):
             self.store = stack.enter_context(MemStore(self.stage.url, **self.settings))
             self._processes = stack.enter_context(Processes(self.stage.url, self.directory))
             self.workers += [self._start("worker") for _ in range(self.plan.workers)]
-            self.agents += [
-                self._start("agent", ("blocking", "asyncio")[n % 2]) for n in range(self.plan.agents)
-            ]
-            for process in self.workers + self.agents:
-                process.wait_for(f"{process.role} started")
+            _wait_for_start(self.workers)
+            self.agents += [self._start("agent", _APIS[n % 2]) for n in range(self.plan.agents)]
+            _wait_for_start(self.agents)
             self.push(stack.pop_all())
         return self
 
@@ -83,7 +93,7 @@ class Cast(contextlib.ExitStack):
         plan, number = self.plan, next(self._numbers)
         options = {"role": role, "api": api, "number": number, "directory": str(self.directory)}
         options |= {"epoch": self._epoch, "lossy": "lose_replies" in plan.faults}
-        for name in ("seed", "sessions", "new_session_every", "pause", "without"):
+        for name in ("seed", "clients", "sessions", "new_session_every", "pause", "without"):
             options[name] = getattr(plan, name)
         name = f"{api or role}-{number}"
         # A worker asks for a model of its own name, which tells the stand-in who is calling.
@@ -102,7 +112,7 @@ class Cast(contextlib.ExitStack):
         self._note_end(process, -9)
         peers = self.agents if process.role == "agent" else self.workers
         peers[peers.index(process)] = new = self._start(process.role, process.api)
-        new.wait_for(f"{new.role} started")
+        _wait_for_start([new])
 
     def stop(self, processes):
         """Send SIGTERM, and wait for them to exit."""

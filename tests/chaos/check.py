@@ -21,7 +21,7 @@ def check(calls, faults, sessions, settings):
             *_turns(own, stored.rows),
             *_checkpoints(stored, settings),
             *_mail(own, stored),
-            *_reads(own, stored.rows, settings),
+            *_reads(own, stored.rows, faults, settings),
             *_errors(own, faults, settings),
         ):
             found.append(f"{rule}: {id}: {detail}")
@@ -135,6 +135,8 @@ def _mail(calls, stored):
     for call in sorted(_of(calls, "ack", "ok") + _of(calls, "deliver", "ok"), key=lambda call: -call.ended):
         for tag in call.args.get("tags") or [tag for tag, _ in call.value]:
             gone[call.args["agent"], tag] = call.ended
+    for to, tag in gone.keys() & {(to, tag) for to, tag, _ in stored.waiting}:
+        yield "mail doubled", f"{to} had dealt with {tag}, but it is waiting again"
     for call in _of(calls, "receive", "ok") + _of(calls, "deliver", "ok"):
         for tag, id in call.value:
             ids[tag].add(id)
@@ -150,12 +152,10 @@ def _mail(calls, stored):
             if (to, tag) not in copies and (to, tag) not in dealt_with:
                 yield "mail lost", f"{to} never got {call}"
     sent = {call.args["tag"] for call in _of(calls, "send") if call.outcome != "fail"}
-    was_sure = {call.args["tag"] for call in _of(calls, "send") if call.outcome == "ok"}
-    was_sure -= {call.args["tag"] for call in _of(calls, "send", "unknown")}
     for tag, found in ids.items():
         if tag not in sent:
             yield "unasked", f"the mail {tag} was refused or never sent"
-        if len(found) > 1 and tag in was_sure:
+        if len(found) > 1:
             yield "mail doubled", f"{tag} was sent as {sorted(found)}"
 
     orders = defaultdict(list)
@@ -166,7 +166,12 @@ def _mail(calls, stored):
             yield "mail reordered", f"from {sender} to {to}"
 
 
-def _reads(calls, rows, settings):
+def _during(call, faults, *kinds):
+    return any(fault.kind in kinds and fault.overlaps(call) for fault in faults)
+
+
+def _reads(calls, rows, faults, settings):
+    """A read shows all that was acknowledged before it, unless a deposed primary may have answered."""
     live = {row["seq"] for row in rows if row["live"]}
     written = sorted((call.ended, call.value) for call in _of(calls, "append", "ok") if call.value in live)
     newest = [-1, *accumulate((seq for _, seq in written), max)]
@@ -175,10 +180,11 @@ def _reads(calls, rows, settings):
             yield "refused context", call
         if call.value["tokens"] > settings["context_tokens"]:
             yield "over budget", call
-        if call.value["last_seq"] < (known := newest[bisect_left(written, (call.began,))]):
+        known = newest[bisect_left(written, (call.began,))]
+        if call.value["last_seq"] < known and not _during(call, faults, "split_brain"):
             yield "stale context", f"{known} had been acknowledged before {call}"
     for call in _of(calls, "search", "ok"):
-        if call.args["seq"] not in call.value:
+        if call.args["seq"] not in call.value and not _during(call, faults, "split_brain"):
             yield "not found", call
 
 
@@ -186,18 +192,14 @@ def _errors(calls, faults, settings):
     """An error needs a cause. A lost reply, a restart, a moving slot or another's death is none."""
     turns_began = {call.args["turn"]: call.began for call in _of(calls, "turn")}
 
-    def during(call, kind):
-        return any(fault.kind == kind and fault.overlaps(call) for fault in faults)
-
     def is_expected(call):
         kind = call.error.partition(":")[0]
         if kind == "TurnLost":
-            lapsed = call.ended - turns_began[call.args["turn"]] >= settings["turn_ttl"]
-            return lapsed or during(call, "fail_over")
+            return call.ended - turns_began[call.args["turn"]] >= settings["turn_ttl"]
         if says_full(call.error):
-            return call.kind not in ("context", "search", "agents") and during(call, "fill_memory")
+            return call.kind not in ("context", "search", "agents") and _during(call, faults, "fill_memory")
         if kind == "NotReplicated":
-            return during(call, "fail_over") or during(call, "restart_redis")
+            return _during(call, faults, "fail_over", "split_brain", "restart_redis")
         return kind == "TurnBusy" or (kind == "Conflict" and "after" in call.args)
 
     for call in calls:

@@ -9,7 +9,6 @@ import signal
 import time
 
 from chaos import model
-from chaos.stages import connect
 from memstore import Unavailable
 from memstore.testing import Reply
 
@@ -132,7 +131,7 @@ def lose_replies(cast, random):
 def _on_primaries(cast, *command):
     answers = []
     for server in cast.stage.primaries():
-        with connect(server) as client:
+        with server.client() as client:
             answers.append(client.execute_command(*command))
     return answers
 
@@ -157,7 +156,7 @@ def flush_scripts(cast, random):
 @fault("redis")
 def fill_memory(cast, random):
     """Far over the limit, or just at it, where some writes get through."""
-    with connect(random.choice(cast.stage.primaries())) as client:
+    with random.choice(cast.stage.primaries()).client() as client:
 
         def refused():
             return client.info("errorstats").get("errorstat_OOM", {}).get("count", 0)
@@ -174,20 +173,30 @@ def fill_memory(cast, random):
 
 @fault("redis")
 def wipe_queue_and_due_set(cast, random):
-    with cast.stage.queue() as queue, cast.stage.client() as client:
+    with cast.stage.primaries()[-1].client() as queue, cast.stage.client() as client:
         jobs = queue.keys("rq:*")
-        return (queue.delete(*jobs) if jobs else 0) + sum(map(client.delete, client.keys("memstore:due*")))
+        return (queue.delete(*jobs) if jobs else 0) + client.delete("memstore:due")
 
 
 @fault("redis", only_on="sentinel")
 def fail_over(cast, random):
-    cast.stage.fail_over()
+    cast.stage.fail_over(lag=random.uniform(0.3, 0.8))
+    return True
+
+
+@fault("redis", only_on="sentinel")
+def split_brain(cast, random):
+    cast.stage.split_brain()
     return True
 
 
 @fault("redis", only_on="cluster")
 def move_slot(cast, random):
-    cast.stage.move_slot(f"memstore:{{s{random.randrange(cast.plan.sessions)}}}:state")
+    """A session's, with a pause while its keys are on two nodes; sometimes the due set's too."""
+    pause = random.uniform(0.1, 0.6)
+    cast.stage.move_slot(f"{{s{random.randrange(cast.plan.sessions)}}}", lambda: time.sleep(pause))
+    if random.random() < 0.3:
+        cast.stage.move_slot("memstore:due")
     return True
 
 
@@ -197,7 +206,6 @@ def _spoil(cast, random, *replies):
     hit = cast.model.spoiled.wait(_PATIENCE)
     time.sleep(random.uniform(0, 0.6))
     cast.model.bad_replies = ()
-    time.sleep(4 * cast.plan.calm)  # So that some summaries get through between the model's faults.
     return hit
 
 

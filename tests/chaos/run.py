@@ -1,10 +1,11 @@
 """One run: start everything, follow the seeded schedule of faults, let it settle, and check."""
 
+import contextlib
 import random
 import threading
 import time
 from collections import Counter
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import dataclass
 
 from chaos.cast import Cast
@@ -14,7 +15,7 @@ from chaos.history import Recorder, read_calls
 from chaos.stored import read_session
 
 _CATCH_UP_SECONDS = 60
-_LONGEST_RUN = 3600
+_LONGEST_RUN = 7200
 
 
 @dataclass
@@ -42,41 +43,46 @@ class _Schedule:
     def __init__(self, cast):
         self._cast, self._plan = cast, cast.plan
         self._hits, self._stopping = [], threading.Event()
-        self._lines, self._read_to = 0, Counter()
+        self._calls, self._read_to = 0, Counter()
 
     def follow(self):
         recorder = Recorder(self._cast.directory / "faults.jsonl")
-        lanes = sorted({FAULTS[name].lane for name in self._plan.faults})
+        names = sorted({FAULTS[name].lane for name in self._plan.faults})
         deadline = time.monotonic() + _LONGEST_RUN
-        with ThreadPoolExecutor(len(lanes) or 1) as pool:
-            running = [pool.submit(self._lane, lane, recorder) for lane in lanes]
+        with contextlib.closing(recorder), ThreadPoolExecutor(len(names)) as pool:
+            running = [pool.submit(self._lane, name, recorder) for name in names]
             try:
-                while not (self._is_enough() or any(lane.done() for lane in running)):
+                while running and all(agent.poll() in (None, -9) for agent in self._cast.agents):
                     assert time.monotonic() < deadline, f"the run is stuck, after {Counter(self._hits)}"
-                    if any(agent.poll() not in (None, -9) for agent in self._cast.agents):
-                        break
-                    time.sleep(0.2)
+                    ended, running = wait(running, timeout=0.1)
+                    for lane in ended:
+                        lane.result()
+                    self._count_calls()
             finally:
                 self._stopping.set()
-        recorder.close()
-        for lane in running:
-            lane.result()
 
-    def _is_enough(self):
+    def _count_calls(self):
         for path in self._cast.histories():
             with path.open("rb") as file:
                 file.seek(self._read_to[path])
-                self._lines += file.read().count(b"\n")
+                self._calls += file.read().count(b'"began"')
                 self._read_to[path] = file.tell()
-        plan, hits = self._plan, list(self._hits)
-        return self._lines // 2 >= plan.calls and len(hits) >= plan.least_faults and {*plan.faults} <= {*hits}
 
     def _lane(self, lane, recorder):
-        dice = random.Random(f"{self._plan.seed}:{lane}")
-        deck = [name for name in self._plan.faults if FAULTS[name].lane == lane]
+        """Gaps are counted in calls, so that a slow machine does as much work between faults."""
+        plan, dice = self._plan, random.Random(f"{self._plan.seed}:{lane}")
+        deck = [name for name in plan.faults if FAULTS[name].lane == lane]
+
+        def is_done():
+            hits = list(self._hits)
+            return self._calls >= plan.calls and len(hits) >= plan.least_faults and {*deck} <= {*hits}
+
         while True:
             for name in dice.sample(deck, len(deck)):
-                if self._stopping.wait(dice.uniform(0.1, 0.5) * self._plan.calm):
+                due = self._calls + dice.uniform(0.2, 1.8) * plan.round_calls / len(deck)
+                while not (over := self._stopping.wait(0.05) or is_done()) and self._calls < due:
+                    pass
+                if over:
                     return
                 with recorder.call(name) as recorded:
                     recorded.value = bool(FAULTS[name](self._cast, random.Random(dice.random())))

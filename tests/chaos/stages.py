@@ -1,26 +1,30 @@
-"""The Redis deployments that a run can use."""
+"""The Redis deployments that a run can use, and the faults that differ between them."""
 
+import contextlib
+import signal
 import time
 
 import redis
 
 from support.servers import RedisServer
+from support.topologies import Cluster, SentinelSet
+from support.waiting import wait_until
 
-DURABLE = ("--appendonly", "yes", "--appendfsync", "always")
-
-
-def connect(server):
-    return redis.Redis("127.0.0.1", server.port, decode_responses=True)
+_DURABLE = ("--appendonly", "yes", "--appendfsync", "always")
 
 
-class Standalone:
+class StandaloneStage:
     def __init__(self, directory, stack):
-        self._server = stack.enter_context(RedisServer(directory, *DURABLE))
-        self.url, self.settings = self._server.url, {}
+        self._redis = stack.enter_context(RedisServer(directory, *_DURABLE))
+        self.url, self.settings = self._redis.url, {}
 
     def primaries(self):
-        """The servers that take sessions' writes."""
-        return [self._server]
+        """The servers that take writes, the queue's last."""
+        return [self._redis]
+
+    def client(self):
+        """Reaches every key but the queue's."""
+        return self._redis.client()
 
     def restart(self, random):
         server = random.choice(self.primaries())
@@ -28,12 +32,81 @@ class Standalone:
         time.sleep(random.uniform(0, 0.5))
         server.start()
 
-    def queue(self):
-        return connect(self.primaries()[0])
 
-    def client(self):
-        """Reaches every session's keys."""
-        return connect(self.primaries()[0])
+class SentinelStage(StandaloneStage):
+    def __init__(self, directory, stack):
+        self._redis = stack.enter_context(SentinelSet(directory))
+        self.url, self.settings = self._redis.url, {"min_replicas": 1, "replica_timeout": 3}
+
+    def primaries(self):
+        return [self._redis.primary()]
+
+    def _replicas(self):
+        primary = self._redis.primary()
+        return [server for server in self._redis.servers if server is not primary]
+
+    def _settle(self):
+        def is_settled():
+            with contextlib.suppress(redis.ConnectionError):  # A server cuts its clients as it is demoted.
+                return self._redis._is_settled()
+
+        wait_until(is_settled, "the Sentinels to settle", 120)
+
+    def restart(self, random):
+        """A replica. A primary that dies is `fail_over`."""
+        replica = random.choice(self._replicas())
+        replica.kill()
+        self._redis.start_as_replica(replica)
+        self._settle()
+
+    def fail_over(self, lag):
+        """Kill the primary when its replicas have missed `lag` seconds of writes.
+
+        On loopback they would otherwise have everything, and no failover could lose anything.
+        """
+        old = self._redis.primary()
+        with _frozen(*self._replicas()), old.client() as client:
+            client.execute_command("CLIENT", "KILL", "TYPE", "replica")
+            time.sleep(lag)
+            old.kill()
+        self._wait_for_a_successor(old)
+        self._redis.start_as_replica(old)
+        self._settle()
+
+    def split_brain(self):
+        """Freeze the primary until it has a successor. It then takes writes until the Sentinels demote it."""
+        old = self._redis.primary()
+        with _frozen(old):
+            self._wait_for_a_successor(old)
+        self._settle()
+
+    def _wait_for_a_successor(self, old):
+        wait_until(lambda: self._redis.primary() is not old, "a failover", 120)
 
 
-STAGES = {"standalone": Standalone}
+class ClusterStage(StandaloneStage):
+    def __init__(self, directory, stack):
+        self._redis = stack.enter_context(Cluster(directory, *_DURABLE))
+        self.url, self.settings = self._redis.url, {"queue_url": self._redis.queue_url}
+        self.move_slot = self._redis.move_slot
+
+    def primaries(self):
+        return [*self._redis.nodes, self._redis.queue]
+
+    def restart(self, random):
+        super().restart(random)
+        wait_until(self._redis.is_ready, "the Cluster")
+
+
+@contextlib.contextmanager
+def _frozen(*servers):
+    for server in servers:
+        server._process.send_signal(signal.SIGSTOP)
+    try:
+        yield
+    finally:
+        for server in servers:
+            server._process.send_signal(signal.SIGCONT)
+
+
+STAGES = {"standalone": StandaloneStage, "sentinel": SentinelStage, "cluster": ClusterStage}
