@@ -74,6 +74,7 @@ class Worker:
             self._watch.check_redis()
             if burst:
                 self._explaining(self._sweeper.sweep)
+            self._watch.read_backlog()
             self._explaining(lambda: self._queue.count)
             for number in range(settings.concurrency):
                 self._start(self._work, f"memstore-job-{number}")
@@ -134,7 +135,9 @@ class Worker:
         while not self._closing.is_set():
             try:
                 self._watch.check_redis()
-                self._explaining(self._sweeper.sweep_if_rested)
+                backlog = self._watch.backlog
+                behind = backlog is not None and backlog.sessions > self._settings.concurrency
+                self._explaining(partial(self._sweeper.sweep_if_rested, behind=behind))
             except MemStoreError as error:
                 self._complain("upkeep_failed", "cannot check or sweep the store", error)
             self._closing.wait(_UPKEEP_POLL_SECONDS)
