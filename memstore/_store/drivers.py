@@ -13,7 +13,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from typing import Any, TypeVar, cast
 
 from memstore._errors import MemStoreError
-from memstore._store.effects import Call, Keep, OnNode, Op, Pager, Sleep
+from memstore._store.effects import Call, Command, Keep, OnNode, Op, Pager, Sleep
 from memstore._store.senders import AsyncSender, sender_for
 
 T = TypeVar("T")
@@ -114,7 +114,7 @@ class AsyncDriver:
             while True:
                 try:
                     if isinstance(effect, tuple):
-                        answer = await self._sender.send(*effect)
+                        answer = await self._send(effect)
                     else:
                         answer = await self._perform(effect)
                 except BaseException as error:
@@ -123,6 +123,15 @@ class AsyncDriver:
                     effect = op.send(answer)
         except StopIteration as done:
             return cast(T, done.value)
+
+    async def _send(self, command: Command) -> Any:
+        """redis-py sends through `asyncio.wait_for`, which on Python 3.11 can swallow a cancellation."""
+        task: Any = asyncio.current_task()
+        cancellations = task.cancelling()
+        answer = await self._sender.send(*command)
+        if task.cancelling() > cancellations:
+            raise asyncio.CancelledError
+        return answer
 
     async def iterate(self, pager: Pager[T]) -> AsyncIterator[T]:
         while (page := await self.run(pager())) is not None:

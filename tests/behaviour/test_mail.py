@@ -8,6 +8,7 @@ from memstore import AsyncMemStore, Conflict, InvalidArgument, InvalidMessage, M
 from memstore.testing import fake_async_store, fake_store
 from support.bridge import blocking_facade
 from support.messages import assistant, dump
+from support.topologies import ready_made
 from support.turns import age_holds, lose_every_first_reply, proxy, said  # noqa: F401
 from support.waiting import wait_until
 
@@ -248,8 +249,8 @@ IMPATIENT = {"mail_ttl": 0.05, "mail_tries": 2}
 @pytest.mark.parametrize("decode", [False, True])
 @pytest.mark.parametrize("api", ["blocking", "asyncio"])
 def test_any_client_will_do(url, api, decode, options):
-    client = (redis if api == "blocking" else redis.asyncio).Redis.from_url(
-        url, decode_responses=decode, **options
+    client = ready_made(
+        url, redis if api == "blocking" else redis.asyncio, decode_responses=decode, **options
     )
     store = MemStore(client, **IMPATIENT) if api == "blocking" else AsyncMemStore(client, **IMPATIENT)
     try:

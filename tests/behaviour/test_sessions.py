@@ -4,7 +4,6 @@ import re
 import threading
 
 import pytest
-import redis
 
 from memstore import (
     Conflict,
@@ -16,6 +15,7 @@ from memstore import (
     SessionNotFound,
 )
 from support.messages import assistant, call, chat, dump, stored, text, thinking, user
+from support.topologies import ready_made
 
 
 def test_append_returns_the_last_seq_and_history_gives_all_back(store):
@@ -266,22 +266,23 @@ def test_a_policy_is_stored_for_handles_that_give_none(make_store):
 
 
 @pytest.mark.parametrize("key", ["{s}:messages", "{s}:state", "{s}:ops", "{s}:keys", "sessions", "due"])
-def test_a_key_of_the_wrong_type_is_named_and_left(session, db, key):
+def test_a_key_of_the_wrong_type_is_named_and_left(session, db, url, key):
+    if "{" not in key and "+cluster" in url:
+        pytest.skip("on a Cluster, a write does not depend on the shared sets")
     db.set(f"memstore:{key}", "someone else's")
     with pytest.raises(IncompatibleData, match=re.escape(f"'memstore:{key}' is a string")):
         session.append("x", key="k")
     assert {name: db.get(name) for name in db.keys()} == {f"memstore:{key}": "someone else's"}  # noqa: SIM118
 
 
-def everything(url):
-    with redis.Redis.from_url(url) as client:
-        return {key: client.dump(key) for key in client.scan_iter()}
+def everything(db):
+    return {key: db.dump(key) for key in db.scan_iter()}
 
 
-def test_a_newer_format_is_reported_and_left(store, session, db, url):
+def test_a_newer_format_is_reported_and_left(store, session, db):
     session.append(*chat(9))
     db.hset("memstore:{s}:state", "format", 2)
-    before = everything(url)
+    before = everything(db)
     uses = [
         session.context,
         session.status,
@@ -294,7 +295,7 @@ def test_a_newer_format_is_reported_and_left(store, session, db, url):
     for use in uses:
         with pytest.raises(IncompatibleData, match="Upgrade memstore"):
             use()
-    assert everything(url) == before
+    assert everything(db) == before
 
 
 def test_an_evicted_log_is_reported_and_can_be_deleted(session, db):
@@ -310,14 +311,14 @@ def test_an_evicted_log_is_reported_and_can_be_deleted(session, db):
     "options", [{"decode_responses": True}, {"protocol": 2}, {"protocol": 3}, {"legacy_responses": False}]
 )
 def test_a_ready_made_client_works_however_it_decodes(url, options):
-    with redis.Redis.from_url(url, **options) as client:
+    with ready_made(url, **options) as client:
         with MemStore(client) as store:
             session = store.session("ы")
             session.append(*chat(9))
             assert session.compact("extractive").outcome == "compacted"
             assert session.context().messages[-2:-1] == chat(9)[-1:]
             assert [found.id for found in store.sessions()] == ["ы"]
-        assert client.ping()
+        assert client.exists("memstore:sessions")
 
 
 def test_threads_sharing_a_handle_lose_nothing(session):

@@ -55,9 +55,7 @@ def test_cancellation_at_every_step_of_the_event_loop(url, db, sync_store, conte
         return got_inside
 
     async def main():
-        # With a timeout redis-py sends through asyncio.wait_for, which on Python 3.11 can swallow a cancel.
-        async with redis.asyncio.Redis.from_url(url, socket_timeout=None) as client:
-            store = AsyncMemStore(client)
+        async with AsyncMemStore(url) as store:
             for steps in itertools.count(1):
                 got_inside = await attempt(store, steps)
                 assert said(watcher) == ["q", "a"], steps
@@ -113,6 +111,7 @@ class Interrupted(redis.Redis):
         raise KeyboardInterrupt
 
 
+@pytest.mark.standalone("its client is a subclass of Redis")
 @pytest.mark.parametrize("when", ["before", "after", "in flight"])
 def test_ctrl_c_at_every_command_leaves_a_whole_turn_or_none(url, db, when):
     outcomes = []
@@ -146,10 +145,9 @@ BLOCKING = """
         time.sleep(120)
 """
 ASYNCIO = """
-    import asyncio, redis.asyncio
+    import asyncio
     async def main():
-        client = redis.asyncio.Redis.from_url(os.environ["MEMSTORE_REDIS_URL"], socket_timeout=None)
-        async with AsyncMemStore(client).session("s").turn("doomed", wait=120):
+        async with AsyncMemStore().session("s").turn("doomed", wait=120):
             print("inside")
             await asyncio.sleep(120)
     asyncio.run(main())

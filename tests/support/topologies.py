@@ -4,10 +4,12 @@ import contextlib
 import secrets
 from urllib.parse import urlencode
 
+import pytest
 import redis
 import trustme
 
 from memstore._local import server_binary
+from memstore._store.urls import several_hosts
 from support.servers import RedisServer, free_port
 from support.waiting import wait_until
 
@@ -23,6 +25,16 @@ def _folder(parent, name):
 def _ask(server, *command):
     with server.client() as client:
         return client.execute_command(*command)
+
+
+def ready_made(url, api=redis, **options):
+    """A client as a user would make it for that deployment."""
+    target = several_hosts(url)
+    if target is None:
+        return api.Redis.from_url(url, **options)
+    if target.kind == "cluster":
+        return api.RedisCluster(*target.hosts[0], **options)
+    return api.Sentinel(target.hosts).master_for(target.service, **options)
 
 
 class TlsServer(RedisServer):
@@ -115,11 +127,31 @@ class SentinelSet(_Group):
     def start_as_replica(self, server):
         server.start("--replicaof", "127.0.0.1", str(self.primary().port))
 
+    @property
+    def port(self):
+        return self.primary().port
+
     def client(self):
         return self.primary().client()
 
     def empty(self):
         self.primary().empty()
+
+
+class _WholeCluster(redis.RedisCluster):
+    """Asks every node where a single server would answer for all. Figures are of the node that has "s"."""
+
+    def keys(self, pattern="*"):
+        return list(self.scan_iter(pattern))
+
+    def config_set(self, *arguments):
+        return super().config_set(*arguments, target_nodes=self.PRIMARIES)
+
+    def config_resetstat(self):
+        return super().config_resetstat(target_nodes=self.PRIMARIES)
+
+    def info(self, section):
+        return self.get_redis_connection(self.get_node_from_key("{s}")).info(section)
 
 
 class Cluster(_Group):
@@ -173,8 +205,12 @@ class Cluster(_Group):
         for node in (target, source, *set(self.nodes) - {source, target}):
             _ask(node, "CLUSTER SETSLOT", slot, "NODE", target_id)
 
+    @property
+    def port(self):
+        pytest.skip("a Cluster's clients would go around a proxy")
+
     def client(self):
-        return redis.RedisCluster("127.0.0.1", self.nodes[0].port, decode_responses=True)
+        return _WholeCluster("127.0.0.1", self.nodes[0].port, decode_responses=True)
 
     def empty(self):
         for server in (*self.nodes, self.queue):
