@@ -54,12 +54,13 @@ class _Copier:
         self.room = MAX_MESSAGE_BYTES
 
     def copy(self, value: Any, depth: int) -> Any:
-        self.room -= 2
+        if isinstance(value, (dict, list)):
+            return self._copy_container(value, depth)
         if isinstance(value, str):
             self.room -= len(value)
             if self.room < 0:
                 raise _Refused(_TOO_LARGE)
-            return value if type(value) is str and value.isascii() else whole_characters(value)
+            return whole_characters(value)
         if value is None or isinstance(value, bool):
             return value
         if isinstance(value, int):
@@ -70,26 +71,33 @@ class _Copier:
             if not math.isfinite(value):
                 raise _Refused(f"holds {value}, which JSON cannot express; use None or a string")
             return float(value)
-        if depth > MAX_DEPTH:
-            raise _Refused(f"is nested over {MAX_DEPTH} deep, or holds itself; flatten it")
-        if isinstance(value, dict | list | tuple | Mapping):
-            return self._copy_container(value, depth + 1)
+        if isinstance(value, (tuple, Mapping)):
+            return self._copy_container(value, depth)
         if hasattr(value, "model_dump"):
             return self.copy(_dump(value), depth)
         raise _Refused(f"holds a {type(value).__name__}, which JSON cannot express; convert it first")
 
     def _copy_container(self, value: Any, depth: int) -> Any:
-        if len(value) * 2 > self.room:
+        if depth > MAX_DEPTH:
+            raise _Refused(f"is nested over {MAX_DEPTH} deep, or holds itself; flatten it")
+        self.room -= 2 * len(value)
+        if self.room < 0:
             raise _Refused(_TOO_LARGE)
-        is_list = isinstance(value, list | tuple)
+        is_list = isinstance(value, (list, tuple))
         copied: Any = [None] * len(value) if is_list else {}
         for key, item in enumerate(value) if is_list else value.items():
-            if not is_list:
-                if not isinstance(key, str):
-                    raise _Refused(f"has the key {reprlib.repr(key)}; JSON keys must be strings")
+            if type(key) is str and key.isascii():
+                self.room -= len(key)
+            elif isinstance(key, str):
                 key = self.copy(key, depth)
+            elif not is_list:
+                raise _Refused(f"has the key {reprlib.repr(key)}; JSON keys must be strings")
+            if type(item) is str and item.isascii() and len(item) <= self.room:
+                self.room -= len(item)
+                copied[key] = item
+                continue
             try:
-                copied[key] = self.copy(item, depth)
+                copied[key] = self.copy(item, depth + 1)
             except _Refused as refusal:
                 refusal.path.append(f"[{reprlib.repr(key)}]")
                 raise
@@ -125,13 +133,13 @@ def prepare(given: Any, role: str | None, what: str) -> Prepared:
     if isinstance(given, Translated):
         return given
     reply = None
-    if isinstance(given, str) or (role and isinstance(given, list | tuple)):
+    if isinstance(given, str) or (role and isinstance(given, (list, tuple))):
         given = {"role": role or "user", "content": given}
     elif hasattr(given, "model_dump") and hasattr(given, "role") and hasattr(given, "content"):
         others = {k: v for k, v in _dump(given).items() if k not in ("type", "role", "content")}
         reply, _ = to_json(_without_nulls(others), what)
         given = {"role": given.role, "content": given.content}
-    elif not isinstance(given, Mapping):
+    elif not isinstance(given, (dict, Mapping)):
         fix = "unpack it: append(*messages)" if isinstance(given, list | tuple) else _SHAPES
         raise InvalidMessage(f"{what} is of type {type(given).__name__}, not a message; {fix}")
     message, encoded = to_json(given, what)

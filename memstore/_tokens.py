@@ -174,7 +174,7 @@ def _sum(costs: bytes) -> int:
 def _content(content: object, depth: int) -> int:
     if isinstance(content, str):
         return estimate_text(content)
-    if isinstance(content, list | tuple):
+    if isinstance(content, (list, tuple)):
         return sum([_block(block, depth) for block in content])
     return 0 if content is None else _block(content, depth)
 

@@ -36,7 +36,7 @@ class Frame:
         reminder: Item | None,
         prefill: bool,
     ) -> None:
-        self._policy, self._scale, self._reminder, self._prefill = policy, scale, reminder, prefill
+        self._policy, self._scale, self._reminder, self.prefill = policy, scale, reminder, prefill
         self.preamble = preamble
         self.budget = int(policy.context_tokens / scale)
         self.notes = sum(item.tokens for item in (pins, reminder) if item)
@@ -112,10 +112,11 @@ class Frame:
         recalled: Item | None,
     ) -> Draft:
         stable = len(items)
-        if extras := [item for item in (recalled, self._reminder) if item]:
+        if recalled or self._reminder:
+            extras = [item for item in (recalled, self._reminder) if item]
             stable = next((i + 1 for i in reversed(range(len(items))) if items[i].shape.prompt), len(items))
             items = items[:stable] + extras + items[stable:]
-        return renderer.render(self._rules(preamble, images, intact_before), items, stable, self._prefill)
+        return renderer.render(self._rules(preamble, images, intact_before), items, stable, self.prefill)
 
     def _fits(self, preamble: Preamble, draft: Draft) -> bool:
         within_size = preamble.size + draft.size <= _MAX_REQUEST_BYTES

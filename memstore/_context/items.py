@@ -1,8 +1,6 @@
 """A message as one agent would send it, with everything about it that a context needs to know."""
 
 import copy
-from collections.abc import Callable
-from functools import partial
 from hashlib import blake2b
 from typing import Any
 
@@ -10,7 +8,7 @@ from memstore._blocks import SERVER_CALLS, THINKING, Block, Message, blocks_of, 
 from memstore._context.clean import COSMETIC, Cleaner
 from memstore._context.clip import clip_message, clip_result_text
 from memstore._context.images import all_blocks, map_blocks
-from memstore._messages import decode, encode
+from memstore._messages import encode
 from memstore._policy import Policy, result_limit
 from memstore._quoting import quoted
 from memstore._rounds import Shape, shape_of
@@ -40,8 +38,6 @@ class Item:
     digest: bytes
     """Of the message without its cache markers, which thinking is not bound to."""
     tokens: int
-    copy_message: Callable[[], Message]
-    """Gives a copy that shares nothing changeable with the cached message."""
     images = markers = 0
     thinks = uses_server = False
 
@@ -69,8 +65,6 @@ class Item:
         self.json = unmarked = encode(message)
         self.tokens = tokens or estimate_message(message)
         content = message.get("content")
-        is_flat = isinstance(content, str) and len(message) == 2
-        self.copy_message = message.copy if is_flat else partial(decode, self.json)
         if isinstance(content, list):
             self._measure_blocks(content)
             if self.markers:
@@ -154,18 +148,19 @@ def item_from_row(row: Row, agent: str | None, policy: Policy) -> tuple[Item | N
     if cleaned is None:
         return None, cleaner.repairs
     unchanged = message is row.message and not row.redacted
-    item = Item(cleaned, row.seq, row.tokens if unchanged and not cleaner.repairs else None)
+    item = Item(cleaned, row.seq, row.tokens if unchanged and not (cleaner.repairs or row.native) else None)
     item.offset, item.last_prompt, item.repairs = row.total - row.tokens, row.prompt, tuple(cleaner.repairs)
     item.fingerprint, item.nudged, item.summaries = row.fingerprint, row.nudged, row.summaries
     item.paused, item.other_agent, item.unbound = row.stop_reason == "pause_turn", other, cleaner.unbound
-    item.as_stored = unchanged and all(repair.kind == COSMETIC for repair in item.repairs)
+    item.as_stored = unchanged and (not item.repairs or all(r.kind == COSMETIC for r in item.repairs))
 
     if item.shape.results and item.tokens > (limit := result_limit(policy)):
         blocks = [
             clip_result_text(b, limit, row.seq) if b["type"] == "tool_result" else b for b in item.blocks
         ]
         item = item.revised(blocks, ("clipped", "clipped a tool result to max_result_tokens"))
-    item = item.clipped(policy.context_tokens)
+    if item.tokens > policy.context_tokens:
+        item = item.clipped(policy.context_tokens)
     if item.role != row.message["role"]:
         item.shape = Shape("assistant")  # Another agent's reply ends a round, and prompts nothing.
     return item, []

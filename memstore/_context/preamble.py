@@ -15,7 +15,7 @@ from memstore._tokens import estimate_overhead
 def encode_arguments(system: Any, tools: Any) -> bytes:
     """The caller's `system` and `tools` as JSON. It is made for every context, so the checks wait
     until `Preamble` finds it new."""
-    if isinstance(tools, Iterable) and not isinstance(tools, str | dict):
+    if tools is not None and isinstance(tools, Iterable) and not isinstance(tools, str | dict):
         tools = [tool.to_dict() if hasattr(tool, "to_dict") else tool for tool in tools]
     try:
         return encode([system, tools])
@@ -51,6 +51,9 @@ class Preamble:
         self.markers = sum(part.get("cache_control") is not None for part in blocks + (tools or []))
         unmarked = [_unmarked(blocks_of({"content": request["system"] or []})), _unmarked(tools or [])]
         self.hash = digest(msgspec.json.encode(unmarked, order="sorted"))
+
+    def is_for(self, arguments: bytes, leading: list[Item]) -> bool:
+        return self.arguments == arguments and self.leading is leading
 
     def request(self) -> dict[str, Any]:
         """A new copy of the request arguments."""

@@ -3,7 +3,8 @@
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
-from memstore._blocks import Block, Message
+from memstore._blocks import Block
+from memstore._context.copier import Copier
 from memstore._context.draft import Draft
 from memstore._context.images import all_blocks
 from memstore._context.items import UNSTORED
@@ -94,9 +95,9 @@ class Context(Mapping[str, Any]):
         )
 
 
-def request_from(preamble: Preamble, draft: Draft, repairs: list[Repair]) -> dict[str, Any]:
+def request_from(preamble: Preamble, draft: Draft, copier: Copier, repairs: list[Repair]) -> dict[str, Any]:
     """A new copy of the request, with only its newest cache markers."""
-    messages: list[Message] = [item.copy_message() for item in draft.items]
+    messages = copier.copies(draft.items)
     request = {"messages": messages, **preamble.request()}
     excess = preamble.markers + draft.markers - MAX_MARKERS
     if excess <= 0:

@@ -30,11 +30,15 @@ class Batch(NamedTuple):
     rows: list[bytes]
 
     def add(self, prepared: Prepared, agent: str | None, **fields: Any) -> None:
-        native = fields["native"] = prepared.native if isinstance(prepared, Translated) else None
-        tokens = estimate_message(prepared.message) + hidden_tokens(native)
-        given = {name: value for name, value in fields.items() if value is not None}
+        tokens = estimate_message(prepared.message)
+        if isinstance(prepared, Translated):
+            tokens, fields["native"] = tokens + hidden_tokens(prepared.native), prepared.native
+        row = {"agent": agent, "tokens": tokens}
+        for name, value in fields.items():
+            if value is not None:
+                row[name] = value
         self.entries.append((tokens, is_prompt(prepared.message)))
-        self.rows.append(row_tail({"agent": agent, "tokens": tokens, **given}, prepared.json))
+        self.rows.append(row_tail(row, prepared.json))
 
 
 def prepare_all(messages: Sequence[Any], role: str | None) -> list[Prepared]:
@@ -66,9 +70,7 @@ def append(
     after: int | None,
     context: Context | None,
 ) -> Op[int]:
-    return (
-        yield from append_prepared(handle, prepare_all(messages, role), key, after, context, handle.receipts)
-    )
+    return append_prepared(handle, prepare_all(messages, role), key, after, context, handle.receipts)
 
 
 def append_prepared(
@@ -81,7 +83,8 @@ def append_prepared(
     turn: dict[str, Any] | None = None,
 ) -> Op[int]:
     """`turn` is the fence of `include/fence.lua`, with the turn's `id`."""
-    args: dict[str, Any] = {"turn": turn}
+    batch = Batch([], [])
+    args: dict[str, Any] = {"turn": turn, "entries": batch.entries}
     if key is not None:
         args |= {"key": check_name("key", key), "digest": content_digest([m.message for m in messages])}
     if after is not None:
@@ -89,17 +92,17 @@ def append_prepared(
     if context is not None and not (isinstance(context, Context) and context._receipt.session == handle.id):
         raise InvalidArgument("context must be what context() returned for this session")
 
-    reply = next((m for m in messages if m.message["role"] == "assistant"), None)
-    receipt = reply and (receipts.answered() if context is None else context._receipt)
-    batch = Batch([], [])
+    reply = None
     for prepared in messages:
-        answers = _reply_fields(prepared, receipt) if receipt and prepared is reply else {}
+        answers = {}
+        if reply is None and prepared.message["role"] == "assistant":
+            reply = prepared
+            if receipt := receipts.answered() if context is None else context._receipt:
+                answers, args["scale"] = _reply_fields(reply, receipt), _scale_shown_by(reply, receipt)
         batch.add(prepared, handle.agent, turn=turn and turn["id"], reply=prepared.reply, **answers)
-    if reply and receipt:
-        args["scale"] = _scale_shown_by(reply, receipt)
 
     try:
-        answer = yield from handle.write("append", args | {"entries": batch.entries}, *batch.rows)
+        answer = yield from handle.write("append", args, *batch.rows)
     except Conflict:
         receipts.clear()
         raise

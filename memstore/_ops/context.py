@@ -3,7 +3,7 @@
 from operator import attrgetter
 from typing import Any
 
-from memstore._context.frame import Frame, Rendering
+from memstore._context.frame import Rendering
 from memstore._context.order import NUDGE
 from memstore._context.preamble import encode_arguments
 from memstore._context.result import Context, Receipt, request_from
@@ -27,14 +27,12 @@ def build_context(
     """`seqs`, if given, is filled with the entry that each message came from."""
     arguments = encode_arguments(system, tools)
     recall = None if recall is None else check_query(recall)
-    cache, key = handle.backend.cache, ("view", handle.id, handle.agent, handle.policy)
+    cache, key = handle.backend.cache, handle.view_key
     view: View = cache.take(key) or View(handle)
     while True:
         try:
             yield from view.refresh(handle)
-            frame = Frame(
-                view.policy, view.scale, view.preamble_for(arguments), view.pins, view.reminder, prefill
-            )
+            frame = view.frame_for(arguments, prefill)
             planner = Planner(handle, view, frame, recall)
             rendering = yield from planner.plan()
             break
@@ -42,8 +40,12 @@ def build_context(
             view = View(handle)
 
     # What is in every context but not among the unsummarised messages counts toward the threshold too.
-    kept = [*rendering.preamble.leading, rendering.head.opening] if planner.checkpoint.item else []
-    handle.overhead = frame.preamble.given_tokens + frame.notes + sum(item.tokens for item in kept if item)
+    overhead = frame.preamble.given_tokens + frame.notes
+    if planner.checkpoint.item:
+        overhead += sum(
+            [item.tokens for item in (*rendering.preamble.leading, rendering.head.opening) if item]
+        )
+    handle.overhead = overhead
     context = _as_context(handle.id, view, rendering, planner.checkpoint.number)
     (receipts or handle.receipts).add(context._receipt)
     if seqs is not None:
@@ -54,9 +56,13 @@ def build_context(
 
 def _as_context(session_id: str, view: View, rendering: Rendering, summaries: int) -> Context:
     preamble, head, draft = rendering
-    repairs = draft.repairs + [repair for item in preamble.leading for repair in item.repairs]
-    repairs += [repair for row in view.window.unseen if row.seq >= head.end for repair in row.repairs]
-    request = request_from(preamble, draft, repairs)
+    repairs = draft.repairs.copy()
+    for item in preamble.leading:
+        repairs += item.repairs
+    for row in view.window.unseen:
+        if row.seq >= head.end:
+            repairs += row.repairs
+    request = request_from(preamble, draft, view.copier, repairs)
     receipt = Receipt(
         session=session_id,
         fingerprint=draft.hash.hex(),
@@ -71,6 +77,6 @@ def _as_context(session_id: str, view: View, rendering: Rendering, summaries: in
         receipt,
         tokens=int(receipt.estimate * view.scale),
         omitted=head.omitted,
-        repairs=sorted(dict.fromkeys(repairs), key=attrgetter("seq")),
+        repairs=repairs and sorted(dict.fromkeys(repairs), key=attrgetter("seq")),
         last_seq=view.last_seq,
     )

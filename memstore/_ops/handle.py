@@ -5,6 +5,7 @@ import secrets
 import socket
 import time
 from datetime import UTC, datetime
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from memstore._checks import check_name
@@ -70,6 +71,11 @@ class Handle:
         """The tokens that the last context spent outside the history. The next write records them."""
         self._has_written = False
 
+    @cached_property
+    def view_key(self) -> str:
+        """Handles with the same one can share a cached view. It is text, which keeps its hash."""
+        return repr(("view", self.id, self.agent, self.policy and [*vars(self.policy).values()]))
+
     def script(self, name: str, args: dict[str, Any], *payloads: bytes) -> Op[list[Any]]:
         return self.backend.link.script(name, self.keys, self.id, {"id": self.id, **args}, *payloads)
 
@@ -79,7 +85,8 @@ class Handle:
         """Run a script under an operation id, so that sending it again does no harm."""
         used = writer or take_writer()
         try:
-            return (yield from self.script(name, {"op": used.next_op(), **args}, *payloads))
+            args = {"id": self.id, "op": used.next_op(), **args}
+            return (yield from self.backend.link.script(name, self.keys, self.id, args, *payloads))
         finally:
             if writer is None:
                 return_writer(used)

@@ -11,10 +11,8 @@ _MOST_OWNERS = 256
 
 
 def _owner() -> int:
-    try:
-        return id(asyncio.current_task())
-    except RuntimeError:
-        return threading.get_ident()
+    loop = asyncio._get_running_loop()  # Its public twin raises outside a loop, which is slow.
+    return id(asyncio.current_task(loop)) if loop else threading.get_ident()
 
 
 def _either(first: Receipt, second: Receipt) -> Receipt:
@@ -32,10 +30,11 @@ class Receipts:
         self._built: dict[int, Receipt] = {}
 
     def add(self, receipt: Receipt) -> None:
-        earlier = self._built.pop(_owner(), None)
-        self._built[_owner()] = _either(earlier, receipt) if earlier else receipt
-        for owner in list(self._built)[:-_MOST_OWNERS]:
-            self._built.pop(owner, None)
+        owner = _owner()
+        earlier = self._built.pop(owner, None)
+        self._built[owner] = _either(earlier, receipt) if earlier else receipt
+        if len(self._built) > _MOST_OWNERS:
+            self._built.pop(list(self._built)[0], None)  # noqa: RUF015 - other threads may change it.
 
     def answered(self) -> Receipt | None:
         """The context that a reply from this thread or task would answer."""

@@ -1,7 +1,11 @@
 """One agent's cached picture of a session, and the reads that keep it current."""
 
+from collections.abc import Iterable
+
 from memstore._blocks import is_prompt
+from memstore._context.copier import Copier
 from memstore._context.draft import Renderer
+from memstore._context.frame import Frame
 from memstore._context.items import UNSTORED, Item, item_from_row
 from memstore._context.parts import Head, checkpoint_item, pins_item
 from memstore._context.preamble import Preamble
@@ -51,7 +55,8 @@ class View:
         self.stamp, self.count, self._mark = stamp, count, ""
         self.window = Window(count)
         self.renderer = Renderer()
-        self.preamble: Preamble | None = None
+        self.copier = Copier()
+        self._frame: Frame | None = None
         self.recalled: tuple[object, Item | None] = (None, None)
         self.leading: list[Item] = []
         """The system messages that start the log."""
@@ -68,29 +73,28 @@ class View:
     @property
     def size(self) -> int:
         """Roughly the bytes held: each message as objects, as JSON and in its last rendering."""
-        fixed = [
+        load = self.window.load_from(0)
+        size = load.size + (self._frame.preamble.size if self._frame else 0)
+        for item in (
             *self.leading,
             self.opening,
             self.pins,
             self.reminder,
             self.newest.item,
             *self._prompts.values(),
-        ]
-        load = self.window.load_from(0)
-        size = (
-            load.size
-            + sum(len(item.json) for item in fixed if item)
-            + (self.preamble.size if self.preamble else 0)
-        )
-        return 3 * size + 1200 * load.messages + 200 * len(self.window.unseen)
+        ):
+            if item:
+                size += len(item.json)
+        return 3 * size + 1500 * load.messages + 200 * len(self.window.unseen)
 
-    def preamble_for(self, arguments: bytes) -> Preamble:
-        known = self.preamble
-        if known is None or known.arguments != arguments or known.leading is not self.leading:
-            known = self.preamble = Preamble(arguments, self.leading, self.policy.context_tokens)
-        return known
+    def frame_for(self, arguments: bytes, prefill: bool) -> Frame:
+        frame = self._frame
+        if not (frame and frame.preamble.is_for(arguments, self.leading) and frame.prefill == prefill):
+            preamble = Preamble(arguments, self.leading, self.policy.context_tokens)
+            frame = self._frame = Frame(self.policy, self.scale, preamble, self.pins, self.reminder, prefill)
+        return frame
 
-    def _load(self, rows: list[Row]) -> list[Loaded]:
+    def _load(self, rows: Iterable[Row]) -> list[Loaded]:
         return [Loaded(row.seq, *item_from_row(row, self._agent, self.policy)) for row in rows]
 
     def refresh(self, handle: Handle) -> Op[None]:
@@ -117,7 +121,7 @@ class View:
             if count:
                 yield from self.load_earlier(handle)
         elif raw:
-            self.window.append(self._load([decode_row(row) for row in raw]))
+            self.window.append(self._load(map(decode_row, raw)))
             self.count, self._mark = count, row_mark(raw[-1])
         elif count > self.count:
             page = yield from self._page(handle, self.count, count)
@@ -145,6 +149,7 @@ class View:
         if summaries != self.newest.number:
             self._older = self.newest
         self.newest = Checkpoint(summaries, decode_summary(newest) if newest else None)
+        self._frame = None
         self.heads.clear()
 
     def _page(self, handle: Handle, start: int, stop: int) -> Op[Page]:
@@ -184,10 +189,10 @@ class View:
 
     def checkpoints(self, handle: Handle) -> Op[list[Checkpoint]]:
         """The newest checkpoint, after the one that a turn in progress has been using, if that is older."""
-        items = self.window.items[-32:]
-        if not items or not (items[-1].shape.results or items[-1].paused):
+        items = self.window.items
+        if not (self.newest.number and items and (items[-1].shape.results or items[-1].paused)):
             return [self.newest]
-        number = next((item.summaries for item in reversed(items) if item.role == "assistant"), None)
+        number = next((item.summaries for item in items[:-33:-1] if item.role == "assistant"), None)
         if number is None or number >= self.newest.number:
             return [self.newest]
         if self._older is None or self._older.number != number:

@@ -20,6 +20,7 @@ from memstore._store.keys import FORMAT, SHARED
 # While a slot moves, a Cluster runs a script only if all the keys that it declares are there. With one
 # that never is, it waits for the move to end, and never sees a part of a session.
 _NEVER_THERE = "whole"
+_FUNCTION = re.compile(r"^local function (\w+)\((?:.* end|(?:.*\n)+?end)$", re.MULTILINE)
 
 
 class Script(NamedTuple):
@@ -41,9 +42,18 @@ def _read(path: str, included: set[str]) -> str:
     return re.sub(r"^--include (\w+)$", splice, text, flags=re.MULTILINE)
 
 
+def _trimmed(source: str) -> str:
+    """Without comments and unused functions, since Lua makes every function anew on each run."""
+    source = re.sub(r"^ *--.*\n| -- .*", "", source, flags=re.MULTILINE)
+    for function in reversed(list(_FUNCTION.finditer(source))):
+        if not re.search(rf"\b{function[1]}\b", source[function.end() :]):
+            source = source[: function.start()] + source[function.end() :]
+    return source
+
+
 @cache
 def load_script(name: str, on_cluster: bool = False) -> Script:
-    body = _read(name, set())
+    body = _trimmed(_read(name, set()))
     keys = tuple(dict.fromkeys(re.findall(r"\bK\.(\w+)", body)))
     apart = on_cluster and "state" in keys
     bindings = [f"{key} = '{key}'" for key in keys if apart and key in SHARED]

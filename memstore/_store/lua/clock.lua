@@ -1,3 +1,4 @@
--- Answers {'ok', now} by the clock of the server that holds K.state.
---include base
+-- Answers {'ok', now} by the clock of the server that holds the session.
+--include clock
+local _ = K.state
 return {'ok', now_text}

@@ -2,7 +2,7 @@
 -- back, so that a repeat cannot erase a new session of the same id. Answers {'ok'} or {'absent'}.
 --include parts
 --include hints
-local refusal = read_state(K.agents, 'hash') or wrong_hints()
+local refusal = read_state() or wrong_type(K.messages, 'list', K.agents, 'hash') or wrong_hints()
 if refusal then return refusal end
 local created = S.created or 'damaged'
 local exists = redis.call('EXISTS', K.state, K.messages, K.summaries, K.agents, K.pins) > 0

@@ -1,5 +1,6 @@
 -- Answers {'ok', now, marks, marks that are due, {id, time} of the earliest}. It writes nothing.
 --include base
+--include clock
 local refusal = wrong_type(K.due, 'zset')
 if refusal then return refusal end
 return {

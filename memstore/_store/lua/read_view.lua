@@ -4,8 +4,10 @@
 -- New rows are given only if they are few, and the settings only if the revision has moved.
 --include state
 local FEW = 16
-local refusal = read_fields('format', 'count', 'last', 'epoch', 'undo', 'revision')
-  or wrong_format() or wrong_length()
+local v = redis.pcall('HMGET', K.state, 'format', 'count', 'last', 'epoch', 'undo', 'revision')
+if v.err then return wrong_type(K.state, 'hash') or v end
+S = setmetatable({format = v[1], count = v[2], last = v[3], epoch = v[4], undo = v[5], revision = v[6]}, LAZY)
+local refusal = wrong_format() or wrong_length()
 if refusal then return refusal end
 if not S.format then return {'absent'} end
 

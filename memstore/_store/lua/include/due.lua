@@ -1,4 +1,5 @@
 -- The one rule for when a session is compacted.
+--include clock
 --include state
 --include hints
 local NEAR_BUDGET = 0.8
@@ -39,7 +40,7 @@ end
 
 -- Brings the mark forward if need be, or only sets a missing one. A running job resets it when it ends.
 local function mark_due(only_if_missing)
-  if size() < policy('compact_at_tokens') then return end -- The usual case, known with no further read.
+  if size() < (tonumber(S['policy.compact_at_tokens']) or 0) then return end -- The usual case, known with no further read.
   local _, at = verdict()
   if not at then return end
   local leave = only_if_missing or redis.call('EXISTS', K.lock) == 1

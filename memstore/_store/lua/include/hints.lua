@@ -1,8 +1,8 @@
 -- Changes to the two shared sets. On a Cluster they lie in other slots, so there the changes are
--- collected in HINTS, for the caller to make afterwards.
+-- collected in HINTS, for the caller to make afterwards. A failure does not stop the script.
 --include base
 local function hint(command, key, ...)
-  if HINTS then HINTS[#HINTS + 1] = {command, key, ...} else redis.call(command, key, ...) end
+  if HINTS then HINTS[#HINTS + 1] = {command, key, ...} else redis.pcall(command, key, ...) end
 end
 
 local function wrong_hints()

@@ -1,4 +1,5 @@
 -- Adds entries to the log. A.entries holds {tokens, is_prompt} for each row in ARGV[2...].
+--include clock
 --include state
 --include retractions
 
@@ -7,10 +8,11 @@ local function push_entries()
   local batch, at = {}, string.sub(now_text, 1, -4)
   for i, entry in ipairs(A.entries) do
     total = total + entry[1]
-    local link = prompt and '"prompt":' .. prompt .. ',' or ''
-    local head = string.format('{"seq":%d,"at":%s,"total":%d,%s"id":"%s",', seq, at, total, link, A.op)
+    local head = prompt
+      and string.format('{"seq":%d,"at":%s,"total":%d,"prompt":%d,"id":"%s",', seq, at, total, prompt, A.op)
+      or string.format('{"seq":%d,"at":%s,"total":%d,"id":"%s",', seq, at, total, A.op)
     batch[#batch + 1] = head .. ARGV[i + 1]
-    if entry[2] then prompt = whole(seq) end
+    if entry[2] then prompt = seq end
     seq = seq + 1
     if #batch == 1000 or i == #A.entries then -- unpack() fails at 8,000 values.
       redis.call('RPUSH', K.messages, unpack(batch))
@@ -20,8 +22,8 @@ local function push_entries()
   set('count', seq)
   set('last', seq - 1)
   set('tokens', total)
-  set('appended', seconds(now))
-  if prompt then set('prompt', prompt) end
+  set('appended', now_text)
+  if prompt ~= S.prompt then set('prompt', prompt) end
 end
 
 -- What a caller's key stands for: {first, last, digest, turn}. A retracted first entry frees it.

@@ -1,8 +1,10 @@
 -- Makes a script safe to repeat. A.op is WRITER.NUMBER, and each writer's numbers only rise.
 -- The ops hash holds "NUMBER TIME ANSWER" for each writer's last operation.
+--include clock
 --include state
-local OP_SECONDS = '600'
+local OP_SECONDS = 600
 local writer, op_number = string.match(A.op, '^(.*)%.(%d+)$')
+local last_at
 
 -- Opens the session. Gives a refusal, or the first answer if this operation has run before.
 local function open_once(...)
@@ -10,7 +12,8 @@ local function open_once(...)
   if refusal then return refusal end
   local record = redis.pcall('HGET', K.ops, writer)
   if type(record) == 'table' then return wrong_type(K.ops, 'hash') or record end
-  local last, answer = string.match(record or '', '^(%d+) %d+ (.*)$')
+  local last, at, answer = string.match(record or '', '^(%d+) (%d+) (.*)$')
+  last_at = at
   if last == op_number then
     -- WAIT covers only what its own connection has written, so a repeat must write something.
     if A.confirm then redis.call('PEXPIRE', K.ops, redis.call('PTTL', K.ops) + 1) end
@@ -28,6 +31,9 @@ local function remember(answer)
       if (at or 0) < now - OP_SECONDS then redis.call('HDEL', K.ops, other) end
     end
   end
-  redis.call('EXPIRE', K.ops, OP_SECONDS)
+  -- An expiry that was set in this same minute is long enough.
+  if not last_at or last_at - last_at % 60 + 60 <= now or S.expires_ms then
+    redis.call('EXPIRE', K.ops, OP_SECONDS + 60)
+  end
   return answer
 end

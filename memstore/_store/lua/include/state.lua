@@ -1,33 +1,27 @@
--- The session's state hash, as S. Changes are collected by set() and written by save().
--- The fields that an append needs are read at once, and any other when it is first used.
+-- The session's state hash, as S. A missing field is false. Changes are collected by set() and written
+-- by save(). The fields that an append needs are read at once, and any other when it is first used.
 --include base
-local changes, looked_up = {}, {}
-local S = setmetatable({}, {__index = function(known, field)
-  if looked_up[field] then return end
-  looked_up[field] = true
-  known[field] = redis.call('HGET', K.state, field) or nil
+local LAZY = {__index = function(known, field)
+  known[field] = redis.call('HGET', K.state, field)
   return known[field]
-end})
+end}
+local S, changes, changed = setmetatable({}, LAZY), {}, 0
 
 local function number(field) return tonumber(S[field]) or 0 end
 local function policy(field) return tonumber(S['policy.' .. field]) end
 local function stamp_of_log() return S.epoch .. ' ' .. (S.undo or '') end -- New after any undo or erasure.
 local function session_key(name) return string.sub(K.state, 1, -#'state' - 1) .. name end
 
+-- A number must be whole.
 local function set(field, value)
-  if type(value) == 'number' then value = whole(value) end
-  if rawget(S, field) ~= value then
-    S[field] = value
-    changes[#changes + 1] = field
-    changes[#changes + 1] = value
-  end
+  S[field], changes[changed + 1], changes[changed + 2], changed = value, field, value, changed + 2
 end
 
 local function add(field, amount) set(field, number(field) + amount) end
 
 local function save()
-  if #changes > 0 then redis.call('HSET', K.state, unpack(changes)) end
-  changes = {}
+  if changed > 0 then redis.call('HSET', K.state, unpack(changes, 1, changed)) end
+  changed = 0
 end
 
 -- Reads every field into S, and gives them as HGETALL does. It must come before any set().
@@ -37,20 +31,7 @@ local function flat_state()
   return flat
 end
 
-local function read_fields(...)
-  local fields, values = {...}, redis.pcall('HMGET', K.state, ...)
-  if values.err then return wrong_type(K.state, 'hash') or values end
-  for i = 1, #fields do
-    if values[i] then S[fields[i]] = values[i] else looked_up[fields[i]] = true end
-  end
-end
-
-local function read_usual_fields()
-  return read_fields(
-    'format', 'count', 'tokens', 'prompt', 'retracted_tokens', 'folded_tokens', 'summary_tokens',
-    'overhead', 'scale', 'policy.compact_at_tokens', 'policy.ttl', 'expires_ms')
-end
-
+-- These give a refusal, or nothing.
 local function wrong_format()
   if tonumber(S.format) ~= FORMAT and (S.format or redis.call('EXISTS', K.state) == 1) then
     return {'newer_format', S.format or 'none', FORMAT}
@@ -63,11 +44,20 @@ local function wrong_length()
   if length ~= number('count') then return {'damaged', length, number('count')} end
 end
 
--- These check the session, and the types of the other keys given. They give a refusal, or nothing.
-local function read_state(...)
-  return read_usual_fields() or wrong_format() or wrong_type(K.messages, 'list', ...)
+local function read_state()
+  local v = redis.pcall('HMGET', K.state, 'format', 'count', 'tokens', 'prompt', 'retracted_tokens',
+    'folded_tokens', 'summary_tokens', 'overhead', 'scale', 'policy.compact_at_tokens', 'policy.ttl')
+  if v.err then return wrong_type(K.state, 'hash') or v end
+  S = setmetatable({
+    format = v[1], count = v[2], tokens = v[3], prompt = v[4], retracted_tokens = v[5], folded_tokens = v[6],
+    summary_tokens = v[7], overhead = v[8], scale = v[9], ['policy.compact_at_tokens'] = v[10],
+    ['policy.ttl'] = v[11],
+  }, LAZY)
+  if v[11] == 'null' then S.expires_ms = false end
+  return wrong_format()
 end
 
+-- Also checks the types of the other keys given.
 local function open_session(...)
-  return read_usual_fields() or wrong_format() or wrong_length() or wrong_type(...)
+  return read_state() or wrong_length() or wrong_type(...)
 end

@@ -9,42 +9,56 @@ local function hint_write(at)
   mark_due()
 end
 
--- Creates the session if need be, in S only. Gives an early answer, or nothing.
+-- A handle's first write brings a policy, and creates the session if need be, in S only.
+local function take_policy()
+  if not S.format then
+    set('format', FORMAT)
+    -- Redis searches a small hash from its start, so what every write needs goes before the policy.
+    for field in string.gmatch('count tokens retracted_tokens folded_tokens summary_tokens overhead', '%S+') do
+      set(field, 0)
+    end
+    set('last', -1)
+    set('scale', 1)
+    for _, field in ipairs({'appended', 'updated', 'created'}) do set(field, now_text) end
+    set('epoch', A.op)
+    set('revision', A.op)
+    if A.origin then set('origin', A.origin) end
+    for field, value in pairs(A.policy) do set(field, value) end
+  elseif A.own_policy then
+    flat_state()
+    for field, value in pairs(A.policy) do
+      if S[field] ~= value then set(field, value) end
+    end
+    if changed == 0 then return end
+    set('revision', A.op)
+    if S.cooldown_kind ~= 'failure' and S.cooldown_kind ~= 'backoff' then
+      set('cooldown_kind', 'quiet') -- The pause that the old policy asked for is over.
+      set('cooldown_until', 0)
+    end
+  end
+end
+
+-- Gives an early answer, or nothing.
 local function begin_write(...)
-  local early = open_once(...) or wrong_hints()
+  local early = open_once(...)
+    or (A.policy or S.expires_ms) and wrong_type(K.agents, 'hash')
+    or A.policy and (wrong_hints() or take_policy())
   if early then
     if HINTS and early[1] == 'ok' then hint_write(S.updated) end -- They went missing with the first answer.
     return early
   end
-  if A.policy and A.own_policy then flat_state() end -- So that set() can tell what has changed.
-  early = (A.policy or S.expires_ms) and wrong_type(K.agents, 'hash')
-  if early then return early end
-  local is_new = not S.format
-  if is_new then
-    if not A.policy then return {'absent'} end
-    set('format', FORMAT)
-    set('created', seconds(now))
-    set('epoch', A.op)
+  if not S.format then return {'absent'} end
+  if A.scale and A.scale > (tonumber(S.scale) or 1) then
+    set('scale', string.format('%.1f', A.scale))
     set('revision', A.op)
-    if A.origin then set('origin', A.origin) end
   end
-  local before = #changes
-  if A.policy and (is_new or A.own_policy) then
-    for field, value in pairs(A.policy) do set(field, value) end
-  end
-  if not is_new and #changes > before and S.cooldown_kind ~= 'failure' and S.cooldown_kind ~= 'backoff' then
-    set('cooldown_kind', 'quiet') -- The pause that the old policy asked for is over.
-    set('cooldown_until', 0)
-  end
-  if A.scale and A.scale > (tonumber(S.scale) or 1) then set('scale', string.format('%.1f', A.scale)) end
-  if #changes > before then set('revision', A.op) end
-  if A.overhead then set('overhead', A.overhead) end
+  if A.overhead and A.overhead ~= number('overhead') then set('overhead', A.overhead) end
 end
 
 local function end_write(answer)
-  set('updated', seconds(now))
-  if policy('ttl') then
-    set('expires_ms', (now + policy('ttl')) * 1000)
+  set('updated', now_text)
+  if S['policy.ttl'] ~= 'null' and policy('ttl') then
+    set('expires_ms', whole((now + policy('ttl')) * 1000))
   elseif S.expires_ms then
     set('expires_ms', '')
   end
@@ -58,5 +72,5 @@ end
 -- For a script that turns out to have nothing of its own to write. With A.confirm it writes all the
 -- same, because WAIT covers only what its own connection has written.
 local function end_quietly(answer)
-  return (#changes > 0 or A.confirm) and end_write(answer) or answer
+  return (changed > 0 or A.confirm) and end_write(answer) or answer
 end
