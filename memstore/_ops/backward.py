@@ -27,9 +27,9 @@ class Backward:
     def done(self) -> bool:
         return self._position <= self._floor
 
-    def rows(self, *, retracted: bool = False) -> Op[list[Row]]:
+    def rows(self, most: int = 2**40, *, retracted: bool = False) -> Op[list[Row]]:
         """The page before the last one read, oldest first."""
-        start = max(self._floor, self._position - self._length)
+        start = max(self._floor, self._position - min(most, self._length))
         page = yield from read_page(self._handle, start, self._position)
         if page is None or page.stamp != self._stamp or len(page.raw) < self._position - start:
             raise Changed

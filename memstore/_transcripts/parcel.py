@@ -34,6 +34,8 @@ class Content:
 
     def add(self, row: Row, retracted: bool) -> None:
         self._digest.update(msgspec.json.encode((row.agent, row.message, retracted), order="sorted"))
+        if row.native:
+            self._digest.update(msgspec.json.encode(row.native, order="sorted"))
 
     @property
     def digest(self) -> str:

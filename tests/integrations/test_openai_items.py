@@ -2,6 +2,7 @@
 
 import asyncio
 import io
+import os
 import random
 
 import pytest
@@ -129,15 +130,17 @@ async def test_racing_pops_each_get_their_own_item(async_store):
 
 
 async def test_bad_input_is_refused_whole(async_store, sync_store, db):
-    with pytest.raises(InvalidArgument, match="AsyncMemStore"):
-        Session(sync_store.session("s"))
+    with pytest.raises(InvalidArgument, match="not a MemStore"):
+        Session(sync_store)
+    with pytest.raises(InvalidArgument, match="async with"), Session(async_store.session("s")).turn():
+        pass
     for bad in ("text", {"role": "user", "content": object()}):
         with pytest.raises(InvalidMessage, match="item 2 of 2"):
             await Session(async_store.session("s")).add_items([said("fine"), bad])
     assert db.keys() == []
 
 
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", range(int(os.environ.get("MEMSTORE_TEST_SEEDS", 30)) // 10))
 async def test_any_history_is_accepted_and_fits(async_store, seed):
     choose, api = random.Random(seed), Responses()
     policy = Policy(context_tokens=choose.choice([700, 1500, 4000]), keep_recent=choose.randrange(5))

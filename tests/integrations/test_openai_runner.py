@@ -1,6 +1,8 @@
 """The OpenAI Agents SDK's real Runner, over HTTP, on a memstore session."""
 
 import asyncio
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from pathlib import Path
 
 import openai
@@ -135,8 +137,30 @@ async def test_a_turn_fences_the_runs_writes_and_undoes_an_unanswered_one(async_
     assert await session.get_items() == before
 
 
-async def test_tasks_that_share_a_session_each_have_their_own_turn(async_store, run):
-    session = Session(async_store.session("s"))
+def test_a_blocking_store_serves_run_sync_and_any_event_loop(sync_store, db, api):
+    client = openai.AsyncOpenAI(base_url=api.url, api_key="stand-in", max_retries=0)
+    agent, session = (
+        Agent("clerk", model=OpenAIResponsesModel("any", client)),
+        Session(sync_store.session("s")),
+    )
+
+    def ask():
+        with session.turn():
+            Runner.run_sync(agent, "q0", session=session, run_config=QUIET)
+        with session.turn(), pytest.raises(TurnLost):
+            db.delete("memstore:{s}:turn")
+            Runner.run_sync(agent, "Late.", session=session, run_config=QUIET)
+        with closing(asyncio.get_event_loop()) as loop:  # The one that run_sync keeps for its thread.
+            loop.run_until_complete(client.close())
+
+    with ThreadPoolExecutor(1) as thread:
+        thread.submit(ask).result()
+    assert_answered_in_turn(asyncio.run(session.get_items()), 1)
+
+
+@pytest.mark.parametrize("blocking", [False, True])
+async def test_tasks_that_share_a_session_each_have_their_own_turn(async_store, sync_store, run, blocking):
+    session = Session((sync_store if blocking else async_store).session("s"))
 
     async def ask(number):
         async with session.turn():

@@ -1,6 +1,5 @@
 """The hooks that `create_agent` calls."""
 
-import asyncio
 from collections.abc import Awaitable, Callable
 from typing import Any, TypeVar
 from uuid import UUID
@@ -16,6 +15,7 @@ from memstore import AsyncMemStore, AsyncSession, InvalidArgument, MemStore, Pol
 from memstore._ops.handle import Handle
 from memstore._store.drivers import Driver
 from memstore._store.effects import Op
+from memstore.integrations._threads import as_async
 from memstore.integrations.langchain import _conversation
 from memstore.integrations.langchain._translate import NOTE
 
@@ -49,7 +49,7 @@ class MemStoreMiddleware(AgentMiddleware[AgentState[Any], Any, Any]):
             raise InvalidArgument("a session has its own agent and policy; give them to store.session()")
         else:
             self._template, self._by_thread = source._handle, False
-        self._driver = source._driver
+        self._driver, self._arun = source._driver, as_async(source._driver).run
 
     def _handle(self) -> Handle:
         like = self._template
@@ -70,11 +70,6 @@ class MemStoreMiddleware(AgentMiddleware[AgentState[Any], Any, Any]):
                 "an AsyncMemStore serves only ainvoke and astream; use those, or a MemStore"
             )
         return self._driver.run(op)
-
-    async def _arun(self, op: Op[T]) -> T:
-        if isinstance(self._driver, Driver):
-            return await asyncio.to_thread(self._driver.run, op)
-        return await self._driver.run(op)
 
     # A reply is recorded at the step after it, once other middleware has retried, edited or approved it.
     def _record(self, state: Any) -> Op[None]:

@@ -28,6 +28,7 @@ from memstore.integrations.openai_agents._pieces import Piece, mended, pieces_of
 from memstore.integrations.openai_agents._translate import Item
 
 _OPENING_WITHIN = 16  # Entries. A prompt that comes later is not the opening request.
+_PAGE = 64
 _LEAST_PIECE = 40  # Tokens. With less for each, the newest pieces are clipped as one text.
 
 
@@ -73,15 +74,20 @@ class _Builder:
 
     def build(self, head: Page) -> Op[list[Piece]]:
         yield from self._read_fixed_parts()
-        backward = Backward(self._handle, head, self._floor, length=64)
-        while not backward.done and sum(map(_size, self._clipped)) <= self._budget + self._step:
-            self._prepend((yield from backward.rows()))
-        if self._floor or not backward.done or sum(map(_size, self._exact)) > self._room // 2:
+        backward = Backward(self._handle, head, self._floor, length=_PAGE)
+        wanted, read = self._budget + self._step, 0
+        while not backward.done and read <= wanted:
+            likely = (wanted - read) * len(self._rows) // max(1, read)
+            self._prepend((yield from backward.rows(likely + _PAGE)))
+            read = sum(map(_size, self._clipped))
+        if self._floor:
             yield from self._read_opening()
 
         for form in (self._exact, self._clipped) if backward.done else ():
             if _size(pieces := (yield from self._from(0, form, is_whole=True))) <= self._budget:
                 return pieces
+        if not self._floor:
+            yield from self._read_opening()
         cut = 0
         after = [*accumulate(map(_size, reversed(self._clipped)), initial=0)][::-1]
         for cut in self._cuts():

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from memstore._blocks import blocks_of_type
+from memstore._blocks import Message, blocks_of_type
 from memstore._context.clip import clip_text
 from memstore._context.items import item_from_row
 from memstore._context.tool_results import UNKNOWN_OUTCOME
@@ -23,14 +23,22 @@ class Piece(NamedTuple):
 
     item: Item
     tokens: int
-    role: str
-    text: str
+    message: Message
+    """Its translation."""
     seq: int = -1
     call: str | None = None
     result: str | None = None
     is_native: bool = False
     is_redacted: bool = False
     other_agent: str | None = None
+
+    @property
+    def role(self) -> str:
+        return str(self.message["role"])
+
+    @property
+    def text(self) -> str:
+        return text_of(self.message)
 
     @property
     def is_reasoning(self) -> bool:
@@ -49,10 +57,12 @@ class Piece(NamedTuple):
         return self.clipped(tokens) if self.result and self.item.get("type") in _TEXT_OUTPUTS else self
 
 
-def _piece(item: Item, message: Item, tokens: int, seq: int) -> Piece:
+def _piece(item: Item, message: Message, tokens: int, seq: int, *, is_native: bool = False) -> Piece:
+    if isinstance(message.get("content"), str):
+        return Piece(item, tokens, message, seq, is_native=is_native)
     shape = shape_of(message)
     call, result = (next(iter(ids), None) for ids in (shape.calls, shape.results))
-    return Piece(item, tokens, shape.role, text_of(message), seq, call, result)
+    return Piece(item, tokens, message, seq, call, result, is_native)
 
 
 def new_piece(item: Item, seq: int = -1) -> Piece:
@@ -69,7 +79,7 @@ def pieces_of(row: Row, agent: str | None, policy: Policy) -> list[Piece]:
     other = row.agent if agent is not None and row.agent not in (None, agent) else None
     is_shared = row.message["role"] != "assistant" and not blocks_of_type(row.message, "tool_result")
     if row.native and row.native["format"] == FORMAT and "item" in row.native and (is_shared or not other):
-        return [_piece(row.native["item"], row.message, row.tokens, row.seq)._replace(is_native=True)]
+        return [_piece(row.native["item"], row.message, row.tokens, row.seq, is_native=True)]
     seen, _ = item_from_row(row, agent, policy)
     return [
         new_piece(item, row.seq)._replace(is_redacted=row.redacted, other_agent=other)

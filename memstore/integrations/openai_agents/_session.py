@@ -1,7 +1,6 @@
 """The SDK's `Session` protocol."""
 
-from collections.abc import AsyncIterator, Mapping
-from contextlib import asynccontextmanager
+from collections.abc import Mapping
 from contextvars import ContextVar
 from types import MappingProxyType
 from typing import Any, cast
@@ -9,10 +8,13 @@ from typing import Any, cast
 from agents import SessionSettings, TResponseInputItem
 from agents.memory.session_settings import coerce_session_settings, resolve_session_limit
 
-from memstore import AsyncSession, AsyncTurn, InvalidArgument
+import memstore
+from memstore import AsyncSession, AsyncTurn, InvalidArgument, Turn
 from memstore._ops.handle import Handle
 from memstore._ops.undo import retract
+from memstore._store.drivers import Driver
 from memstore._store.effects import Op
+from memstore.integrations._threads import as_async
 from memstore.integrations.openai_agents._history import history, latest
 from memstore.integrations.openai_agents._translate import Item, to_entry
 
@@ -21,8 +23,9 @@ _turns: ContextVar[Mapping["Session", AsyncTurn]] = ContextVar("memstore_turns",
 
 
 class Session:
-    """Pass it as `session=` to the SDK's `Runner`: `Session(async_store.session("support-7"))`.
+    """Pass it as `session=` to the SDK's `Runner`: `Session(store.session("support-7"))`.
 
+    A session of a blocking `MemStore` also serves `run_sync`, and any number of event loops.
     Workers compact it in the background, so do not wrap it in the SDK's compaction session.
     """
 
@@ -30,13 +33,17 @@ class Session:
     session_settings: SessionSettings | None
 
     def __init__(
-        self, session: AsyncSession, *, session_settings: SessionSettings | dict[str, Any] | None = None
+        self,
+        session: memstore.Session | AsyncSession,
+        *,
+        session_settings: SessionSettings | dict[str, Any] | None = None,
     ) -> None:
-        if not isinstance(session, AsyncSession):
+        if not isinstance(session, memstore.Session | AsyncSession):
             raise InvalidArgument(
-                f"Session takes what AsyncMemStore.session(id) returns, not a {type(session).__name__}"
+                f"Session takes what store.session(id) returns, not a {type(session).__name__}"
             )
-        self._session = session
+        self._driver = session._driver
+        self._session = AsyncSession(session._handle, as_async(session._driver))
         self.session_id = session.id
         self.session_settings = coerce_session_settings(session_settings or {})
 
@@ -71,24 +78,48 @@ class Session:
         else:
             await self._session.delete()
 
-    @asynccontextmanager
-    async def turn(self, *, wait: float = 30) -> AsyncIterator[AsyncTurn]:
+    def turn(self, *, wait: float = 30) -> "_Turn":
         """Hold the session's turn around a run, so that runs in several processes never interleave.
 
-        The run's writes raise `TurnLost` if the lease is lost. If the block raises before any reply is
-        stored, the run's input is retracted.
+        Use `async with`, or around `run_sync`, `with`. The run's writes raise `TurnLost` if the lease is
+        lost. If the block raises before any reply is stored, the run's input is retracted.
         """
-        others = _turns.get()
-        async with self._session.turn(wait=wait) as turn:
-            _turns.set({**others, self: turn})
-            try:
-                yield turn
-            finally:
-                _turns.set(others)
+        return _Turn(self, wait)
 
     def _fence(self) -> dict[str, Any] | None:
         turn = _turns.get().get(self)
         return turn._state._held() if turn else None
+
+
+class _Turn:
+    def __init__(self, session: Session, wait: float) -> None:
+        self._session, self._others = session, _turns.get()
+        self._turn = session._session.turn(wait=wait)
+
+    def _entered(self) -> None:
+        self._others = _turns.get()
+        _turns.set({**self._others, self._session: self._turn})
+
+    def _blocking(self) -> Turn:
+        if not isinstance(self._session._driver, Driver):
+            raise InvalidArgument("a session of an AsyncMemStore takes its turn with `async with`")
+        return Turn(self._turn._state, self._session._driver)
+
+    def __enter__(self) -> None:
+        self._blocking().__enter__()
+        self._entered()
+
+    def __exit__(self, *exception: Any) -> None:
+        _turns.set(self._others)
+        self._blocking().__exit__(*exception)
+
+    async def __aenter__(self) -> None:
+        await self._turn.__aenter__()
+        self._entered()
+
+    async def __aexit__(self, *exception: Any) -> None:
+        _turns.set(self._others)
+        await self._turn.__aexit__(*exception)
 
 
 def _pop(handle: Handle, fence: dict[str, Any] | None) -> Op[Item | None]:
