@@ -101,7 +101,7 @@ class Client:
         roles = self._random.choices((user, assistant), k=self._random.choice((1, 1, 2, 3)))
         messages = [role(self._words(session)) for role in roles]
         seq = await self._write(session, messages, lambda: session.append(*messages))
-        self._appended[session.id] = tag_in(messages[-1]), seq
+        self._appended.setdefault(session.id, (tag_in(messages[-1]), seq))
 
     async def _append_keyed(self, session):
         """Keys come from the clock, so processes race for them and repeat those of the dead."""
@@ -197,8 +197,9 @@ class Client:
         await self._take_mail("deliver", session, session.mailbox.deliver)
 
     async def _search(self, session):
+        """For the first message since the last search, which has usually been summarised by now."""
         if session.id in self._appended:
-            tag, seq = self._appended[session.id]
+            tag, seq = self._appended.pop(session.id)
             await self._record(
                 "search", session, lambda: session.search(tag), lambda hits: [h.seq for h in hits], seq=seq
             )
