@@ -90,6 +90,8 @@ class AsyncMemStore(StoreBase):
 
 
 class AsyncSession(SessionBase):
+    mailbox: "AsyncMailbox"
+
     def __init__(self, handle: Handle, driver: AsyncDriver) -> None:
         super().__init__(handle)
         self._driver = driver

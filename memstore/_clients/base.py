@@ -52,10 +52,12 @@ class SessionBase:
 
     @property
     def id(self) -> str:
+        """The session's id, as given or generated."""
         return self._handle.id
 
     @property
     def agent(self) -> str | None:
+        """The name under which this handle writes and reads mail, if it has one."""
         return self._handle.agent
 
     def _fork_target(self, id: str | None) -> Handle:

@@ -109,11 +109,12 @@ class MemStore(StoreBase):
 class Session(SessionBase):
     """One conversation, as one agent sees it. Get it from `MemStore.session`."""
 
+    mailbox: "Mailbox"
+
     def __init__(self, handle: Handle, driver: Driver) -> None:
         super().__init__(handle)
         self._driver = driver
         self.mailbox = Mailbox(handle, self._mail, driver)
-        """This agent's mailbox."""
 
     def append(
         self,

@@ -88,8 +88,11 @@ class _Job:
         log(level, action, text, session=self._handle.id, **fields)
 
     def _measure(self) -> Op[Snapshot]:
-        snapshot = self._last = yield from require(self._handle)
+        snapshot = yield from require(self._handle)
         self._first = self._first or snapshot
+        if snapshot.state["created"] != self._first.state["created"]:
+            raise self._handle.not_found()  # This is a new session of the same id.
+        self._last = snapshot
         self._policy = self._handle.policy or policy_from_state(snapshot.state)
         return snapshot
 
@@ -102,11 +105,13 @@ class _Job:
                 )
             if self._dry_run or self._policy.dry_run:
                 return (yield from self._rehearse(snapshot))
-            return (yield from self._attempts(snapshot))
+            try:
+                return (yield from self._attempts(snapshot))
+            except LockLost:
+                yield from self._measure()  # The lock may have gone with the session.
+                return self._failed("commit", "the lock ran out before the summary was committed", kind=None)
         except SessionNotFound:
             return self._outcome("cancelled", "the session was deleted")
-        except LockLost:
-            return self._failed("commit", "the lock ran out before the summary was committed", kind=None)
         except (Unavailable, IncompatibleData) as error:
             return self._failed(
                 "persistence", str(error), kind="failure" if isinstance(error, IncompatibleData) else "quiet"

@@ -4,6 +4,7 @@ import logging
 import random
 import time
 from collections.abc import Mapping
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from redis.exceptions import NoScriptError
@@ -23,9 +24,10 @@ if TYPE_CHECKING:
 
 _RETRY_WINDOW = 300  # Seconds. Scripts remember an operation for twice as long.
 _MOST_NODES = 2**14
-_CONFIRMED = frozenset(
-    {"append", "turn_begin", "mail_send", "mail_deliver", "set_note", "retract", "redact", "install"}
-)
+_CONFIRMED = {  # The scripts that wait for `min_replicas`.
+    *("append", "turn_begin", "set_note", "retract", "redact", "install", "delete"),
+    *("mail_send", "mail_receive", "mail_ack", "mail_deliver"),
+}
 
 
 class Link:
@@ -81,13 +83,13 @@ class Link:
         given = {key: value for key, value in args.items() if value is not None}
         send: Any = self.send
         if self._min_replicas and name in _CONFIRMED:
-            given["confirm"], send = True, self._send_and_wait
+            given["confirm"], send = True, partial(self._send_and_wait, name)
         rest = (len(script.keys), *map(keys.__getitem__, script.keys), encode(given), *payloads)
         try:
             answer = yield from send(("EVALSHA", script.sha, *rest))
         except NoScriptError:
             answer = yield from send(("EVAL", script.source, *rest))
-        replicas = answer.pop() if "confirm" in given else 0
+        replicas = answer.pop() if "confirm" in given else None
         if script.gives_hints:
             yield from self._apply_hints(answer.pop(), keys, session)
         if refusal := REFUSALS.get(answer[0]):
@@ -95,7 +97,7 @@ class Link:
                 item.decode(errors="replace") if isinstance(item, bytes) else item for item in answer[1:]
             ]
             raise refusal[0](refusal[1].format(*details, session=session))
-        if "confirm" in given and answer[0] == b"ok" and replicas < self._min_replicas:
+        if replicas is not None:
             raise NotReplicated(
                 f"the write to session {session!r} is on the primary, but {replicas} of the "
                 f"{self._min_replicas} replicas needed confirmed it within {self._replica_timeout:g} s, so a "
@@ -103,8 +105,8 @@ class Link:
             )
         return answer  # type: ignore[no-any-return]
 
-    def _send_and_wait(self, script: Command) -> Op[list[Any]]:
-        """Gives the answer with the number of replicas that have the write at its end.
+    def _send_and_wait(self, name: str, script: Command) -> Op[list[Any]]:
+        """Gives the answer, and at its end how many replicas have the write, or None if enough do.
 
         WAIT must follow the script on its connection. To wait longer, both are sent again: if there
         has been a failover meanwhile, it is then the new primary that stores and confirms the write.
@@ -114,7 +116,10 @@ class Link:
             block_ms = max(1, round(1000 * min(deadline - time.monotonic(), self.longest_block)))
             both = OnNode(script[3], [script, ("WAIT", self._min_replicas, block_ms)])
             answer, replicas = yield from self.send(both)
-            if answer[0] != b"ok" or replicas >= self._min_replicas or time.monotonic() >= deadline:
+            has_written = answer[0] == b"ok" and (name != "mail_receive" or answer[3])
+            if not has_written or replicas >= self._min_replicas:
+                return [*answer, None]
+            if time.monotonic() >= deadline:
                 return [*answer, replicas]
 
     def _apply_hints(self, hints: list[list[bytes]], keys: Mapping[str, bytes], session: str) -> Op[None]:

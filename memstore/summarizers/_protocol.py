@@ -24,6 +24,7 @@ class SummaryRequest:
 
     @property
     def messages(self) -> list[Message]:
+        """The entries' messages."""
         return [entry.message for entry in self.entries]
 
     def transcript(self) -> str:

@@ -172,9 +172,22 @@ def test_a_session_deleted_under_the_job_gets_no_summary(session, sync_store, db
             sync_store.session("s").append(message)
 
     session.append(*chat(20))
-    assert not session.compact(Recorder(delete))
+    assert session.compact(Recorder(delete)).outcome == "cancelled"
     assert (session.summaries(), stored(session), session.status().attempts) == ([], anew, 0)
     assert anew or db.keys() == []
+
+
+def test_a_session_deleted_before_the_summariser_is_asked_is_no_failure(session, sync_store):
+    class Deleting:
+        def __init__(self):
+            sync_store.session("s").delete()
+
+        def __call__(self, request):
+            raise AssertionError("a summary was paid for")
+
+    session.append(*chat(20))
+    outcome = session.compact(Deleting)
+    assert (outcome.outcome, outcome.error) == ("cancelled", None)
 
 
 def test_a_large_range_is_folded_in_chunks_with_nothing_skipped(sync_store):

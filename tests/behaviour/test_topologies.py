@@ -144,6 +144,9 @@ def test_too_few_replicas_is_reported_for_each_kind_of_write(make_store, pair):
         lambda: session.append("Hi"),
         lambda: session.pin("rule", "Be brief."),
         lambda: session.mailbox.send("b", "Hello"),
+        lambda: session.mailbox.send("a", "To myself"),
+        lambda: session.mailbox.receive(),
+        lambda: session.mailbox.ack("1-0"),
         lambda: session.turn("Never answered").__enter__(),
         lambda: session.fork(),
         lambda: session.redact(0),
@@ -151,7 +154,10 @@ def test_too_few_replicas_is_reported_for_each_kind_of_write(make_store, pair):
         with pytest.raises(NotReplicated, match=r"is on the primary, but [01] of the 2 replicas"):
             write()
     assert stored(session) == [user("[redacted]")]
-    assert session.status().turn_holder is None
+    assert (session.status().turn_holder, session.mailbox.receive()) == (None, [])
+    with pytest.raises(NotReplicated):
+        session.delete()
+    assert not session.status().exists
 
 
 def test_a_repeat_on_a_new_connection_still_waits(make_store, pair):

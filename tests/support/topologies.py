@@ -10,6 +10,7 @@ import trustme
 
 from memstore._local import server_binary
 from memstore._store.urls import several_hosts
+from support.acl import new_passwords, render_acl
 from support.servers import RedisServer, free_port
 from support.waiting import wait_until
 
@@ -38,7 +39,10 @@ def ready_made(url, api=redis, **options):
 
 
 class TlsServer(RedisServer):
-    """`url` has TLS and a user of its own. The plain port is for the test's own client."""
+    """`url` has TLS, and a user with only the shipped ACL's rules for operators and workers.
+
+    The plain port is for the test's own client.
+    """
 
     def __init__(self, directory, *options):
         authority = trustme.CA()
@@ -47,8 +51,12 @@ class TlsServer(RedisServer):
         self.tls_port, self.password = free_port(), secrets.token_hex(12)
         tls = ["--tls-port", str(self.tls_port), "--tls-auth-clients", "no"]
         tls += ["--tls-cert-file", directory / "own.pem", "--tls-key-file", directory / "own.pem"]
-        user = ["--user", "memstore", "on", f">{self.password}", "~*", "+@all", "-@admin"]
-        super().__init__(directory, *tls, *user, *options)
+        shipped = {line.split()[1]: line.split()[4:] for line in render_acl(new_passwords()).splitlines()}
+        rules = [*shipped["operator"], *(rule for rule in shipped["worker"] if not rule.startswith("-@all"))]
+        (directory / "users.acl").write_text(
+            f"user default on nopass ~* &* +@all\nuser memstore on >{self.password} {' '.join(rules)}\n"
+        )
+        super().__init__(directory, *tls, "--aclfile", directory / "users.acl", *options)
         self.query = urlencode({"ssl_ca_certs": directory / "ca.pem"})
         self.url = f"rediss://memstore:{self.password}@127.0.0.1:{self.tls_port}/0?{self.query}"
 

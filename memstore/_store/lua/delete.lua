@@ -7,8 +7,8 @@ if refusal then return refusal end
 local created = S.created or 'damaged'
 local exists = redis.call('EXISTS', K.state, K.messages, K.summaries, K.agents, K.pins) > 0
 if exists and not A.created then return {'found', created} end
-if exists and A.created ~= created then return {'ok'} end
+if exists and A.created ~= created then return confirmed({'ok'}) end
 
 redis.call('UNLINK', K.ops, K.lock, K.turn, K.waiters, K.waiting, unpack(lasting_keys()))
 forget_session()
-return {(exists or A.created) and 'ok' or 'absent'}
+return (exists or A.created) and confirmed({'ok'}) or {'absent'}

@@ -26,7 +26,7 @@ local function last_by(read, high, time)
     high, low, step = low - 1, math.max(-1, low - step), step * 2
   end
   while low < high do
-    local middle = math.ceil((low + high) / 2)
+    local middle = math.floor((low + high + 1) / 2)
     if read(middle).at <= time then low = middle else high = middle - 1 end
   end
   return low

@@ -3,4 +3,4 @@
 local refusal = open_session(mailbox_key(A.agent), 'stream')
 if refusal then return refusal end
 for _, id in ipairs(A.ids) do remove_mail(mailbox_key(A.agent), id) end
-return {'ok'}
+return confirmed({'ok'})

@@ -14,11 +14,7 @@ local function open_once(...)
   if type(record) == 'table' then return wrong_type(K.ops, 'hash') or record end
   local last, at, answer = string.match(record or '', '^(%d+) (%d+) (.*)$')
   last_at = at
-  if last == op_number then
-    -- WAIT covers only what its own connection has written, so a repeat must write something.
-    if A.confirm then redis.call('PEXPIRE', K.ops, redis.call('PTTL', K.ops) + 1) end
-    return cjson.decode(answer)
-  end
+  if last == op_number then return confirmed(cjson.decode(answer)) end
   if last and tonumber(last) > tonumber(op_number) then return {'superseded'} end
 end
 

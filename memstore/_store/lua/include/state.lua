@@ -24,6 +24,18 @@ local function save()
   changed = 0
 end
 
+-- With A.confirm, the caller will WAIT for replicas, which covers only what its own connection has
+-- written. So a script that may have nothing to write, as a repeat has, makes a write that leaves no trace.
+local function confirmed(answer)
+  if A.confirm then
+    local key = session_key('whole')
+    redis.call('DEL', key) -- Needs no memory, so a full Redis lets the rest through.
+    redis.call('SET', key, 1)
+    redis.call('DEL', key)
+  end
+  return answer
+end
+
 -- Reads every field into S, and gives them as HGETALL does. It must come before any set().
 local function flat_state()
   local flat = redis.call('HGETALL', K.state)

@@ -69,8 +69,7 @@ local function end_write(answer)
   return answer
 end
 
--- For a script that turns out to have nothing of its own to write. With A.confirm it writes all the
--- same, because WAIT covers only what its own connection has written.
+-- For a script that turns out to have nothing of its own to write.
 local function end_quietly(answer)
-  return (changed > 0 or A.confirm) and end_write(answer) or answer
+  return changed > 0 and end_write(answer) or confirmed(answer)
 end
