@@ -6,13 +6,32 @@ NEW_ENOUGH = -c 'import sys; sys.exit(sys.version_info < (3, 11))'
 PYTHON ?= $(shell for name in python3 python3.14 python3.13 python3.12 python3.11 python; do \
 	$$name $(NEW_ENOUGH) 2>/dev/null && echo $$name && exit; done; echo python3)
 
-.PHONY: demo test lint clean .venv-demo .venv-dev
+# Tests start hundreds of processes, and each would compile the package anew.
+unexport PYTHONDONTWRITEBYTECODE
+
+.PHONY: demo test lint topologies chaos soak bench clean .venv-demo .venv-dev .venv-bench
 
 demo: .venv-demo
 	@$</bin/python -m memstore demo $(ARGS)
 
 test: .venv-dev
-	$</bin/python -m pytest $(ARGS)
+	$</bin/python -m pytest --numprocesses logical --maxprocesses 4 --dist worksteal $(ARGS)
+
+# The behaviour tests again on each of TOPOLOGIES. The server is the first redis-server or valkey-server on PATH.
+TOPOLOGIES ?= tls sentinel cluster
+topologies: .venv-dev
+	set -e; for topology in $(TOPOLOGIES); do \
+		MEMSTORE_TEST_TOPOLOGY=$$topology $</bin/python -m pytest --numprocesses 2 --dist worksteal $(or $(ARGS),tests/behaviour); \
+	done
+
+chaos: .venv-dev
+	PYTHONPATH=tests $</bin/python -m chaos $(ARGS)
+
+soak: .venv-dev
+	PYTHONPATH=tests $</bin/python -m chaos soak $(ARGS)
+
+bench: .venv-bench
+	$</bin/python -m benchmarks.suite $(ARGS)
 
 lint: .venv-dev
 	$</bin/python -m ruff check .
@@ -20,14 +39,16 @@ lint: .venv-dev
 	$</bin/python -m mypy
 
 clean:
-	rm -rf .venv-demo .venv-dev dist .hypothesis .mypy_cache .pytest_cache .ruff_cache
+	rm -rf .venv-demo .venv-dev .venv-bench dist .hypothesis .mypy_cache .pytest_cache .ruff_cache
 	find . -name ".?*" -prune -o -name __pycache__ -prune -exec rm -rf {} +
 
 # The file `made-from` is written last, so a failed or interrupted install is never reused.
-MADE_FROM = { pwd -P; echo "$(PYTHON)"; cat pyproject.toml; }
+MADE_FROM = { pwd -P; echo "$(PYTHON)"; cat pyproject.toml $(PEERS); }
 .venv-demo: EXTRA = local
 .venv-dev: EXTRA = dev
-.venv-demo .venv-dev:
+.venv-bench: EXTRA = local
+.venv-bench: PEERS = benchmarks/requirements.txt
+.venv-demo .venv-dev .venv-bench:
 	@set -e; \
 	if [ -x $@/bin/python ] && [ "$$($(MADE_FROM))" = "$$(cat $@/made-from 2>/dev/null)" ]; then exit; fi; \
 	if ! "$(PYTHON)" $(NEW_ENOUGH) 2>/dev/null; then \
@@ -38,5 +59,5 @@ MADE_FROM = { pwd -P; echo "$(PYTHON)"; cat pyproject.toml; }
 	echo "Installing memstore[$(EXTRA)] into $@ ..."; \
 	rm -rf $@; \
 	"$(PYTHON)" -m venv $@; \
-	$@/bin/python -m pip install --quiet --disable-pip-version-check --editable ".[$(EXTRA)]"; \
+	$@/bin/python -m pip install --quiet --disable-pip-version-check --editable ".[$(EXTRA)]" $(PEERS:%=--requirement %); \
 	$(MADE_FROM) > $@/made-from

@@ -1,0 +1,68 @@
+"""Imports run one way, as `docs/architecture.md` lays out. Those inside functions count too."""
+
+import ast
+import graphlib
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+ROOT = Path(__file__).parents[1]
+FILES = {
+    ".".join(path.relative_to(top).with_suffix("").parts).removesuffix(".__init__"): path
+    for top, package in ((ROOT, "memstore"), (ROOT / "workers", "memstore_workers"))
+    for path in (top / package).rglob("*.py")
+}
+
+
+def imports_of(module):
+    for node in ast.walk(ast.parse(FILES[module].read_text())):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names if alias.name in FILES)
+        elif isinstance(node, ast.ImportFrom) and node.module in FILES:
+            for alias in node.names:
+                yield name if (name := f"{node.module}.{alias.name}") in FILES else node.module
+
+
+def part_of(module):
+    top, _, rest = module.partition(".")
+    return rest.partition(".")[0] if top == "memstore" and rest else top
+
+
+def layers():
+    """Each part's layer, from the rows of the table in the docs."""
+    rows = re.findall(r"^\| (\d) [^|]*\|([^|]*)\|", (ROOT / "docs" / "architecture.md").read_text(), re.M)
+    return {part: int(layer) for layer, parts in rows for part in re.findall(r"`(\w+)`", parts)}
+
+
+def test_the_map_has_every_part():
+    assert layers().keys() == set(map(part_of, FILES))
+
+
+def test_nothing_imports_from_a_higher_layer():
+    layer = layers()
+    edges = [(module, other) for module in FILES for other in imports_of(module)]
+    assert len(edges) > 500
+    assert [edge for edge in edges if layer[part_of(edge[1])] > layer[part_of(edge[0])]] == []
+
+
+def test_there_is_no_cycle_between_modules_or_between_parts():
+    modules = {module: set(imports_of(module)) for module in FILES}
+    parts = {part_of(module): set() for module in FILES}
+    for module, others in modules.items():
+        parts[part_of(module)] |= set(map(part_of, others)) - {part_of(module)}
+    for graph in (modules, parts):
+        assert set(graphlib.TopologicalSorter(graph).static_order()) == graph.keys()
+
+
+def test_an_agent_loads_no_queue_model_or_framework(url):
+    code = (
+        "import sys, memstore; s = memstore.MemStore(sys.argv[1]).session(); s.append('Hi'); s.context(); "
+        "print(*sys.modules)"
+    )
+    loaded = set(subprocess.check_output([sys.executable, "-c", code, url], text=True).split())
+    assert "redis" in loaded
+    assert (
+        loaded & {"rq", "anthropic", "typer", "rich", "agents", "langchain", "mcp", "prometheus_client"}
+        == set()
+    )
