@@ -64,9 +64,9 @@ def test_outcomes_durations_and_tokens_are_counted_without_ids_or_content(start,
     expected = {
         "memstore_compactions_total:compacted": 1,
         "memstore_compactions_total:deferred": 0,
-        "memstore_summary_duration_seconds_count": 3,
-        "memstore_summary_tokens_total:input": 300,
-        "memstore_summary_tokens_total:output": 21,
+        "memstore_summarizer_duration_seconds_count": 3,
+        "memstore_summarizer_tokens_total:input": 300,
+        "memstore_summarizer_tokens_total:output": 21,
         "memstore_refused_jobs_total": 1,
         "memstore_worker_threads": 2,
     }

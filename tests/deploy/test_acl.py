@@ -104,14 +104,14 @@ def test_a_worker_and_the_operators_commands_can_do_their_work(server, processes
         wait_until(session.summaries, "a summary")
     findings = {finding["check"]: finding["level"] for finding in cli("doctor", "--json").lines}
     assert {findings[check] for check in ("server", "eviction", "persistence", "workers")} == {"ok"}
+    worker.terminate()
+    assert re.findall("WARNING|ERROR", worker.finish()) == ["WARNING"], "only of the foreign job"
     for command in (
         *("sessions", "top --once", "status s", "show s", "tail s", "search s crates", "context s"),
         *("mail s --send Hi --to b", "mail s", "compact s", "export s -o s.jsonl", "fork s copy"),
         *("import s.jsonl --session again", "rewind copy 4 --yes", "redact s 1 --yes", "delete s --yes"),
     ):
         assert (command, (ran := cli(*command.split())).code) == (command, 0), ran
-    worker.terminate()
-    assert re.findall("WARNING|ERROR", worker.finish()) == ["WARNING"], "only of the foreign job"
     assert server.denials() == []
 
 

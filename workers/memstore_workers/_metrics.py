@@ -29,13 +29,13 @@ class Metrics:
             registry=registry,
         )
         self.summary_seconds = Histogram(
-            "memstore_summary_duration_seconds",
+            "memstore_summarizer_duration_seconds",
             "Time taken by calls to the summariser, failed ones too.",
             buckets=_SECONDS,
             registry=registry,
         )
         self.tokens = Counter(
-            "memstore_summary_tokens",
+            "memstore_summarizer_tokens",
             "Tokens that the summariser reported, for rejected summaries too.",
             ["direction"],
             registry=registry,
