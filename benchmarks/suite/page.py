@@ -37,12 +37,15 @@ def describe(bench: Bench) -> str:
 
 def write(report: Report, setup: str, page: Path = PAGE) -> None:
     tables = {"targets": check_table(report.checks), **report.tables, **capacity_tables(report.figures)}
+    chart = page.with_suffix(".svg")
+    image = f"![The time for a step with memstore, bare redis-py and three other libraries]({chart.name})"
+    blocks = {name: markdown(table) for name, table in tables.items()} | {"setup": f"{setup}\n\n{image}"}
     text = page.read_text(encoding="utf-8")
-    for name, block in ({name: markdown(table) for name, table in tables.items()} | {"setup": setup}).items():
+    for name, block in blocks.items():
         start, end = f"<!-- {name} -->\n", f"<!-- /{name} -->"
         before, _, rest = text.partition(start)
         _, found, after = rest.partition(end)
         require(found, f"{page} needs the lines {start.strip()} and {end}; nothing was written")
         text = f"{before}{start}\n{block}\n\n{end}{after}"
-    page.with_suffix(".svg").write_text(bar_chart(report.bars), encoding="utf-8")
+    chart.write_text(bar_chart(report.bars), encoding="utf-8")
     page.write_text(text, encoding="utf-8")

@@ -99,7 +99,7 @@ class LlamaIndex(Contender):
 
     def __init__(self, url: str) -> None:
         from llama_index.core.base.llms import types
-        from llama_index.storage.chat_store.redis import RedisChatStore
+        from llama_index.storage.chat_store.redis import RedisChatStore  # type: ignore[import-untyped]
 
         self.types, self.store = types, RedisChatStore(redis_url=url)
 
@@ -122,12 +122,15 @@ class LlamaIndex(Contender):
         return self.store.get_messages(self.key)
 
 
+_PEERS: tuple[type[Contender], ...] = (OpenAIAgents, LangChain, LlamaIndex)
+
+
 @contextmanager
 def lineup(url: str, *variants: type[Contender]) -> Iterator[list[Contender]]:
     """memstore, its `variants`, the floor and every installed peer."""
     with ExitStack() as stack:
         found = [stack.enter_context(closing(kind(url))) for kind in (Ours, *variants, Bare)]
-        for peer in (OpenAIAgents, LangChain, LlamaIndex):
+        for peer in _PEERS:
             with suppress(ModuleNotFoundError), warnings.catch_warnings(action="ignore"):
                 found.append(stack.enter_context(closing(peer(url))))
         gc.collect()

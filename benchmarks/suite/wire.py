@@ -65,7 +65,6 @@ class Wire:
 class Work(NamedTuple):
     commands: int
     """With those that scripts ran."""
-    scripts: int
     script_seconds: float
 
 
@@ -75,7 +74,6 @@ def _work_so_far(db: Any) -> Work:
     scripts = [stat for name, stat in stats.items() if name.startswith(("cmdstat_eval", "cmdstat_fcall"))]
     return Work(
         sum(stat["calls"] for stat in stats.values()),
-        sum(stat["calls"] for stat in scripts),
         sum(stat["usec"] for stat in scripts) / 1e6,
     )
 
@@ -84,7 +82,8 @@ def server_work(db: Any, action: Callable[[], object]) -> Work:
     """What the server did during `action`, by its own count."""
     before = _work_so_far(db)
     action()
-    return Work(*(after - earlier for after, earlier in zip(_work_so_far(db), before, strict=True)))
+    after = _work_so_far(db)
+    return Work(after.commands - before.commands, after.script_seconds - before.script_seconds)
 
 
 def server_cpu(db: Any) -> float:

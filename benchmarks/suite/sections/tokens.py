@@ -74,7 +74,7 @@ class Bill:
 
 def _long_sessions(file: Path) -> list[tuple[str, list[Message]]]:
     """Each trial's runs, one after another, and their system prompt."""
-    trials = defaultdict(list)
+    trials: dict[int, list[Message]] = defaultdict(list)
     try:
         for line in file.read_bytes().splitlines():
             row = json.loads(line)
