@@ -49,6 +49,7 @@ def start(url, caplog):
         yield run
 
 
+@pytest.mark.standalone("it writes to the queue's keys")
 def test_outcomes_durations_and_tokens_are_counted_without_ids_or_content(start, sync_store, db):
     async def summarize(request):
         text = "" if "hopeless" in request.transcript() else "Short."

@@ -21,6 +21,8 @@ from support.waiting import wait_until
 COMPACT = "memstore_workers.jobs.compact"
 QUEUE = "rq:queue:memstore"
 
+pytestmark = pytest.mark.standalone("it writes to the queue with plain RQ")
+
 
 class Pickled:
     def __reduce__(self):

@@ -12,7 +12,7 @@ from memstore import MemStore, Policy, Unavailable
 from memstore.testing import Reply, StandIn
 from memstore_workers import Worker, _sweeper
 from support.messages import assert_tiled, chat, stored
-from support.servers import RedisServer, free_port
+from support.servers import LossyProxy, RedisServer, free_port
 from support.waiting import wait_until
 
 SMALL = Policy(context_tokens=2000, cooldown=0)
@@ -191,6 +191,7 @@ def test_workers_take_turns_at_one_pass_of_the_sweep(sync_store, url, db, monkey
     assert db.zcard("memstore:sessions") == 400
 
 
+@pytest.mark.standalone("it writes to the queue's keys")
 def test_a_running_worker_recovers_when_the_queue_and_hints_are_wiped(processes, sync_store, db):
     worker = processes.worker("--summarizer", "extractive", "--concurrency", 1).wait_for("worker started")
     wait_until(lambda: db.scard("rq:workers:memstore"), "the thread to be listed")
@@ -230,6 +231,20 @@ def test_a_worker_carries_on_after_redis_restarts_empty(processes, tmp_path):
         server.start()
         store.session("s", policy=SMALL).append(*chat(20))
         wait_until(store.session("s").summaries, "a summary")
+        worker.terminate()
+        worker.finish()
+
+
+def test_the_queue_follows_an_address_that_moves_to_a_new_primary(processes, sync_store, tmp_path):
+    with RedisServer(tmp_path) as old, RedisServer(tmp_path) as new, LossyProxy(old.port) as address:
+        worker = processes.worker("--summarizer", "extractive", MEMSTORE_QUEUE_URL=address.url)
+        with old.client() as client:
+            wait_until(lambda: client.scard("rq:workers") == 16, "the threads to be listed")
+            address._port = new.port
+            client.replicaof("127.0.0.1", free_port())
+            wait_until(lambda: len(client.client_list()) == 1, "the worker to leave the old primary")
+        sync_store.session("s", policy=SMALL).append(*chat(20))
+        wait_until(sync_store.session("s").summaries, "a summary")
         worker.terminate()
         worker.finish()
 

@@ -100,6 +100,8 @@ class Worker:
         try:
             return step()
         except RedisError as error:
+            # After a failover, old connections lead to a replica, though the address has moved on.
+            self._queue.connection.connection_pool.disconnect(inuse_connections=False)
             if self._settings.queue_url is None:
                 raise self._store._backend.link.explain(error) from None
             raise Unavailable(
