@@ -59,6 +59,23 @@ def link_requirements(needer, extras, site, seen):
             link_requirements(installed, requirement.extras, site, seen)
 
 
+def test_users_programs_pass_strict_mypy_against_the_wheel(wheel, tmp_path):
+    home = tmp_path / "venv"
+    venv.create(home, symlinks=True)
+    site = Path(sysconfig.get_path("purelib", "venv", {"base": home}))
+    shutil.unpack_archive(wheel, site, "zip")
+    (site / "others.pth").write_text(
+        sysconfig.get_path("purelib")
+    )  # Not its editable install: that is a .pth.
+    shutil.copy(ROOT / "examples" / "planner_critic.py", tmp_path)
+    Path("wrong.py").write_text("import memstore\nseq: str = memstore.MemStore().session().append('Hi')\n")
+    mypy = (sys.executable, "-m", "mypy", "--strict", "--python-executable", home / "bin" / "python")
+    errors = run(*mypy, "planner_critic.py", "wrong.py", code=1).splitlines()[:-1]
+    assert [error.partition(" (")[0] for error in errors] == [
+        "wrong.py:2: error: Incompatible types in assignment"
+    ]
+
+
 def test_the_wheel_runs_the_demo_outside_the_checkout_with_only_its_dependencies(
     wheel, tmp_path, monkeypatch
 ):

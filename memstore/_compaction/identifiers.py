@@ -25,8 +25,13 @@ _NUMBER = ""  # The family of amounts and times.
 _NUMBER_TURN = 4  # They get one place for this many that each family of names gets.
 
 
+def _without_prose(text: str) -> str:
+    """Plain words are most of a text, and string methods drop them far faster than the patterns would."""
+    return " ".join([word for word in text.split() if not (word.isalpha() and word[1:].islower())])
+
+
 def _found_in(text: str) -> Iterator[str]:
-    for match in _WORD.finditer(_TIME_AFTER_DATE.sub("", _JSON_SYNTAX.sub(" ", text))):
+    for match in _WORD.finditer(_TIME_AFTER_DATE.sub("", _without_prose(_JSON_SYNTAX.sub(" ", text)))):
         word = match[0].rstrip(".:?-=&\\")
         if 2 <= len(word) <= _LONGEST and (
             sum(map(str.isdigit, word)) >= 2 if _QUANTITY.fullmatch(word) else _NAME.search(word)

@@ -2,7 +2,7 @@
 
 import time
 from collections import Counter
-from dataclasses import asdict, replace
+from dataclasses import fields, replace
 from functools import partial
 
 from memstore._compaction import guards
@@ -119,7 +119,9 @@ class Folder:
             "tokens": summary.tokens,
             "counters": dict(self.counters),
         }
-        rest = {name: value for name, value in asdict(summary).items() if name not in ("start", "end", "at")}
+        rest = {
+            f.name: getattr(summary, f.name) for f in fields(summary) if f.name not in ("start", "end", "at")
+        }
         answer = yield from self._handle.once("compact_commit", args, encode(rest)[1:])
         if answer[0] != b"ok":
             raise LockLost if answer[0] == b"lock_lost" else Changed

@@ -11,4 +11,6 @@ class MissingExtra(MemStoreError, ImportError):
 
 def require_extra(extra: str, module: str) -> None:
     if find_spec(module) is None:
-        raise MissingExtra(f'this needs the {extra} extra; install it with: pip install "memstore[{extra}]"')
+        raise MissingExtra(
+            f'this needs the {extra} extra; in memstore\'s folder, run: pip install ".[{extra}]"'
+        )

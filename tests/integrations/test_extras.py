@@ -21,10 +21,10 @@ print("imported:", *{FRAMEWORKS} & sys.modules.keys())
 def test_a_missing_extra_is_an_import_error_with_the_command(processes, module):
     code = f"try: import memstore.integrations.{module}\nexcept ImportError as error: print(error)"
     (line,) = processes.python("-c", WITHOUT_THEM + code).finish().splitlines()
-    assert line.endswith(f'pip install "memstore[{module.replace("_", "-")}]"')
+    assert line.endswith(f'pip install ".[{module.replace("_", "-")}]"')
 
 
 def test_the_mcp_command_without_its_extra(processes):
     code = WITHOUT_THEM + "from memstore.cli import main; main()"
     (line,) = processes.python("-c", code, "mcp").finish(1).splitlines()
-    assert line.endswith('pip install "memstore[mcp]"')
+    assert line.endswith('pip install ".[mcp]"')
