@@ -19,7 +19,7 @@ from _common import append_and_compact, throwaway_server, visible_text
 from memstore import MemStore, MemStoreError, Policy
 
 CATEGORIES = (1, 2, 3, 4)  # The fifth has questions that the conversation does not answer.
-COLUMNS = ("window", "no recall", "recall", "answer in summary")
+COLUMNS = ("window", "no recall", "recall", "recall, no summary", "answer in summary")
 
 
 class Question(NamedTuple):
@@ -62,7 +62,8 @@ def measure(
         append_and_compact(session, message, summarizer)
     summary = words(" ".join(summary.text for summary in session.summaries()[-1:]))
 
-    counts: Counter[str] = Counter()
+    status = session.status()
+    counts = Counter(tokens_in=status.summary_input_tokens, tokens_out=status.summary_output_tokens)
     for question in questions_of(sample):
         for each in (session, window):
             each.append(question.text)
@@ -70,6 +71,7 @@ def measure(
             "window": window.context(),
             "no recall": session.context(),
             "recall": session.context(recall=question.text),
+            "recall, no summary": window.context(recall=question.text),
         }
         for name, context in contexts.items():
             assert context.tokens <= policy.context_tokens
@@ -106,6 +108,8 @@ def main() -> None:
             report(sample["sample_id"], counts)
             total += counts
     report("all", total)
+    if total["tokens_in"]:
+        print(f"The summaries took {total['tokens_in']:,} tokens in and {total['tokens_out']:,} out.")
 
 
 if __name__ == "__main__":

@@ -14,7 +14,7 @@ from memstore._messages import whole_characters
 from memstore._ops.handle import Handle
 from memstore._ops.log import Page, Scan, read_page
 from memstore._quoting import escape_tag, quoted
-from memstore._search.index import Index
+from memstore._search.index import Index, Ranked
 from memstore._search.passages import Passage, locate_passage
 from memstore._store.effects import Call, Op
 from memstore._store.rows import Row, decode_row, row_mark
@@ -107,7 +107,7 @@ def _mark_of(page: Page | None) -> str:
     return row_mark(page.raw[0]) if page and page.raw else ""
 
 
-def _ranked(handle: Handle, query: str, bound: int | None, limit: int) -> Op[list[tuple[int, float]]]:
+def _ranked(handle: Handle, query: str, bound: int | None, limit: int) -> Op[list[Ranked]]:
     """The best seqs before `bound`, or in the whole log, with their scores."""
     cache, key = handle.backend.cache, ("index", handle.id)
     current: _Current | None = cache.take(key)
@@ -123,7 +123,7 @@ def _ranked(handle: Handle, query: str, bound: int | None, limit: int) -> Op[lis
             if (yield from current.catch_up(handle, now, stop)):
                 break
         current = None
-    ranked: list[tuple[int, float]] = yield Call(partial(current.index.search, query, current.holds, limit))
+    ranked: list[Ranked] = yield Call(partial(current.index.search, query, current.holds, limit))
     cache.put(key, current, current.index.size + len(current.holds))
     return ranked
 
@@ -137,21 +137,22 @@ def read_rows(handle: Handle, seqs: Iterable[int]) -> Op[list[Row]]:
 class Found(NamedTuple):
     seq: int
     score: float
+    matches: bool
     speaker: str
     passage: Passage
 
 
-def _found(handle: Handle, query: str, ranked: list[tuple[int, float]], length: int) -> Op[list[Found]]:
+def _found(handle: Handle, query: str, ranked: list[Ranked], length: int) -> Op[list[Found]]:
     """The passages come from Redis and not from the index, so what was undone just now is not among them."""
-    scores = dict(ranked)
-    rows = [row for row in (yield from read_rows(handle, scores)) if not row.redacted]
+    by_seq = {hit.seq: hit for hit in ranked}
+    rows = [row for row in (yield from read_rows(handle, by_seq)) if not row.redacted]
     return [
-        Found(row.seq, scores[row.seq], speaker(row), locate_passage(_searchable(row.message), query, length))
+        Found(*by_seq[row.seq], speaker(row), locate_passage(_searchable(row.message), query, length))
         for row in rows
     ]
 
 
-def find(handle: Handle, query: str, limit: int, length: int) -> Op[list[Found]]:
+def find(handle: Handle, query: str, limit: int, length: int = _HIT_LENGTH) -> Op[list[Found]]:
     query, limit = check_query(query), check_count("limit", limit, 1)
     ranked, found = (yield from _ranked(handle, query, None, limit)), []
     for start in range(0, len(ranked), _FETCH):
@@ -160,7 +161,7 @@ def find(handle: Handle, query: str, limit: int, length: int) -> Op[list[Found]]
 
 
 def search(handle: Handle, query: str, limit: int) -> Op[list[Hit]]:
-    found = yield from find(handle, query, limit, _HIT_LENGTH)
+    found = yield from find(handle, query, limit)
     return [Hit(hit.seq, hit.score, hit.passage.text) for hit in found]
 
 
@@ -185,12 +186,12 @@ def recall_passages(
     if room < _SHORTEST_LINE:
         return None
     ranked = yield from _ranked(handle, query, before, room // _SHORTEST_LINE + _FETCH)
-    ranked = [hit for hit in ranked if hit[0] not in shown]
+    ranked = [hit for hit in ranked if hit.seq not in shown]
     length = min(_PASSAGE_LENGTH, fitting_length(query, room))
     lines: dict[int, str] = {}
     taken: set[str] = set()
     for start in range(0, len(ranked), _FETCH):
-        for seq, _, by, (_, text) in (
+        for seq, _, _, by, (_, text) in (
             yield from _found(handle, query, ranked[start : start + _FETCH], length)
         ):
             # A line of the text that looks like a label is indented, so it cannot pass for another's message.

@@ -5,6 +5,7 @@ import sqlite3
 import weakref
 from collections import defaultdict
 from operator import itemgetter
+from typing import NamedTuple
 
 from memstore._search.terms import indexed_form, phrases
 
@@ -17,6 +18,13 @@ _BUFFER_BYTES = 16 * 2**20  # With FTS5's own 1 MiB, half of a long history's in
 
 _Scores = dict[int, float]
 _SCORE_THEN_SEQ = itemgetter(1, 0)
+
+
+class Ranked(NamedTuple):
+    seq: int
+    score: float
+    matches: bool
+    """False if all its score is lent by its neighbours."""
 
 
 class Index:
@@ -44,7 +52,7 @@ class Index:
         ):
             self._db.executemany(statement, [(seq, indexed_form(text)) for seq, text in rows])
 
-    def search(self, query: str, holds: bytearray, limit: int) -> list[tuple[int, float]]:
+    def search(self, query: str, holds: bytearray, limit: int) -> list[Ranked]:
         """The best seqs with their scores. `holds` says which seqs are in the index.
 
         For each word a message takes its own score or the most that a neighbour lends, so it gains
@@ -68,7 +76,8 @@ class Index:
         # The best match itself stays first, whatever others have borrowed.
         best = max(lenders, key=lambda seq: (own[seq], scores[seq], seq))
         scores[best] = max(scores.values()) * 1.001
-        return heapq.nlargest(limit, scores.items(), key=_SCORE_THEN_SEQ)
+        ranked = heapq.nlargest(limit, scores.items(), key=_SCORE_THEN_SEQ)
+        return [Ranked(seq, score, seq in own) for seq, score in ranked]
 
     def _scores_by_word(self, terms: list[str]) -> list[_Scores]:
         """The scores for each of the rarest terms. All the common ones together count as one."""

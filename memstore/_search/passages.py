@@ -24,10 +24,6 @@ def locate_passage(text: str, query: str, length: int) -> Passage:
     return Passage(start, "..." * (start > 0) + text[start:end] + "..." * (end < len(text)))
 
 
-def best_passage(text: str, query: str, length: int) -> str:
-    return locate_passage(text, query, length).text
-
-
 def _centre(text: str, query: str, step: int) -> int:
     """The middle of the matches in the best two neighbouring steps. A rarer word counts for more."""
     stems = sorted(dict.fromkeys(map(stem_of, terms_of(query))), key=len, reverse=True)[:_MOST_STEMS]

@@ -24,6 +24,7 @@ from memstore.cli._common import (
 from memstore.cli._history import entry_heading, message_text
 from memstore.cli._output import Exit, counted, one_line, print_error, print_json
 from memstore.cli._service import SummarizerOption
+from memstore.summarizers._resolve import resolve_summarizer
 
 app = typer.Typer()
 
@@ -55,7 +56,9 @@ def compact(
     session = open_session(id)
     logger.addHandler(logging.NullHandler())  # The outcome says it all, so Python need not print the log too.
     sys.path.append(str(Path.cwd()))  # As for a worker, module:object may be a file here.
-    done = session.compact(summarizer, dry_run=dry_run)
+    # A mistyped name is refused even when there is nothing to summarise.
+    chosen = summarizer and resolve_summarizer(summarizer, session._handle.backend.settings)
+    done = session.compact(chosen, dry_run=dry_run)
     code = _NOT_DONE.get(done.outcome)
     if as_json:
         print_json(done)

@@ -13,6 +13,7 @@ import typer
 from memstore import Context, Entry, InvalidArgument, Session
 from memstore._blocks import blocks_of
 from memstore._ops.inspect_tail import Change, Follower
+from memstore._ops.search import find
 from memstore._text import block_text, json_text
 from memstore.cli._common import LOOK, AsJson, SessionId, open_session
 from memstore.cli._output import counted, moment, print_json, print_note, print_section
@@ -129,12 +130,14 @@ def search(
     as_json: AsJson = False,
 ) -> None:
     """Find messages in a session's whole history, best match first."""
-    hits = open_session(id).search(" ".join(words), limit)
+    session = open_session(id)
+    hits = session._driver.run(find(session._handle, " ".join(words), limit))
     for hit in hits:
         if as_json:
-            print_json(hit)
+            print_json({"seq": hit.seq, "score": hit.score, "text": hit.passage.text, "matches": hit.matches})
         else:
-            print_section(f"#{hit.seq}  score {hit.score:.3g}", hit.text)
+            near = "" if hit.matches else "  [near a match]"
+            print_section(f"#{hit.seq}  score {hit.score:.3g}  {hit.speaker}{near}", hit.passage.text)
     if not hits and not as_json:
         print_note("No message matches.")
 

@@ -49,9 +49,10 @@ def mail(
     boxes, dead_count = session._driver.run(mailboxes(session._handle))
     agents = [box.agent for box in boxes]
     if to is not None and to not in agents and not new:
-        known = ", ".join(map(repr, agents[:10])) + ", ..." * (len(agents) > 10) or "nobody"
+        known = ", ".join(map(repr, agents[:10])) + ", ..." * (len(agents) > 10)
         fix = "" if send is None else "; add --new to send all the same"
-        raise InvalidArgument(f"{to!r} has no mailbox in session {id!r}, which has them for {known}{fix}")
+        others = f"which has them for {known}" if agents else "and nor has any other agent"
+        raise InvalidArgument(f"{to!r} has no mailbox in session {id!r}, {others}{fix}")
     if send is not None:
         _send(session, agents, to, send, kind, as_json)
         return

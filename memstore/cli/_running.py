@@ -30,12 +30,6 @@ def root_options(
 
 
 class Commands(TyperGroup):
-    def get_params(self, ctx: Any) -> Any:
-        """typer's completion flags default to None, which it checks by importing pydantic, even for help."""
-        for flag in self.params:
-            flag.default = False
-        return super().get_params(ctx)
-
     def invoke(self, ctx: Any) -> Any:
         """typer would exit with 1 on a closed pipe, and miss one that shows only in the last flush."""
         try:

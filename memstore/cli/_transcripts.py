@@ -14,8 +14,8 @@ import typer
 from memstore import InvalidArgument
 from memstore._ops import transcripts
 from memstore._transcripts.files import reading
-from memstore.cli._common import SessionId, existing, open_store
-from memstore.cli._output import counted, print_error, print_note, printable
+from memstore.cli._common import AsJson, SessionId, existing, open_store
+from memstore.cli._output import counted, print_error, print_json, print_note, printable
 
 if TYPE_CHECKING:
     from rich.progress import Progress
@@ -62,6 +62,7 @@ def import_(
     conversation: Annotated[
         int | None, typer.Option(metavar="N", help="Which one, counting from 1, if the file holds several.")
     ] = None,
+    as_json: AsJson = False,
 ) -> None:
     """Make a session from an export, Anthropic, OpenAI or ShareGPT messages, or Claude Code's JSONL.
 
@@ -75,6 +76,9 @@ def import_(
                 store._backend, watched, session, conversation, _warn, bar.shower("Storing")
             )
         )
+    if as_json:
+        print_json({"id": done.handle.id, "messages": done.messages, "new": done.is_new})
+        return
     count = counted(done.messages, "message")
     print_note(f"Imported {count} as:" if done.is_new else f"Nothing to add: found the {count} in:")
     print(printable(done.handle.id))

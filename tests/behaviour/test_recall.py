@@ -227,7 +227,7 @@ def test_the_tool_reads_nothing_that_was_undone(sync_store):
 
 
 def test_the_recall_benchmark_measures_claudes_summaries(processes, tmp_path):
-    lines = [FACT if number == 6 else f"{number}. {FILLER}" for number in range(160)]
+    lines = [FACT if number == 6 else f"({number}) {FILLER}" for number in range(160)]
     turns = [{"speaker": "AB"[i % 2], "dia_id": f"D1:{i}", "text": line} for i, line in enumerate(lines)]
     questions = [
         {"question": QUESTION, "answer": "third flowerpot", "evidence": ["D1:6"], "category": 1},
@@ -239,7 +239,9 @@ def test_the_recall_benchmark_measures_claudes_summaries(processes, tmp_path):
     with StandIn(lambda request: "## Facts\n- The key was under the third flowerpot.") as model:
         command = (BENCHMARKS / "recall.py", "locomo.json", "--summarizer", "anthropic")
         output = processes.python(*command, **model.env).finish()
-    assert output.splitlines()[-1].split() == ["all", "2", "0.0%", "0.0%", "50.0%", "50.0%"]
+    *_, total, cost = output.splitlines()
+    assert total.split() == ["all", "2", "0.0%", "0.0%", "50.0%", "50.0%", "50.0%"]
+    assert cost.startswith("The summaries took ")
     assert model.requests and model.refusals == []
 
 

@@ -6,7 +6,7 @@ import pytest
 
 from memstore import InvalidArgument, MemStore
 from memstore._search.index import Index
-from memstore._search.passages import best_passage
+from memstore._search.passages import locate_passage
 from memstore.testing import fake_store
 from support.messages import FILLER, assistant, call, chat, result, text, thinking, user
 
@@ -172,8 +172,8 @@ def test_a_hit_in_a_long_message_is_the_part_that_matches(session):
 
 def test_a_passage_holds_the_match_wherever_it_is():
     for place in range(0, 700, 7):
-        passage = best_passage("İ" * place + " ORD-2024-117 " + "x" * (700 - place), "ord-2024-117", 100)
-        assert "ORD-2024-117" in passage
+        passage = locate_passage("İ" * place + " ORD-2024-117 " + "x" * (700 - place), "ord-2024-117", 100)
+        assert "ORD-2024-117" in passage.text
 
 
 @pytest.mark.parametrize("unit", ["a", "a ", "я", "я ", "猫", "\\n", "\\u04", "1-"])

@@ -68,14 +68,6 @@ def test_a_real_pipe_carries_only_the_replies(url, model, monkeypatch, sync_stor
     assert said(sync_store) == ["привет", "Привет.", "last", "Second."]
 
 
-def test_help_imports_nothing_slow():
-    command = [sys.executable, "-X", "importtime", "-m", "memstore", "chat", "--help"]
-    ran = subprocess.run(command, capture_output=True, text=True, check=True)
-    imported = {line.rpartition("|")[2].strip() for line in ran.stderr.splitlines()}
-    assert "--resume" in ran.stdout and "typer" in imported
-    assert imported & {"anthropic", "rq", "pydantic", "prompt_toolkit"} == set()
-
-
 def test_the_request_follows_the_options(chat, model):
     ran = chat("--model m --system Terse. --max-tokens 77 --context-tokens 4000", "hi")
     (request,) = model.requests
@@ -102,6 +94,13 @@ def test_leaving_and_looking_store_nothing(chat, model, db, word):
     looks = ["/context", "/sessions", "/auto-compact", "/search x", "/pin", "/remind", "/remind off"]
     ran = chat("--session s", "", "  ", *looks, "/undo", "/save", "/compact", word, "not sent")
     assert (ran.code, model.requests, db.keys()) == (0, [], [])
+
+
+def test_search_says_which_hits_are_only_neighbours(chat, sync_store):
+    sync_store.session("s").append("Which island?", {"role": "assistant", "content": "Zanzibar."})
+    assert (
+        chat("--session s", "/search island").out == "#0    Which island?\n#1    [near a match] Zanzibar.\n"
+    )
 
 
 def test_the_model_can_recall(chat, model):

@@ -22,6 +22,8 @@ from memstore._demo.screen import Screen
 from memstore._local import LocalServer
 from memstore._local.files import is_locked
 from memstore.testing import check_request
+from support.commands import cli_fixture  # noqa: F401
+from support.terminal import heed_ctrl_c
 from support.waiting import wait_until
 
 SAMPLE = [json.loads(line) for line in CONVERSATION.read_text().splitlines()]
@@ -114,10 +116,10 @@ def test_claude_summarises_when_asked_to(model):
     assert len(model.requests) == output.count("summarised messages") > 0
 
 
-def test_claude_without_credentials_is_refused_before_anything_starts(server, model):
-    output = demo("--summarizer=anthropic", code=2, ANTHROPIC_BASE_URL=model.env["ANTHROPIC_BASE_URL"])
-    assert "set ANTHROPIC_API_KEY" in output
-    assert "--summarizer extractive" in output
+def test_claude_without_credentials_is_refused_before_anything_starts(server, cli):
+    ran = cli("demo", "--summarizer=anthropic")
+    ran.refused(2, "set ANTHROPIC_API_KEY")
+    assert "--summarizer extractive" in ran.err
     assert not server.data_dir.exists()
 
 
@@ -129,10 +131,10 @@ def test_claude_without_credentials_is_refused_before_anything_starts(server, mo
         ('{"role": "user", "content": "Hi"}\n{"role": oops\n{"role": "user", "content": "Hi"}\n', "line 2"),
     ],
 )
-def test_a_bad_file_is_refused_before_anything_starts(server, content, cause):
+def test_a_bad_file_is_refused_before_anything_starts(server, cli, content, cause):
     if content is not None:
         Path("chat.jsonl").write_text(content)
-    assert cause in demo("chat.jsonl", code=2)
+    cli("demo", "chat.jsonl").refused(2, cause)
     assert not server.data_dir.exists()
 
 
@@ -144,10 +146,10 @@ def test_a_short_file_is_said_to_be_so_and_its_text_stays_text():
     assert verdicts(output)["summarised once"] == verdicts(output)["checkpoints tile"] == "n/a"
 
 
-def test_one_of_several_conversations_is_chosen_and_a_skipped_line_is_named():
+def test_one_of_several_conversations_is_chosen_and_a_skipped_line_is_named(cli):
     with Path(saved([{"messages": chat("One")}, {"messages": chat("Two", "Yes.")}])).open("a") as file:
         file.write('{"messages": [')
-    assert "--conversation N" in demo("chat.jsonl", code=2)
+    cli("demo", "chat.jsonl").refused(2, "--conversation N")
     output = demo("chat.jsonl", "--conversation=2")
     assert "2 messages in 1 turn" in output
     assert "memstore: line 3" in output
@@ -205,9 +207,9 @@ def damaged_before_the_checks(command):
 def with_extra_text_in_contexts(text):
     return f"""
         import memstore
-        real = memstore.Turn.context
+        real_context = memstore.Turn.context
         def context(turn):
-            built = real(turn)
+            built = real_context(turn)
             built.messages.append({{"role": "user", "content": {text}}})
             return built
         memstore.Turn.context = context
@@ -227,12 +229,17 @@ FAULTS = {
 }
 
 
-@pytest.mark.parametrize("check", FAULTS)
-def test_each_check_can_fail_the_demo(check):
-    found = verdicts(demo(code=1, **with_fault(FAULTS[check])))
-    failed = {name for name, word in found.items() if word == "FAILED"}
-    # A moved checkpoint also disagrees with the workers' logs.
-    assert failed == {check} | ({"summarised once"} if check == "checkpoints tile" else set())
+@pytest.mark.parametrize(
+    ("checks", "also"),
+    [
+        (["messages kept", "contexts valid"], []),
+        (["summarised once"], []),
+        (["checkpoints tile", "contexts in budget"], ["summarised once"]),  # The workers' logs disagree too.
+    ],
+)
+def test_each_check_can_fail_the_demo(checks, also):
+    found = verdicts(demo(code=1, **with_fault("".join(textwrap.dedent(FAULTS[name]) for name in checks))))
+    assert {name for name, word in found.items() if word == "FAILED"} == {*checks, *also}
 
 
 def test_the_checks_notice_what_is_lost_doubled_reordered_or_repeated(sync_store):
@@ -290,8 +297,7 @@ def test_no_child_is_left_however_it_ends(target, number, code, said):
         stderr=subprocess.STDOUT,
         text=True,
         start_new_session=True,
-        # A shell has its background jobs ignore Ctrl-C, and the tests may be one.
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+        preexec_fn=heed_ctrl_c,
     ) as process:
         try:
             assert any("process   context" in line for line in process.stdout)
@@ -313,10 +319,3 @@ def test_a_child_that_says_nothing_is_given_up_on(sync_store):
         replay = Replay(sync_store.session("s"), Policy(), children, Screen(Policy()), patience=0.1)
         with pytest.raises(MemStoreError, match="gave up waiting for its processes to start"):
             replay.start(1, 1, "extractive")
-
-
-def test_help_imports_nothing_slow():
-    output = run([sys.executable, "-X", "importtime", *DEMO[1:], "--help"])
-    imported = set(re.findall(r"^import time:.*\| +(\w+)", output, re.MULTILINE))
-    assert "typer" in imported
-    assert imported & {"anthropic", "rq", "pydantic_settings"} == set()  # Typer imports pydantic itself.

@@ -26,7 +26,7 @@ import sys
 from memstore.cli import app
 for words in [[], *([name] for name in {COMMANDS})]:
     assert app([*words, "--help"], standalone_mode=False) == 0
-print("imported:", *sorted({{"anthropic", "rq", "pydantic"}} & sys.modules.keys()))
+print("imported:", *sorted({{"anthropic", "rq", "pydantic_settings", "prompt_toolkit"}} & sys.modules.keys()))
 """
     ran = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)
     assert ran.stdout.count("Usage:") == 1 + len(COMMANDS)

@@ -275,3 +275,15 @@ def test_mail_is_sent_without_the_operator_joining_the_team(cli, talk, sync_stor
     assert lead.agents() == ["critic", "lead"]
     assert cli("mail", talk.id, "--send", "hi", "--to", "writer", "--new").code == 0
     assert lead.agents() == ["critic", "lead", "writer"]
+
+
+def test_search_says_which_hits_are_only_neighbours(cli, sync_store):
+    sync_store.session("s").append("Which island?", {"role": "assistant", "content": "Zanzibar."})
+    assert [hit["matches"] for hit in cli("search", "s", "island", "--json").lines] == [True, False]
+    match, _, neighbour, _ = cli("search", "s", "island").out.splitlines()
+    assert match.endswith("  user") and neighbour.endswith("  assistant  [near a match]")
+
+
+def test_a_mistyped_summariser_is_refused_with_nothing_to_compact(cli, sync_store):
+    sync_store.session("s").append("hi")
+    cli("compact", "s", "--summarizer", "extractiv").refused(2, "no summariser named 'extractiv'")

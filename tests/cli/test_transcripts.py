@@ -3,15 +3,13 @@ import os
 import pty
 import select
 import subprocess
-import sys
 
 import pytest
 
+from support.commands import MEMSTORE, cli_fixture  # noqa: F401
 from support.messages import chat, stored, user
 from support.transcripts import exported, jsonl, parsed
 from support.waiting import wait_until
-
-COMMAND = [sys.executable, "-m", "memstore"]
 
 
 @pytest.fixture(autouse=True)
@@ -19,30 +17,34 @@ def aimed(monkeypatch, url, isolated):
     monkeypatch.setenv("MEMSTORE_REDIS_URL", url)
 
 
-def run(*arguments, given="", code=0, **env):
-    ran = subprocess.run(
-        [*COMMAND, *arguments], input=given.encode(), capture_output=True, env=os.environ | env
-    )
-    assert ran.returncode == code, ran.stderr
-    return ran.stdout.decode(), ran.stderr.decode()
+@pytest.fixture
+def run(cli):
+    def run(*arguments, given="", code=0):
+        ran = cli(*arguments, stdin=given)
+        assert ran.code == code, ran.err
+        return ran.out, ran.err
+
+    return run
 
 
-def test_a_session_goes_out_and_comes_back(sync_store, tmp_path):
+def test_a_session_goes_out_and_comes_back(run, cli, sync_store, tmp_path):
     messages = [user("Привет, 世界"), *chat(1)]
     (tmp_path / "in.jsonl").write_text(jsonl(*messages) + '{"role": "us', encoding="utf-8")
     out, err = run("import", "in.jsonl", "--session", "s")
     assert out == "s\n" and "warning: line 4" in err and "Imported 3 messages" in err
     assert "Nothing to add" in run("import", "in.jsonl", "--session", "s")[1]
 
-    full, err = run("export", "s", PYTHONIOENCODING="ascii")
-    assert "Привет, 世界" in full and err == ""
-    run("import", "-", "--session", "copy", given=full)
+    ascii_only = os.environ | {"PYTHONIOENCODING": "ascii"}
+    ran = subprocess.run([*MEMSTORE, "export", "s"], capture_output=True, env=ascii_only, check=True)
+    assert "Привет, 世界".encode() in ran.stdout and ran.stderr == b""
+    copied = cli("import", "-", "--session", "copy", "--json", stdin=ran.stdout.decode())
+    assert copied.json == {"id": "copy", "messages": 3, "new": True}
     assert list(sync_store.session("copy").history()) == list(sync_store.session("s").history())
     assert run("export", "copy", "--messages", "--output", "bare.jsonl")[0] == ""
     assert parsed((tmp_path / "bare.jsonl").read_bytes()) == messages
 
 
-def test_one_of_several_conversations_is_chosen(sync_store):
+def test_one_of_several_conversations_is_chosen(run, sync_store):
     content = jsonl({"messages": chat(1)}, {"messages": chat(1, 5)})
     assert "--conversation N" in run("import", "-", given=content, code=2)[1]
     out, _ = run("import", "-", "--conversation", "2", given=content)
@@ -60,7 +62,9 @@ def test_one_of_several_conversations_is_chosen(sync_store):
         (["import", "-", "--session", "s"], 1, "other content"),
     ],
 )
-def test_a_mistake_gets_one_line_and_changes_nothing(sync_store, db, tmp_path, arguments, code, complaint):
+def test_a_mistake_gets_one_line_and_changes_nothing(
+    run, sync_store, db, tmp_path, arguments, code, complaint
+):
     sync_store.session("s").append("hello")
     keys = set(db.keys())
     out, err = run(*arguments, given=jsonl(user("other")), code=code)
@@ -73,13 +77,13 @@ def test_a_closed_pipe_is_quiet(sync_store, turns):
     sync_store.session("s").append(*chat(turns))
     reader, writer = os.pipe()
     os.close(reader)
-    ran = subprocess.run([*COMMAND, "export", "s"], stdout=writer, stderr=subprocess.PIPE)
+    ran = subprocess.run([*MEMSTORE, "export", "s"], stdout=writer, stderr=subprocess.PIPE)
     os.close(writer)
     assert ran.stderr == b""
 
 
 @pytest.mark.parametrize("form", ["full", "messages", "markdown"])
-def test_exported_text_cannot_drive_a_terminal(sync_store, form):
+def test_exported_text_cannot_drive_a_terminal(run, sync_store, form):
     session = sync_store.session("s")
     session.append("a\x1b[2J\x9b2J\x07\x7f\r\x08z")
     out, _ = run("export", "s", *([] if form == "full" else [f"--{form}"]))
@@ -91,7 +95,7 @@ def test_a_long_import_shows_progress_and_can_be_stopped(db):
     screen, terminal = pty.openpty()
     shown = bytearray()
     process = subprocess.Popen(
-        [*COMMAND, "import", "-"],
+        [*MEMSTORE, "import", "-"],
         stdin=subprocess.PIPE,
         stderr=terminal,
         env=os.environ | {"TERM": "xterm"},

@@ -4,8 +4,10 @@ import contextlib
 import json
 import os
 import pty
+import signal
 import subprocess
 import sys
+import tempfile
 import termios
 import threading
 from typing import NamedTuple
@@ -13,6 +15,7 @@ from typing import NamedTuple
 import pytest
 
 from memstore.cli import main
+from support.terminal import heed_ctrl_c
 from support.waiting import wait_until
 
 MEMSTORE = [sys.executable, "-m", "memstore"]
@@ -47,14 +50,19 @@ def cli_fixture(url, monkeypatch, capsys):
     monkeypatch.setattr(sys, "path", sys.path.copy())
     monkeypatch.setattr(sys, "excepthook", sys.excepthook)
 
-    def run(*arguments):
+    def run(*arguments, stdin=""):
         monkeypatch.setattr(sys, "argv", ["memstore", *map(str, arguments)])
         capsys.readouterr()
-        with pytest.raises(SystemExit) as ended:
+        with tempfile.TemporaryFile("w+", encoding="utf-8") as given, pytest.raises(SystemExit) as ended:
+            given.write(stdin)
+            given.seek(0)
+            monkeypatch.setattr(sys, "stdin", given)
             main()
         return Ran(ended.value.code, *capsys.readouterr())
 
-    return run
+    on_sigterm = signal.getsignal(signal.SIGTERM)
+    yield run
+    signal.signal(signal.SIGTERM, on_sigterm)
 
 
 def everything_stored(db):
@@ -69,6 +77,7 @@ class OnTerminal:
         self.process = subprocess.Popen(
             [*MEMSTORE, *map(str, arguments)],
             env=env | {"TERM": "xterm", "PYTHONUTF8": "1"},
+            preexec_fn=heed_ctrl_c,
             **dict.fromkeys(("stdin", "stdout", "stderr"), theirs),
         )
         os.close(theirs)

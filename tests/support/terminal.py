@@ -1,6 +1,7 @@
 """The `memstore` command in a pseudo-terminal, seen through a terminal emulator as a user would see it."""
 
 import os
+import signal
 import sys
 
 import pexpect
@@ -13,6 +14,11 @@ CTRL_C, CTRL_D, CTRL_U, UP, ALT_ENTER = "\x03", "\x04", "\x15", "\x1b[A", "\x1b\
 _ROWS, _COLUMNS = 300, 160  # Tall enough that nothing scrolls out of sight.
 
 
+def heed_ctrl_c():
+    """For a child to run first. A shell has its background jobs ignore Ctrl-C, and the tests may be one."""
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+
+
 class Terminal:
     def __init__(self, *arguments, **env):
         self._process = pexpect.spawn(
@@ -21,6 +27,7 @@ class Terminal:
             env=os.environ | {"TERM": "xterm", "PYTHONUTF8": "1"} | env,
             dimensions=(_ROWS, _COLUMNS),
             encoding="utf-8",
+            preexec_fn=heed_ctrl_c,
         )
         self._process.delaybeforesend = None
         self.screen = pyte.Screen(_COLUMNS, _ROWS)

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from itertools import islice
 
 from memstore import InvalidArgument
+from memstore._ops.search import find
 from memstore._ops.staging import read_notes
-from memstore._search.passages import best_passage
 from memstore._text import text_of
 from memstore.cli._chat import turns
 from memstore.cli._chat.background import describe_compaction
@@ -19,6 +19,7 @@ from memstore.cli._output import counted, moment
 
 _COMMAND = re.compile(r"(/[A-Za-z-]+)(?:\s+(.*))?", re.DOTALL)
 _LISTED = 20
+_HITS, _HIT_LENGTH = 10, 140
 _KEYS = (
     "Enter sends, and Alt-Enter starts a new line. A paste is one message. Up recalls, Ctrl-R searches.",
     "Ctrl-C stops a reply and rolls its turn back. exit, quit, выход and Ctrl-D leave.",
@@ -118,9 +119,12 @@ def _context(chat: Chat, _: str) -> None:
 
 
 def _search(chat: Chat, query: str) -> None:
-    hits = chat.session.search(query)
-    lines = [f"#{hit.seq:<4} {preview(best_passage(hit.text, query, 140), 140)}" for hit in hits]
-    chat.screen.say(*lines or ["Nothing in this session matches."])
+    hits = chat.session._driver.run(find(chat.session._handle, query, _HITS, _HIT_LENGTH))
+    for hit in hits:
+        near = "" if hit.matches else "[near a match] "
+        chat.screen.say(f"#{hit.seq:<4} {near}{' '.join(hit.passage.text.split())}")
+    if not hits:
+        chat.screen.say("Nothing in this session matches.")
 
 
 def _notes(chat: Chat) -> tuple[dict[str, str], str | None]:
