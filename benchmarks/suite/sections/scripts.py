@@ -67,16 +67,17 @@ def run(bench: Bench) -> Report:
                     samples[name, size].append(server_work(bench.db, by_size[size][name]))
 
     table = [["Operation", *(f"{what} at {size:,}" for what in ("Commands", "Script µs") for size in sizes)]]
-    growth: dict[str, dict[str, float]] = {"commands": {}, "time": {}}
+    growth: dict[str, list[float]] = {"commands": [], "time": []}
     for name in by_size[short]:
         commands = [median(work.commands for work in samples[name, size]) for size in sizes]
         times = [median(work.script_seconds for work in samples[name, size]) for size in sizes]
-        growth["commands"][name], growth["time"][name] = commands[1] / commands[0], times[1] / times[0]
+        growth["commands"].append(commands[1] / commands[0])
+        growth["time"].append(times[1] / times[0] if times[0] else 1)  # It may have run no script.
         table.append([name, *(f"{count:.0f}" for count in commands), *map(micros, times)])
     checks = [
         Check(
             f"Scripts' {what} at {long:,} messages against {short:,}: the worst operation",
-            max(growth[what].values()),
+            max(growth[what]),
             "at most",
             target,
         )

@@ -24,7 +24,6 @@ FILE = "tau-airline.jsonl"
 _LEAST_CACHED = 1_024  # Tokens. A shorter prefix is not cached.
 _READ_PRICE, _WRITE_PRICE, _OUTPUT_PRICE = 0.1, 1.25, 5  # Against a plain input token.
 _OURS, _ALONE, _FULL, _WINDOW = "memstore", "memstore, no workers", "Full history", "Sliding window"
-_encode = msgspec.json.Encoder(order="sorted").encode
 
 
 @cache
@@ -33,7 +32,7 @@ def _tokens(part: bytes) -> int:
 
 
 def _parts(messages: list[Message], system: str) -> list[bytes]:
-    return list(map(_encode, [{"role": "system", "content": system}, *messages]))
+    return list(map(msgspec.json.encode, [{"role": "system", "content": system}, *messages]))
 
 
 def _size(messages: list[Message], system: str) -> int:
