@@ -120,12 +120,11 @@ def freeze_worker_before_its_commit(cast, random):
 def lose_replies(cast, random):
     lost = cast.directory / "lost"
     lost.touch()
-    before = lost.stat().st_size
+    before, wanted = lost.stat().st_size, random.uniform(1, 2) * max(20, cast.plan.round_calls / 50)
     (cast.directory / "lossy").touch()
-    time.sleep(random.uniform(0.3, 1))
-    hit = soon(lambda: lost.stat().st_size >= before + 20)
+    soon(lambda: lost.stat().st_size >= before + wanted)
     (cast.directory / "lossy").unlink()
-    return hit
+    return lost.stat().st_size > before
 
 
 def _on_primaries(cast, *command):

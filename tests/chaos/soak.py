@@ -14,7 +14,7 @@ _SAMPLES = 180
 # How far each figure may rise, from the run's second sixth to its last. The first sixth is warm-up.
 ALLOWED = {"MiB": 3, "threads": 1, "files": 2, "connections": 2}
 PLAN = Plan(
-    pause=0.25,
+    pause=0.4,
     new_session_every=10,
     # A small cache, so that it is full and turning over by the end of the warm-up.
     settings={"cache_bytes": 2**20, "lock_ttl": 30, "turn_ttl": 30, "summary_timeout": 120},

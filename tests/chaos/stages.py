@@ -10,12 +10,26 @@ from support.servers import RedisServer
 from support.topologies import Cluster, SentinelSet
 from support.waiting import wait_until
 
-_DURABLE = ("--appendonly", "yes", "--appendfsync", "always")
+DURABLE = ("--appendonly", "yes", "--appendfsync", "always")
+
+
+def rewrite_log(server):
+    """What `docs/guarantees.md` asks of an operator after a crash. `test_torn_file.py` shows why."""
+    with server.client() as client:
+
+        def is_idle():
+            state = client.info("persistence")
+            return not (state["aof_rewrite_in_progress"] or state["aof_rewrite_scheduled"])
+
+        if client.info("persistence")["aof_enabled"]:
+            wait_until(is_idle, "Redis's own rewrite")
+            client.bgrewriteaof()
+            wait_until(is_idle, "the append-only file to be rewritten")
 
 
 class StandaloneStage:
     def __init__(self, directory, stack):
-        self._redis = stack.enter_context(RedisServer(directory, *_DURABLE))
+        self._redis = stack.enter_context(RedisServer(directory, *DURABLE))
         self.url, self.settings = self._redis.url, {}
 
     def primaries(self):
@@ -31,6 +45,7 @@ class StandaloneStage:
         server.kill()
         time.sleep(random.uniform(0, 0.5))
         server.start()
+        rewrite_log(server)
 
 
 class SentinelStage(StandaloneStage):
@@ -86,7 +101,7 @@ class SentinelStage(StandaloneStage):
 
 class ClusterStage(StandaloneStage):
     def __init__(self, directory, stack):
-        self._redis = stack.enter_context(Cluster(directory, *_DURABLE))
+        self._redis = stack.enter_context(Cluster(directory, *DURABLE))
         self.url, self.settings = self._redis.url, {"queue_url": self._redis.queue_url}
         self.move_slot = self._redis.move_slot
 
