@@ -129,7 +129,8 @@ _PEERS: tuple[type[Contender], ...] = (OpenAIAgents, LangChain, LlamaIndex)
 def lineup(url: str, *variants: type[Contender]) -> Iterator[list[Contender]]:
     """memstore, its `variants`, the floor and every installed peer."""
     with ExitStack() as stack:
-        found = [stack.enter_context(closing(kind(url))) for kind in (Ours, *variants, Bare)]
+        kinds: list[type[Contender]] = [Ours, *variants, Bare]
+        found = [stack.enter_context(closing(kind(url))) for kind in kinds]
         for peer in _PEERS:
             with suppress(ModuleNotFoundError), warnings.catch_warnings(action="ignore"):
                 found.append(stack.enter_context(closing(peer(url))))
