@@ -9,10 +9,8 @@ from benchmarks.suite.report import Check, Report
 _PER_BYTE = 1.35
 
 
-def _footprint(bench: Bench, contender: Contender, histories: list[list[Message]]) -> tuple[int, int]:
-    """The bytes that the sessions take: just written, and idle, when the keys that expire have gone."""
-    for history in histories:
-        contender.start(history)
+def _erase(bench: Bench) -> tuple[int, int]:
+    """The bytes freed by erasing everything, and those of them that would not have expired."""
     expiring = [key for key in bench.db.scan_iter(count=1_000) if bench.db.ttl(key) >= 0]
     with bench.db.pipeline() as transaction:  # So that nothing else comes or goes between the readings.
         transaction.info("memory").delete("", *expiring).info("memory")
@@ -21,6 +19,15 @@ def _footprint(bench: Bench, contender: Contender, histories: list[list[Message]
             info["used_memory"] - info["mem_aof_buffer"] for info in transaction.execute()[::2]
         )
     return written - empty, idle - empty
+
+
+def _footprint(bench: Bench, contender: Contender, histories: list[list[Message]]) -> tuple[int, int]:
+    """The bytes that the sessions take: just written, and idle."""
+    _erase(bench)  # Redis allocates statistics for a command the first time that it runs.
+    for history in histories:
+        contender.start(history)
+    (written, idle), (own_written, own_idle) = _erase(bench), _erase(bench)
+    return written - own_written, idle - own_idle  # The readings' replies take memory too.
 
 
 def run(bench: Bench) -> Report:
