@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import json
+import signal
 import subprocess
 import time
 from dataclasses import dataclass, field
@@ -120,6 +121,7 @@ class Cast(contextlib.ExitStack):
         for process in processes:
             if process.poll() is not None:
                 self.complaints.append(f"{process.name} ended by itself; see {process.log}")
+            process.send_signal(signal.SIGCONT)  # One that freezes itself may do so after it was woken.
             process.terminate()
         for process in processes:
             self._note_end(process, 0)

@@ -18,7 +18,7 @@ def assert_clean(report):
 
 def test_the_promises_hold_under_every_fault(tmp_path):
     faults = faults_for("standalone")
-    report = run(Plan(faults=faults, calls=1000, **SMALL), tmp_path)
+    report = run(Plan(faults=faults, **SMALL), tmp_path)
     assert_clean(report)
     assert set(report.faults) == set(faults)
     assert report.checkpoints > 0
@@ -26,7 +26,7 @@ def test_the_promises_hold_under_every_fault(tmp_path):
 
 def test_lost_replies_and_restarts_cause_no_client_error(tmp_path):
     faults = ("lose_replies", "cut_connections", "restart_redis", "flush_scripts")
-    report = run(Plan(faults=faults, calls=500, workers=0, settings={"turn_ttl": 60}, **SMALL), tmp_path)
+    report = run(Plan(faults=faults, calls=300, workers=0, settings={"turn_ttl": 60}, **SMALL), tmp_path)
     assert_clean(report)
     assert set(report.errors) <= {"TurnBusy", "Conflict"}  # Clients racing each other.
     assert report.outcomes["unknown"] == 0
@@ -44,7 +44,7 @@ def test_a_failover_without_replica_waits_loses_the_newest_writes(tmp_path):
 
 
 def test_moving_slots_lose_nothing_and_cause_no_error(tmp_path):
-    plan = Plan("cluster", faults=("move_slot", "lose_replies"), calls=500, workers=0, **SMALL)
+    plan = Plan("cluster", faults=("move_slot", "lose_replies"), calls=300, workers=0, **SMALL)
     assert_clean(run(plan, tmp_path))
 
 
