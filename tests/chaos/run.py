@@ -94,9 +94,10 @@ def judge(cast):
     calls = read_calls(cast.histories())
     faults = read_calls(cast.directory.glob("faults.jsonl"))
     ids = sorted({call.session for call in calls})
-    settings = cast.settings | {"enabled": bool(cast.workers)}
+    # Without a safeguard the stored totals go wrong, and there is no catching up to wait for.
+    settings = cast.settings | {"enabled": bool(cast.workers) and not cast.plan.without}
     with cast.stage.client() as client:
-        behind = set(ids if cast.workers else ())
+        behind = set(ids if settings["enabled"] else ())
 
         def caught_up():
             threshold = settings["compact_at_tokens"]
