@@ -18,6 +18,7 @@ from benchmarks.suite.sections import (
     client,
     history,
     memory,
+    profile,
     race,
     scripts,
     sessions,
@@ -29,7 +30,7 @@ from benchmarks.suite.sections import (
 from memstore import MemStoreError
 
 # `sessions` is last, because it counts the KEYS commands of the whole run.
-_MODULES = (append, step, history, scripts, tail, memory, workers, client, tokens, race, sessions)
+_MODULES = (append, step, profile, history, scripts, tail, memory, workers, client, tokens, race, sessions)
 SECTIONS = {module.__name__.rpartition(".")[2]: module for module in _MODULES}
 
 

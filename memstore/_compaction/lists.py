@@ -8,7 +8,7 @@ from memstore._compaction.ranges import choose_fold, in_requests
 from memstore._context.parts import ACKNOWLEDGEMENT, SUMMARY_INTRO, summary_item
 from memstore._messages import to_json
 from memstore._policy import Policy, summary_limit
-from memstore._store.rows import Row
+from memstore._rows import Row
 from memstore._text import text_of
 from memstore._tokens import estimate_message
 from memstore.summarizers._protocol import SummaryRequest

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from memstore._blocks import SERVER_CALLS, THINKING, blocks_of, blocks_of_type
 from memstore._policy import Policy, summary_limit, threshold
 from memstore._rounds import Boundary, Shape, boundary, shape_of
-from memstore._store.rows import Row
+from memstore._rows import Row
 from memstore._text import json_text, text_of
 from memstore._tokens import estimate_text
 from memstore._values import Entry

@@ -12,7 +12,7 @@ from memstore._messages import encode
 from memstore._policy import Policy, result_limit
 from memstore._quoting import quoted
 from memstore._rounds import Shape, shape_of
-from memstore._store.rows import Row
+from memstore._rows import Row
 from memstore._text import text_of
 from memstore._tokens import estimate_message
 from memstore._values import Repair

@@ -18,6 +18,7 @@ from pathlib import Path
 from urllib.parse import quote
 
 from platformdirs import user_data_path
+from redis import Redis
 
 from memstore._errors import InvalidArgument, Unavailable
 from memstore._local.binaries import server_binary
@@ -78,8 +79,12 @@ class LocalServer:
                 return False
             log_start = self._launch(server_binary())
             if not self._wait_until_ready():
-                reason = self._log_tail(log_start)
+                reason = (
+                    "\n".join(self._logged(log_start).splitlines()[-_LOG_LINES:]) or "(nothing was logged)"
+                )
                 raise Unavailable(f"The local server did not start. Its log, {self._log}, ends:\n{reason}")
+            if "Truncating the AOF" in self._logged(log_start):
+                self._rewrite_file()
             return True
 
     def stop(self) -> bool:
@@ -160,10 +165,18 @@ class LocalServer:
             except OSError:
                 return None
 
-    def _log_tail(self, start: int) -> str:
+    def _rewrite_file(self) -> None:
+        """After a crash in mid-write, Redis can leave half a script in its file, and apply it later."""
+        with Redis.from_url(self.url) as client:
+            client.bgrewriteaof()
+            pending = ("aof_rewrite_in_progress", "aof_rewrite_scheduled")
+            while any(map(client.info("persistence").get, pending)):
+                time.sleep(_POLL_S)
+
+    def _logged(self, start: int) -> str:
         with self._log.open(errors="replace") as log:
             log.seek(start)
-            return "\n".join(log.read().strip().splitlines()[-_LOG_LINES:]) or "(nothing was logged)"
+            return log.read().strip()
 
     def _stuck(self, problem: str) -> Unavailable:
         return Unavailable(

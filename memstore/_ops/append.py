@@ -14,8 +14,8 @@ from memstore._errors import Conflict, InvalidArgument, InvalidMessage
 from memstore._messages import ROLES, Prepared, Translated, hidden_tokens, prepare
 from memstore._ops.handle import Handle
 from memstore._ops.receipts import Receipts
+from memstore._rows import row_tail
 from memstore._store.effects import Op
-from memstore._store.rows import row_tail
 from memstore._tokens import estimate_message
 
 MAX_BATCH = 100_000

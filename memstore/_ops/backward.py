@@ -6,8 +6,8 @@ from typing import TypeVar
 
 from memstore._ops.handle import Handle
 from memstore._ops.log import Page, read_page
+from memstore._rows import Row, decode_row
 from memstore._store.effects import Op
-from memstore._store.rows import Row, decode_row
 
 T = TypeVar("T")
 

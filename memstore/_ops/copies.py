@@ -8,8 +8,8 @@ from memstore._ops.log import Scan, read_page
 from memstore._ops.sessions import require
 from memstore._ops.staging import Staging, read_notes
 from memstore._policy import policy_from_state
+from memstore._rows import decode_row
 from memstore._store.effects import Op
-from memstore._store.rows import decode_row
 
 _FORK_TRIES = 5
 

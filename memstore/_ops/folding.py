@@ -14,8 +14,8 @@ from memstore._ops.handle import Handle
 from memstore._ops.log import Scan, read_summaries
 from memstore._ops.sessions import Snapshot
 from memstore._policy import Policy, summary_limit
+from memstore._rows import Row
 from memstore._store.effects import Call, Op
-from memstore._store.rows import Row
 from memstore._values import Summary
 from memstore.summarizers._protocol import Summarizer, SummaryReply, SummaryRequest
 

@@ -13,8 +13,8 @@ import msgspec
 from memstore._blocks import is_prompt
 from memstore._errors import IncompatibleData
 from memstore._ops.handle import Handle
+from memstore._rows import Row, Run, decode_row, decode_run, decode_summary
 from memstore._store.effects import Op
-from memstore._store.rows import Row, Run, decode_row, decode_run, decode_summary
 from memstore._values import Summary
 
 T = TypeVar("T")

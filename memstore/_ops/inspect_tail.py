@@ -7,8 +7,8 @@ from typing import Literal
 from memstore._errors import SessionNotFound
 from memstore._ops.handle import Handle
 from memstore._ops.log import Page, read_page
+from memstore._rows import Run
 from memstore._store.effects import Op
-from memstore._store.rows import Run
 from memstore._values import Entry
 
 

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 from memstore._errors import SessionNotFound
 from memstore._ops.handle import Handle
+from memstore._rows import Row, Run, decode_row, decode_run, decode_summary
 from memstore._store.effects import Op, Pager
-from memstore._store.rows import Row, Run, decode_row, decode_run, decode_summary
 from memstore._values import Entry, Summary
 
 _PAGE_BYTES = 2**20

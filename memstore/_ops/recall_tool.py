@@ -9,8 +9,8 @@ from memstore._ops.search import TOOL_NAME, TOOL_TAG, find, fitting_length, read
 from memstore._ops.sessions import read_snapshot
 from memstore._policy import policy_from_state, result_limit
 from memstore._quoting import quoted
+from memstore._rows import Row
 from memstore._store.effects import Op
-from memstore._store.rows import Row
 from memstore._text import text_of
 from memstore._tokens import estimate_message, estimate_text
 

@@ -14,10 +14,10 @@ from memstore._messages import whole_characters
 from memstore._ops.handle import Handle
 from memstore._ops.log import Page, Scan, read_page
 from memstore._quoting import escape_tag, quoted
+from memstore._rows import Row, decode_row, row_mark
 from memstore._search.index import Index, Ranked
 from memstore._search.passages import Passage, locate_passage
 from memstore._store.effects import Call, Op
-from memstore._store.rows import Row, decode_row, row_mark
 from memstore._text import block_text
 from memstore._tokens import estimate_text
 from memstore._values import Hit

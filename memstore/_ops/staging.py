@@ -10,8 +10,8 @@ from memstore._messages import decode
 from memstore._ops.handle import Handle
 from memstore._ops.sessions import as_dict
 from memstore._policy import Policy, policy_to_state
+from memstore._rows import Row
 from memstore._store.effects import Op
-from memstore._store.rows import Row
 
 
 class Staging:

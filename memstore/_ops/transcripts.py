@@ -16,8 +16,8 @@ from memstore._ops.log import Page, Scan, read_page, read_summaries
 from memstore._ops.sessions import MAX_PINS, require
 from memstore._ops.staging import Staging, read_notes
 from memstore._policy import policy_from_state
+from memstore._rows import Row, decode_row
 from memstore._store.effects import Call, Op
-from memstore._store.rows import Row, decode_row
 from memstore._transcripts import markdown
 from memstore._transcripts.files import File, scratch_file, writing
 from memstore._transcripts.lines import (

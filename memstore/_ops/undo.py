@@ -13,8 +13,8 @@ from memstore._ops.digests import erase_digest
 from memstore._ops.handle import Handle
 from memstore._ops.log import Scan, read_page
 from memstore._ops.mail import erase_copies
+from memstore._rows import Row, decode_row, row_mark
 from memstore._store.effects import Op
-from memstore._store.rows import Row, decode_row, row_mark
 
 REDACTED = "[redacted]"
 

@@ -15,8 +15,8 @@ from memstore._ops.log import Page, Scan, read_page, read_summaries
 from memstore._ops.sessions import as_dict
 from memstore._policy import policy_from_state
 from memstore._quoting import reminder_text
+from memstore._rows import Row, decode_row, decode_summary, row_mark
 from memstore._store.effects import Op
-from memstore._store.rows import Row, decode_row, decode_summary, row_mark
 from memstore._values import Summary
 
 _OPENING_WITHIN = 64  # Messages. A prompt that comes later is not the opening request.

@@ -1,1 +1,1 @@
-"""How sessions lie in Redis: keys, stored records, scripts, and the drivers that send commands."""
+"""How sessions lie in Redis: keys, scripts, connections, and the drivers that send commands."""

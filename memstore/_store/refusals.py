@@ -16,8 +16,8 @@ REFUSALS: dict[bytes, tuple[type[MemStoreError], str]] = {
     ),
     b"damaged": (
         IncompatibleData,
-        "session {session!r} has {0} messages where its state says {1}, so one of its keys was evicted or "
-        "edited; it was left untouched. Restore it or delete it, and set maxmemory-policy noeviction",
+        "session {session!r} has {0} messages where its state says {1}, so one of its keys was evicted, "
+        "edited, or restored from a torn file; it was left untouched. `memstore doctor` says what to do",
     ),
     b"moved_on": (
         Conflict,

@@ -4,7 +4,7 @@ import re
 from datetime import UTC, datetime
 
 from memstore._blocks import THINKING, Block, blocks_of
-from memstore._store.rows import Row
+from memstore._rows import Row
 from memstore._text import block_text
 
 _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")

@@ -15,7 +15,7 @@ import msgspec
 from memstore._blocks import is_prompt
 from memstore._context.parts import summary_item
 from memstore._messages import encode, hidden_tokens
-from memstore._store.rows import Row
+from memstore._rows import Row
 from memstore._tokens import estimate_message
 from memstore._transcripts.files import scratch_file
 from memstore._transcripts.lines import ROW_FIELDS, EntryLine, Header, SummaryLine

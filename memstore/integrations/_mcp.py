@@ -20,7 +20,7 @@ from memstore._ops.inspect import _line as session_line
 from memstore._ops.inspect_mail import mailboxes, stored_mail
 from memstore._ops.log import Scan, read_summaries
 from memstore._ops.search import read_rows, speaker
-from memstore._store.rows import Row
+from memstore._rows import Row
 from memstore._text import json_text, text_of
 
 PART = 12_000

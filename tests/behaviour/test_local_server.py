@@ -175,6 +175,23 @@ def test_acknowledged_writes_survive_kill_9(make):
         assert client.lrange("log", 0, -1) == [str(number) for number in range(100)]
 
 
+def test_half_a_script_left_by_a_crash_is_never_applied(make):
+    server = make()
+    server.start()
+    with connect(server) as client:
+        client.eval("redis.call('RPUSH', 'log', 'torn') redis.call('SET', 'state', 1)", 0)
+    server.stop()
+    (file,) = server.data_dir.glob("*/*.incr.aof")
+    file.write_bytes(file.read_bytes().partition(b"state")[0])
+    server.start()
+    with connect(server) as client:
+        client.eval("redis.call('RPUSH', 'log', 'whole') redis.call('SET', 'state', 1)", 0)
+    server.stop()
+    server.start()
+    with connect(server) as client:
+        assert client.lrange("log", 0, -1) == ["whole"]
+
+
 def test_start_waits_for_the_data_to_load(make, binary, root, monkeypatch):
     server = make()
     server.start()

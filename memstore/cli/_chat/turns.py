@@ -11,7 +11,7 @@ from memstore._clients.steps import BlockingSteps
 from memstore._ops.log import Scan
 from memstore._ops.tool_loop import ToolLoop
 from memstore._ops.undo import retract
-from memstore._store.rows import Row
+from memstore._rows import Row
 from memstore._text import block_text
 from memstore.cli._chat.model import ModelError, explain
 from memstore.cli._chat.screen import WARNING, preview

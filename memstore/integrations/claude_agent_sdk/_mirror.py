@@ -13,8 +13,8 @@ from memstore._ops.handle import Handle
 from memstore._ops.log import Scan
 from memstore._ops.receipts import Receipts
 from memstore._ops.sessions import Snapshot, read_snapshot
+from memstore._rows import decode_row
 from memstore._store.effects import Op
-from memstore._store.rows import decode_row
 from memstore.integrations.claude_agent_sdk._translate import Line, to_line, uuid_in
 
 _BYTES_A_UUID = 160

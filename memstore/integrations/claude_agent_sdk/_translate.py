@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 from memstore._blocks import Message, blocks_of
 from memstore._errors import InvalidMessage
 from memstore._messages import MAX_MESSAGE_BYTES, Translated, prepare, to_json, translated
-from memstore._store.rows import Row
+from memstore._rows import Row
 
 Line: TypeAlias = dict[str, Any]
 

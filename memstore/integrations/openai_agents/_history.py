@@ -21,8 +21,8 @@ from memstore._ops.staging import read_notes
 from memstore._policy import policy_from_state, result_limit
 from memstore._quoting import reminder_text
 from memstore._rounds import boundary, shape_of
+from memstore._rows import Row
 from memstore._store.effects import Op
-from memstore._store.rows import Row
 from memstore._text import text_of
 from memstore.integrations.openai_agents._pieces import Piece, mended, pieces_of, said
 from memstore.integrations.openai_agents._translate import Item

@@ -9,7 +9,7 @@ from memstore._context.tool_results import UNKNOWN_OUTCOME
 from memstore._policy import Policy
 from memstore._quoting import quoted
 from memstore._rounds import shape_of
-from memstore._store.rows import Row
+from memstore._rows import Row
 from memstore._text import text_of
 from memstore._tokens import estimate_message
 from memstore.integrations.openai_agents._translate import FORMAT, Item, output_item, to_entry, to_items
