@@ -52,7 +52,7 @@ THEME = TerminalTheme(COLOURS[0], COLOURS[7], COLOURS)
 
 
 def converse(store: MemStore) -> Iterator[int]:
-    sample = files("memstore._demo").joinpath("conversation.jsonl").read_text(encoding="utf-8")
+    sample = files("memstore.cli._demo").joinpath("conversation.jsonl").read_text(encoding="utf-8")
     messages = [json.loads(line) for line in sample.splitlines()[1:]]
     talks = [
         (store.session(name, policy=Policy(context_tokens=budget, cooldown=0)), pace, cycle(messages))

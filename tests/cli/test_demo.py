@@ -13,14 +13,14 @@ from pathlib import Path
 import pytest
 
 from memstore import MemStore, MemStoreError, Policy
-from memstore._demo.checks import Reports, run_checks
-from memstore._demo.children import Children
-from memstore._demo.plan import choose_policy, plan_steps
-from memstore._demo.replay import Replay
-from memstore._demo.run import CONVERSATION, PREFIX, SESSION
-from memstore._demo.screen import Screen
 from memstore._local import LocalServer
 from memstore._local.files import is_locked
+from memstore.cli._demo.checks import Reports, run_checks
+from memstore.cli._demo.children import Children
+from memstore.cli._demo.plan import choose_policy, plan_steps
+from memstore.cli._demo.replay import Replay
+from memstore.cli._demo.run import CONVERSATION, PREFIX, SESSION
+from memstore.cli._demo.screen import Screen
 from memstore.testing import check_request
 from support.commands import cli_fixture  # noqa: F401
 from support.terminal import heed_ctrl_c
@@ -192,7 +192,7 @@ def damaged_before_the_checks(command):
         import sys
         if "demo" in sys.orig_argv:
             import os, pathlib, redis
-            from memstore._demo import checks
+            from memstore.cli._demo import checks
             from memstore._local import LocalServer
             real = checks.run_checks
             def run_checks(session, *rest):
@@ -267,7 +267,7 @@ def test_a_failing_summariser_fails_the_demo():
 NOTE_CHILDREN = """
     import fcntl, os, sys
     for kind in ("agent", "worker"):
-        if f"memstore._demo.{kind}" in sys.orig_argv:
+        if f"memstore.cli._demo.{kind}" in sys.orig_argv:
             held = os.open(f"{kind}.pid", os.O_WRONLY | os.O_CREAT)
             fcntl.flock(held, fcntl.LOCK_EX)
             os.write(held, b"%d" % os.getpid())

@@ -31,7 +31,7 @@ def demo(
     ] = 0.3,
 ) -> None:
     """Replay a conversation through agents and workers on the local Redis, and check the result."""
-    from memstore._demo.run import run_demo
+    from memstore.cli._demo.run import run_demo
 
     signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))  # So that it cleans up.
     passed = run_demo(

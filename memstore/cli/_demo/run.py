@@ -10,16 +10,16 @@ from pathlib import Path
 from memstore import InvalidArgument, MemStore, Policy, Session
 from memstore._blocks import Message
 from memstore._clients.base import settings_from
-from memstore._demo.checks import Reports, counted, run_checks
-from memstore._demo.children import Children
-from memstore._demo.plan import choose_policy, plan_steps
-from memstore._demo.replay import Replay
-from memstore._demo.screen import Screen
 from memstore._local import LocalServer, cli_binary
 from memstore._local.files import is_locked, locked
 from memstore._policy import threshold
 from memstore._store.keys import Keys
 from memstore._transcripts import read_messages
+from memstore.cli._demo.checks import Reports, counted, run_checks
+from memstore.cli._demo.children import Children
+from memstore.cli._demo.plan import choose_policy, plan_steps
+from memstore.cli._demo.replay import Replay
+from memstore.cli._demo.screen import Screen
 from memstore.cli._output import print_error
 from memstore.summarizers._resolve import resolve_summarizer
 

@@ -5,10 +5,10 @@ from rich.text import Text
 
 from memstore import Policy
 from memstore._blocks import is_prompt
-from memstore._demo.checks import Check, Measured
-from memstore._demo.plan import Step
 from memstore._policy import threshold
 from memstore._text import text_of
+from memstore.cli._demo.checks import Check, Measured
+from memstore.cli._demo.plan import Step
 from memstore.cli._output import printable
 
 _BAR = 25

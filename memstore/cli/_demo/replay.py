@@ -6,11 +6,11 @@ from collections.abc import Callable
 from dataclasses import asdict
 
 from memstore import MemStoreError, Policy, Session
-from memstore._demo.checks import Measured, Reports
-from memstore._demo.children import Children
-from memstore._demo.plan import Step
-from memstore._demo.screen import Screen
 from memstore._ops.sessions import Snapshot, require
+from memstore.cli._demo.checks import Measured, Reports
+from memstore.cli._demo.children import Children
+from memstore.cli._demo.plan import Step
+from memstore.cli._demo.screen import Screen
 
 _POLL_SECONDS = 0.02
 _TOO_FULL = 0.8  # Of the budget. From here on, compaction does not wait for the turn to end.
@@ -30,9 +30,11 @@ class Replay:
         self._agents = [f"agent {number}" for number in range(1, agents + 1)]
         policy = json.dumps(asdict(self._policy))
         for name in self._agents:
-            self._children.start(name, "memstore._demo.agent", self._session.id, policy)
+            self._children.start(name, "memstore.cli._demo.agent", self._session.id, policy)
         for number in range(1, workers + 1):
-            self._children.start(f"worker {number}", "memstore._demo.worker", f"--summarizer={summarizer}")
+            self._children.start(
+                f"worker {number}", "memstore.cli._demo.worker", f"--summarizer={summarizer}"
+            )
         self._wait_until(lambda: self._started == agents + workers, "its processes to start")
 
     def run(self, steps: list[Step], pause: float) -> None:

@@ -1,4 +1,4 @@
-"""An agent process: `python -m memstore._demo.agent SESSION POLICY`.
+"""An agent process: `python -m memstore.cli._demo.agent SESSION POLICY`.
 
 It does what a real agent does, except that its prompts, replies and tool results arrive on standard
 input, a step to a line. It answers each with a line, and ends when its input does.
