@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from memstore import Session, Summary
 from memstore._blocks import Message
+from memstore.cli._output import counted
 
 
 class Measured(NamedTuple):
@@ -32,10 +33,6 @@ class Check(NamedTuple):
     passed: bool | None
     """None if there was nothing to check."""
     finding: str
-
-
-def counted(count: int, noun: str, plural: str = "") -> str:
-    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
 
 
 def run_checks(session: Session, messages: list[Message], reports: Reports, budget: int) -> list[Check]:

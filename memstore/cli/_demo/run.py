@@ -15,12 +15,12 @@ from memstore._local.files import is_locked, locked
 from memstore._policy import threshold
 from memstore._store.keys import Keys
 from memstore._transcripts import read_messages
-from memstore.cli._demo.checks import Reports, counted, run_checks
+from memstore.cli._demo.checks import Reports, run_checks
 from memstore.cli._demo.children import Children
 from memstore.cli._demo.plan import choose_policy, plan_steps
 from memstore.cli._demo.replay import Replay
 from memstore.cli._demo.screen import Screen
-from memstore.cli._output import print_error
+from memstore.cli._output import counted, print_error
 from memstore.summarizers._resolve import resolve_summarizer
 
 PREFIX = "memstore-demo"  # Its own, so that neither its workers nor the user's see the other's sessions.
