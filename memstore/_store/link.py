@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
+from redis.exceptions import ConnectionError as RedisConnectionError
 from redis.exceptions import NoScriptError
 
 from memstore._errors import MemStoreError, NotReplicated
@@ -126,7 +127,11 @@ class Link:
         """The session's own write has succeeded, so a failure here is left to the workers' sweep."""
         try:
             for command, name, *rest in hints:
-                yield (command.decode(), keys[name.decode()], *rest)
+                change = (command.decode(), keys[name.decode()], *rest)
+                try:
+                    yield change
+                except RedisConnectionError:  # Once more, on a new connection, but without a wait.
+                    yield change
             # Another writer's hint may have landed between the script and one of ours that clears or delays.
             if any(
                 hint[0] == b"ZREM" or (hint[1] == b"due" and hint[2] not in (b"NX", b"LT")) for hint in hints

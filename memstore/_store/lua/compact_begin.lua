@@ -21,4 +21,5 @@ if not A.manual and reason ~= 'due' then
   return {'not_due', reason}
 end
 redis.call('SET', K.lock, A.holder, 'PX', A.ms)
+hint('ZADD', K.due, 'XX', seconds(now + A.ms / 1000), A.id)
 return {'ok'}
