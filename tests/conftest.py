@@ -1,3 +1,4 @@
+import logging
 import os
 
 import pytest
@@ -26,6 +27,12 @@ def isolated(monkeypatch, tmp_path):
     monkeypatch.setenv("MEMSTORE_DATA_DIR", str(tmp_path / "data"))
     monkeypatch.setenv("ANTHROPIC_CONFIG_DIR", str(tmp_path / "anthropic"))
     monkeypatch.chdir(tmp_path)
+    logger = logging.getLogger("memstore")
+    level = logger.level
+    monkeypatch.setattr(logger, "handlers", [])  # A command run in this process sets these.
+    monkeypatch.setattr(logger, "propagate", True)
+    yield
+    logger.setLevel(level)
 
 
 @pytest.fixture(scope="session")

@@ -78,7 +78,7 @@ def test_a_damaged_session_is_listed_and_can_be_deleted(cli, talk, sync_store, d
     db.rpop("memstore:{support-7}:messages")
     assert [line["state"] for line in cli("sessions", "--json").lines] == ["ok", "unreadable"]
     assert "unreadable" in cli("sessions").out and "unreadable" in cli("top").out
-    cli("show", talk.id).refused(1, "evicted or edited")
+    cli("show", talk.id).refused(1, "evicted, edited")
     assert cli("delete", talk.id, "--yes").code == 0
     assert db.keys("*support-7*") == []
 

@@ -9,6 +9,7 @@ from memstore._local import cli_binary
 from memstore_workers import Worker
 from support.acl import AclServer
 from support.messages import chat, stored
+from support.waiting import wait_until
 
 SMALL = Policy(context_tokens=2000)
 
@@ -34,6 +35,22 @@ def test_a_killed_server_comes_back_whole(tmp_path):
         fill(server)
         server.kill()
         server.start()
+        assert_whole(server)
+
+
+def test_half_a_script_left_by_a_crash_is_never_applied(tmp_path):
+    with AclServer(tmp_path) as server, server.client() as client:
+        fill(server)
+        client.eval("redis.call('RPUSH', 'log', 'torn') redis.call('SET', 'last-word', 1)", 0)
+        server.kill()
+        (file,) = tmp_path.glob("*/*.incr.aof")
+        file.write_bytes(file.read_bytes().partition(b"last-word")[0])
+        server.start()
+        client.eval("redis.call('RPUSH', 'log', 'whole') redis.call('SET', 'last-word', 1)", 0)
+        wait_until(lambda: not file.exists(), "the rewrite")
+        server.kill()
+        server.start()
+        assert client.lrange("log", 0, -1) == ["whole"]
         assert_whole(server)
 
 

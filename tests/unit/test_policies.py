@@ -261,14 +261,14 @@ def test_history_takes_steps_in_proportion_to_its_length():
     [
         (lambda: sliding_window("hello"), "messages must be a list"),
         (lambda: sliding_window([user("a"), {"content": "b"}]), r"messages\[1\]"),
-        (lambda: sliding_window([], 0), "max_messages .* 1 or more, not 0"),
+        (lambda: sliding_window([], 0), "max_messages .* from 1 up, not 0"),
         (lambda: sliding_window([], True), "max_messages"),
-        (lambda: trim_to_tokens([], "9"), "max_tokens .* not str"),
+        (lambda: trim_to_tokens([], "9"), "max_tokens .* not '9'"),
         (lambda: trim_to_tokens([], 9, len), "system must be"),
         (lambda: trim_to_tokens([], counter=9), "counter must be a function"),
         (lambda: trim_to_tokens(chat(2), counter=lambda *_: None), "counter must return a number"),
         (lambda: refresh_reminder([], 9), "text must be a string"),
-        (lambda: manage_conversation_history([], 9, 9), "max_tokens .* not list"),
+        (lambda: manage_conversation_history([], 9, 9), r"max_tokens .* not \[\]"),
         (lambda: manage_conversation_history(9, -1, []), "max_tool_calls"),
     ],
 )
