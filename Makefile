@@ -15,7 +15,7 @@ demo: .venv-demo
 	@$</bin/python -m memstore demo $(ARGS)
 
 test: .venv-dev
-	$</bin/python -m pytest --numprocesses logical --maxprocesses 4 --dist worksteal $(ARGS)
+	$</bin/python -m pytest --numprocesses 3 --dist worksteal $(ARGS)
 
 # The behaviour tests again on each of TOPOLOGIES. The server is the first redis-server or valkey-server on PATH.
 TOPOLOGIES ?= tls sentinel cluster

@@ -4,7 +4,7 @@ import re
 from bisect import bisect_right
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
-from itertools import chain, islice, zip_longest
+from itertools import chain, filterfalse, islice, zip_longest
 from operator import itemgetter
 
 from memstore._blocks import Message, blocks_of
@@ -12,7 +12,11 @@ from memstore._text import block_text
 from memstore._tokens import estimate_text
 
 _WORD = re.compile(r"[A-Za-z0-9_~/.$€£#][A-Za-z0-9_~/.@:+=%?&#\\-]*+(?:,\d{3})*+(?:\.\d+)?")
-_JSON_SYNTAX = re.compile(r'"[A-Za-z_]++\d?"\s*+:|\\[nrt]|\\u[0-9a-f]{4}|^\[call [^\s\]]++\]')
+# Apart, each starts with a literal, which the engine finds far faster than it tries alternatives.
+_JSON_SYNTAX = [
+    re.compile(pattern)
+    for pattern in (r'"[A-Za-z_]++\d?"\s*+:', r"\\(?:[nrt]|u[0-9a-f]{4})", r"\A\[call [^\s\]]++\]")
+]
 _TIME_AFTER_DATE = re.compile(r"T(?<=\d{4}-\d\d-\d\dT)[\d:.]++Z?")
 _QUANTITY = re.compile(r"[\d$€£#.,:/+%-]++(?:st|nd|rd|th|[AP]M|[ap]m)?")
 _NUMERIC_NAME = re.compile(r"#\d+|\+?\d{5,}|\+?\d++(?:[-/.]\d++){2,}")  # Also dates, versions and addresses.
@@ -25,13 +29,17 @@ _NUMBER = ""  # The family of amounts and times.
 _NUMBER_TURN = 4  # They get one place for this many that each family of names gets.
 
 
-def _without_prose(text: str) -> str:
-    """Plain words are most of a text, and string methods drop them far faster than the patterns would."""
-    return " ".join([word for word in text.split() if not (word.isalpha() and word[1:].islower())])
+def _candidates(text: str, seen: set[str]) -> str:
+    """Words that are plain, or were `seen`, are most of a text. They are dropped before any slow pattern."""
+    for syntax in _JSON_SYNTAX:
+        text = syntax.sub(" ", text)
+    words = list(filterfalse(seen.__contains__, text.split()))
+    seen.update(words)
+    return " ".join([word for word in words if not (word.isalpha() and word[1:].islower())])
 
 
-def _found_in(text: str) -> Iterator[str]:
-    for match in _WORD.finditer(_TIME_AFTER_DATE.sub("", _without_prose(_JSON_SYNTAX.sub(" ", text)))):
+def _found_in(text: str, seen: set[str]) -> Iterator[str]:
+    for match in _WORD.finditer(_TIME_AFTER_DATE.sub("", _candidates(text, seen))):
         word = match[0].rstrip(".:?-=&\\")
         if 2 <= len(word) <= _LONGEST and (
             sum(map(str.isdigit, word)) >= 2 if _QUANTITY.fullmatch(word) else _NAME.search(word)
@@ -67,11 +75,14 @@ def collect_identifiers(
     """
     said: dict[str, None] = {}
     listed: dict[str, None] = {}
+    seen_said: set[str] = set()
+    seen_listed: set[str] = set()
     for message in reversed(list(messages)):
         for block in blocks_of(message) if message["role"] != "system" else ():
-            found = listed if str(block.get("type")).endswith("tool_result") else said
+            is_result = str(block.get("type")).endswith("tool_result")
+            found, seen = (listed, seen_listed) if is_result else (said, seen_said)
             if len(found) < _MOST_READ:
-                found |= dict.fromkeys(islice(_found_in(block_text(block)), _MOST_READ))
+                found |= dict.fromkeys(islice(_found_in(block_text(block), seen), _MOST_READ))
 
     before = set(earlier)
     turns = []

@@ -68,16 +68,12 @@ class AnthropicSummarizer:
     def __call__(self, request: SummaryRequest) -> SummaryReply:
         import anthropic
 
-        records = [quoted("previous_summary", request.previous), request.transcript()]
-        # Neither record may imitate the other's tags.
-        data = [escape_tag("transcript", records[0]), escape_tag("previous_summary", records[1])]
-        ask = f"Write the new summary, in at most {max(10, request.max_tokens // 3)} words."
         try:
             reply = self._client.messages.create(
                 model=self.model,
                 max_tokens=2 * request.max_tokens + _THINKING_TOKENS,
                 system=_INSTRUCTION,
-                messages=[{"role": "user", "content": "\n\n".join([*data, ask])}],
+                messages=[{"role": "user", "content": _prompt(request)}],
             )
         except anthropic.APIStatusError as error:
             raise _from_status(error) from error
@@ -93,6 +89,14 @@ class AnthropicSummarizer:
             output_tokens=usage.output_tokens,
             stop_reason=reply.stop_reason,
         )
+
+
+def _prompt(request: SummaryRequest) -> str:
+    # Neither record may imitate the other's tags.
+    previous = escape_tag("transcript", quoted("previous_summary", request.previous))
+    transcript = escape_tag("previous_summary", request.transcript())
+    ask = f"Write the new summary, in at most {max(10, request.max_tokens // 3)} words."
+    return f"{previous}\n\n{transcript}\n\n{ask}"
 
 
 def _no_credentials(problem: str) -> InvalidArgument:

@@ -4,7 +4,7 @@ import random
 import time
 from collections.abc import Sequence
 from statistics import mean, median
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from benchmarks.suite.bench import Bench, peak_megabytes, require, wait_until
 from benchmarks.suite.messages import conversation, take
@@ -16,6 +16,11 @@ from memstore.testing import StandIn
 _SMALL = Policy(context_tokens=4_000)
 _SMALL_LENGTH, _FULL_LENGTH = 21, 201  # Messages that are past that policy's threshold, and the default's.
 _SUMMARY = " ".join(message["content"] for message in take(conversation("text"), 5))
+
+
+def _summary_for(request: dict[str, Any]) -> str:
+    """As long as it may be for a full session, and short enough for a small one."""
+    return _SUMMARY[: len(str(request["messages"])) // 20]
 
 
 class Drain(NamedTuple):
@@ -81,21 +86,27 @@ def _start_delays(bench: Bench, store: MemStore) -> list[float]:
 
 def run(bench: Bench) -> Report:
     seconds, many, few, backlog = bench.size((2, 64, 16, 2_000), (0.4, 4, 2, 200))
-    scaled = {}
+    wide, scaled = {}, {}
     with MemStore(bench.url) as store:
         delays = _start_delays(bench, store)
-        with StandIn(lambda request: _SUMMARY, delay=seconds) as model:
-            sessions = _backlog(store, many * 9, _FULL_LENGTH, Policy())
-            full = _drain(bench, sessions, 1, many, seconds, model.env)
+        with StandIn(_summary_for, delay=seconds) as model:
+            for length, policy in ((_SMALL_LENGTH, _SMALL), (_FULL_LENGTH, Policy())):
+                bench.reset()
+                sessions = _backlog(store, many * 9, length, policy)
+                wide[length] = _drain(bench, sessions, 1, many, seconds, model.env)
         for processes in (1, 4):
             bench.reset()
             sessions = _backlog(store, backlog, _SMALL_LENGTH, _SMALL)
             scaled[processes] = _drain(bench, sessions, processes, few, seconds, taking(seconds))
 
-    one = f"One worker, {many} summaries of {seconds} s at once"
-    checks = [
-        Check(f"{one}: share of the ideal rate", full.rate / full.ideal, "at least", 0.85, "{:.0%}"),
-        Check(f"{one}: peak memory", full.megabytes, "under", 200, "{:.0f} MB"),
+    checks = []
+    for length, drain in wide.items():
+        one = f"One worker, {many} summaries of {seconds} s at once, of {length} messages"
+        checks += [
+            Check(f"{one}: share of the ideal rate", drain.rate / drain.ideal, "at least", 0.85, "{:.0%}"),
+            Check(f"{one}: peak memory", drain.megabytes, "under", 200, "{:.0f} MB"),
+        ]
+    checks += [
         Check(
             f"Four workers' rate against one's, on a backlog of {backlog:,}",
             scaled[4].rate / scaled[1].rate,
@@ -119,10 +130,10 @@ def run(bench: Bench) -> Report:
             "Peak MB, each",
             "CPU ms a summary",
         ],
-        [f"1 × {many}, through the SDK", str(_FULL_LENGTH), *full.cells()],
+        *([f"1 × {many}, through the SDK", str(length), *drain.cells()] for length, drain in wide.items()),
         *(
             [f"{processes} × {few}", str(_SMALL_LENGTH), *drain.cells()]
             for processes, drain in scaled.items()
         ),
     ]
-    return Report(checks, {"workers": table}, {"summary_cpu_seconds": full.cpu_seconds})
+    return Report(checks, {"workers": table}, {"summary_cpu_seconds": wide[_FULL_LENGTH].cpu_seconds})
