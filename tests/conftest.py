@@ -28,11 +28,9 @@ def isolated(monkeypatch, tmp_path):
     monkeypatch.setenv("ANTHROPIC_CONFIG_DIR", str(tmp_path / "anthropic"))
     monkeypatch.chdir(tmp_path)
     logger = logging.getLogger("memstore")
-    level = logger.level
-    monkeypatch.setattr(logger, "handlers", [])  # A command run in this process sets these.
+    logger.setLevel(logging.NOTSET)  # The benchmarks, and a command run in this process, set these.
+    monkeypatch.setattr(logger, "handlers", [])
     monkeypatch.setattr(logger, "propagate", True)
-    yield
-    logger.setLevel(level)
 
 
 @pytest.fixture(scope="session")
