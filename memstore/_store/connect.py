@@ -1,5 +1,6 @@
 """Makes Redis clients, and says where they point without giving away a password."""
 
+import os
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -45,12 +46,15 @@ def client_from_url(url: str, settings: "Settings", *, is_async: bool = False) -
     try:
         target = several_hosts(url.strip())
         if target and target.kind == "cluster":
-            return _cluster_client(api, target)
-        client = (
-            _sentinel_client(api, target, settings) if target else api.Redis.from_url(url.strip(), **_OPTIONS)
-        )
-        pool = client.connection_pool
-        pool.connection_class(**pool.connection_kwargs)  # Refuses unknown options, without connecting.
+            client = _cluster_client(api, target)
+        else:
+            client = (
+                _sentinel_client(api, target, settings)
+                if target
+                else api.Redis.from_url(url.strip(), **_OPTIONS)
+            )
+            pool = client.connection_pool
+            pool.connection_class(**pool.connection_kwargs)  # Refuses unknown options, without connecting.
     except (ValueError, TypeError):
         # The parser's own message can quote a part of the password.
         raise InvalidArgument(
@@ -58,7 +62,17 @@ def client_from_url(url: str, settings: "Settings", *, is_async: bool = False) -
             "redis+sentinel://HOST:PORT,.../SERVICE or redis+cluster://HOST:PORT,..., with rediss for TLS, "
             "and with any / ? # @ in the password percent-encoded"
         ) from None
+    _check_tls_files(connection_options(client))
     return client
+
+
+def _check_tls_files(options: dict[str, Any]) -> None:
+    """redis-py would report a missing file as a server that does not answer."""
+    for name in ("ssl_ca_certs", "ssl_certfile", "ssl_keyfile"):
+        if (path := options.get(name)) and not os.access(path, os.R_OK):
+            raise InvalidArgument(
+                f"{name} in the Redis URL is {path!r}, which cannot be read; give the path of a PEM file"
+            )
 
 
 def _sentinel_client(api: Any, target: Target, settings: "Settings") -> Any:

@@ -117,7 +117,7 @@ def test_after_gives_only_new_mail_and_leaves_the_rest(store, method):
 
 @pytest.mark.parametrize("method", ["receive", "deliver"])
 def test_a_wait_may_outlast_the_socket_timeout(make_store, url, sync_store, db, method):
-    (reader,) = boxes(make_store(f"{url}?socket_timeout=0.2"), "a")
+    (reader,) = boxes(make_store(f"{url}{'&' if '?' in url else '?'}socket_timeout=0.2"), "a")
     read = getattr(reader, method)
     assert read(wait=0.01) == []
     db.config_resetstat()

@@ -98,6 +98,13 @@ def test_tls_checks_the_certificate_and_the_login(make_store, tmp_path):
             make_store(server.url.replace(server.password, "wrong")).session("s").append("Hi")
 
 
+@pytest.mark.parametrize("option", ["ssl_ca_certs", "ssl_certfile", "ssl_keyfile"])
+@pytest.mark.parametrize("scheme", ["rediss://{}", "rediss+sentinel://{}/service", "rediss+cluster://{}"])
+def test_a_missing_tls_file_is_named(make_store, scheme, option):
+    with pytest.raises(InvalidArgument, match=f"{option} in the Redis URL is 'absent.pem'"):
+        make_store(f"{scheme.format(f'127.0.0.1:{free_port()}')}?{option}=absent.pem")
+
+
 def test_a_failover_under_a_writer_and_a_worker(make_store, sentinels, tmp_path):
     store = make_store(sentinels.url, retry_for=60, min_replicas=1, replica_timeout=60)
     session, messages = store.session(policy=SMALL), []
