@@ -144,7 +144,7 @@ def test_racing_processes_start_exactly_one(make):
     server = make()
     results = pythons(6, START, server.data_dir)
     assert sorted(result.stdout.strip() for result in results) == ["False"] * 5 + ["True"]
-    assert (server.data_dir / "server.log").read_text().count("Ready to accept") == 1
+    assert (server.data_dir / "server.log").read_text().lower().count("ready to accept") == 1
 
 
 def test_it_outlives_its_starter_and_leaves_it_no_child_or_warning(make):
