@@ -45,14 +45,13 @@ def client_from_url(url: str, settings: "Settings", *, is_async: bool = False) -
     api: Any = redis.asyncio if is_async else redis
     try:
         target = several_hosts(url.strip())
-        if target and target.kind == "cluster":
-            client = _cluster_client(api, target)
+        if target is None:
+            client = api.Redis.from_url(url.strip(), **_OPTIONS)
+        elif target.kind == "sentinel":
+            client = _sentinel_client(api, target, settings)
         else:
-            client = (
-                _sentinel_client(api, target, settings)
-                if target
-                else api.Redis.from_url(url.strip(), **_OPTIONS)
-            )
+            client = _cluster_client(api, target)
+        if not is_cluster(client):
             pool = client.connection_pool
             pool.connection_class(**pool.connection_kwargs)  # Refuses unknown options, without connecting.
     except (ValueError, TypeError):
