@@ -16,6 +16,8 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if (mark := item.get_closest_marker("standalone")) and TOPOLOGY != "standalone":
             item.add_marker(pytest.mark.skip(reason=f"needs one plain server: {mark.args[0]}"))
+        if (mark := item.get_closest_marker("not_on")) and mark.args[0] == TOPOLOGY:
+            item.add_marker(pytest.mark.skip(reason=mark.args[1]))
 
 
 @pytest.fixture(autouse=True)

@@ -455,7 +455,7 @@ def commands_run(db):
     return {name: figures["calls"] for name, figures in db.info("commandstats").items()}
 
 
-@pytest.mark.standalone("it reads one server's counters")
+@pytest.mark.not_on("cluster", "it reads one server's counters")
 @pytest.mark.parametrize("compact", [False, True])
 def test_a_context_reads_no_more_at_20000_messages_than_at_500(url, db, compact):
     costs = []

@@ -90,7 +90,7 @@ def test_a_cold_context_reads_the_budget_not_the_history(sync_store, wire, compa
     assert traffic[3_000].bytes <= 1.5 * traffic[300].bytes
 
 
-@pytest.mark.standalone("it reads one server's counters")
+@pytest.mark.not_on("cluster", "it reads one server's counters")
 def test_no_operation_runs_more_commands_on_a_longer_history(sync_store, url, db):
     commands = {}
     with MemStore(url, cache_bytes=0) as uncached:
@@ -116,7 +116,7 @@ def test_a_page_of_sessions_costs_the_same_among_many(sync_store, wire):
     assert traffic[1].bytes <= 1.1 * traffic[0].bytes
 
 
-@pytest.mark.standalone("it reads one server's counters")
+@pytest.mark.not_on("cluster", "it reads one server's counters")
 def test_nothing_runs_keys(sync_store, url, db):
     before = calls_of(db, "keys")
     session, _ = warmed(sync_store, 100)

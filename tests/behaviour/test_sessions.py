@@ -235,7 +235,7 @@ def test_sessions_are_paged_newest_first_even_with_equal_times(store, db):
     assert db.zscore("memstore:sessions", "s249") is None
 
 
-@pytest.mark.standalone("the shipped ACL allows one prefix")
+@pytest.mark.not_on("tls", "the shipped ACL allows one prefix")
 def test_prefixes_keep_stores_apart(make_store):
     make_store(prefix="one").session("s").append("x")
     assert list(make_store(prefix="two").sessions()) == []

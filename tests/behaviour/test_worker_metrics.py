@@ -88,7 +88,7 @@ def test_the_backlog_its_age_and_the_busy_threads(start, sync_store, db, gate):
         served.wait_for(f"memstore_{name}", 0)
 
 
-@pytest.mark.standalone("the shipped ACL allows one prefix")
+@pytest.mark.not_on("tls", "the shipped ACL allows one prefix")
 def test_workers_in_one_process_keep_their_own_figures_and_free_their_ports(start, make_store):
     first, second = start(prefix="first"), start(prefix="second")
     make_store(prefix="first").session("s", policy=SMALL).append(*chat(20))
