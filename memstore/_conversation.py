@@ -31,15 +31,16 @@ class ConversationMemory:
         store: MemStore | None = None,
         session_id: str | None = None,
     ) -> None:
+        settings = store._backend.settings if store else settings_from({})
         policy = Policy(
             context_tokens=max(Policy.context_tokens, 2 * check_count("token_threshold", token_threshold, 1)),
             compact_at_tokens=token_threshold,
             keep_recent=keep_recent,
+            ttl=settings.default_policy().ttl,
             cooldown=0,
             fail_cooldown=0,  # The next add() is the retry.
             max_retries=0,
         )
-        settings = store._backend.settings if store else settings_from({})
         self._summarizer = resolve_summarizer(summarizer, settings)
         store = store or (MemStore() if settings.redis_url else MemStore.local())
         self.session = store.session(session_id, policy=policy)

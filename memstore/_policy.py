@@ -1,8 +1,10 @@
 """How large a session's contexts may be, and when it is compacted."""
 
+import inspect
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass, fields
+from dataclasses import InitVar, dataclass, fields, replace
+from typing import Any
 
 from memstore._checks import check_count, check_seconds
 from memstore._errors import IncompatibleData, InvalidArgument
@@ -53,7 +55,11 @@ class Policy:
     chunk_tokens: int = 80_000
     """The most history that one call to the summariser is given."""
 
-    def __post_init__(self) -> None:
+    _derived: InitVar[int | None] = None
+    """The very number that was derived for `compact_at_tokens`, if one was. `dataclasses.replace` hands
+    both back, and so a threshold that nobody chose follows a new budget."""
+
+    def __post_init__(self, _derived: int | None) -> None:
         check_count("context_tokens", self.context_tokens, 1)
         check_count("chunk_tokens", self.chunk_tokens, 100)
         for name in ("keep_recent", "max_retries"):
@@ -68,13 +74,27 @@ class Policy:
                 raise InvalidArgument(f"{field.name} must be True or False, not {value!r}")
             if field.type == int | None and value is not None:
                 check_count(field.name, value, 1)
-        if self.compact_at_tokens is None:
-            object.__setattr__(self, "compact_at_tokens", max(1, self.context_tokens * 3 // 5))
+        if self.compact_at_tokens is None or self.compact_at_tokens is _derived:
+            vars(self).update(dict.fromkeys(("compact_at_tokens", "_derived"), _usual_threshold(self)))
         elif self.compact_at_tokens > self.context_tokens:
             raise InvalidArgument(
                 f"compact_at_tokens ({self.compact_at_tokens:,}) is above context_tokens "
                 f"({self.context_tokens:,}); lower it, or set enabled=False to turn compaction off"
             )
+
+
+_signature = inspect.signature(Policy)
+Policy.__signature__ = _signature.replace(parameters=[*_signature.parameters.values()][:-1])  # type: ignore[attr-defined]
+
+
+def _usual_threshold(policy: Policy) -> int:
+    return max(1, policy.context_tokens * 3 // 5)
+
+
+def chosen_fields(policy: Policy) -> dict[str, Any]:
+    """Its fields, with None for a default that was derived from others."""
+    values = {field.name: getattr(policy, field.name) for field in fields(Policy)}
+    return values | {"compact_at_tokens": None} if "_derived" in vars(policy) else values
 
 
 def threshold(policy: Policy) -> int:
@@ -98,8 +118,11 @@ def policy_to_state(policy: Policy) -> dict[str, str]:
 def policy_from_state(state: Mapping[str, str]) -> Policy:
     names = [field.name for field in fields(Policy) if _STATE_PREFIX + field.name in state]
     try:
-        return Policy(**{name: json.loads(state[_STATE_PREFIX + name]) for name in names})
+        policy = Policy(**{name: json.loads(state[_STATE_PREFIX + name]) for name in names})
     except ValueError as error:
         raise IncompatibleData(
             f"the stored policy is not valid ({error}); write to it with a Policy"
         ) from None
+    if policy.compact_at_tokens == _usual_threshold(policy):  # Only numbers are stored.
+        return replace(policy, compact_at_tokens=None)
+    return policy

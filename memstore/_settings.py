@@ -3,15 +3,21 @@
 pydantic is slow to import, so this module is imported when the first store is made.
 """
 
-from dataclasses import asdict, fields
+import difflib
+import logging
+import os
+import re
+from dataclasses import fields
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
+from dotenv import dotenv_values
 from pydantic import BeforeValidator, Field, SecretStr, ValidationError, create_model
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from memstore._errors import InvalidArgument
-from memstore._policy import Policy
+from memstore._logs import log
+from memstore._policy import Policy, chosen_fields
 
 _Seconds = Annotated[float, Field(ge=0.05, le=86_400)]
 _Count = Annotated[int, Field(ge=1)]
@@ -31,6 +37,7 @@ class Settings(BaseSettings):
 
     redis_url: SecretStr | None = None
     queue_url: SecretStr | None = None
+    sharded: bool = False
     sentinel_username: str | None = None
     sentinel_password: SecretStr | None = None
     min_replicas: Annotated[int, Field(ge=0, le=100)] = 0
@@ -72,7 +79,7 @@ AllSettings: type[Settings] = create_model("AllSettings", __base__=Settings, **_
 def load_settings(**given: Any) -> Settings:
     """Read the settings. `policy=Policy(...)` gives all the policy's fields at once."""
     if isinstance(given.get("policy"), Policy):
-        given = asdict(given.pop("policy")) | given
+        given = chosen_fields(given.pop("policy")) | given
     if unknown := sorted(given.keys() - AllSettings.model_fields.keys()):
         known = ", ".join(sorted(AllSettings.model_fields))
         raise InvalidArgument(f"there is no setting named {unknown[0]!r}; the settings are {known}")
@@ -85,4 +92,30 @@ def load_settings(**given: Any) -> Settings:
     except UnicodeDecodeError:
         raise InvalidArgument("the file .env is not UTF-8; save it again as UTF-8") from None
     settings.default_policy()
+    for name, fix in unknown_variables().items():
+        if name not in _reported:
+            _reported.add(name)
+            log(logging.WARNING, "unknown_setting", "ignored a name that is no setting", name=name, fix=fix)
     return settings
+
+
+# Kubernetes makes variables for a service whose name starts with "memstore". The rest are for tests.
+_NOT_MEANT_AS_SETTINGS = re.compile(r"(\w+_)?(SERVICE_(HOST|PORT\w*)|PORT_\d+_\w+)|TEST_\w+")
+_reported: set[str] = set()
+
+
+def unknown_variables() -> dict[str, str]:
+    """The `MEMSTORE_` names in the environment or in `.env` that do nothing, each with its likely fix."""
+    known = [name.upper() for name in AllSettings.model_fields]
+    in_file = dotenv_values(".env", encoding="utf-8-sig", interpolate=False) if Path(".env").is_file() else {}
+    found = {}
+    for name, value in {**in_file, **os.environ}.items():
+        start, _, rest = name.upper().partition("_")
+        is_a_service = rest.endswith("PORT") and (value or "").startswith("tcp://")
+        if start != "MEMSTORE" or rest in known or is_a_service or _NOT_MEANT_AS_SETTINGS.fullmatch(rest):
+            continue
+        close = difflib.get_close_matches(rest, known, n=1)
+        found[name] = (
+            f"rename it to MEMSTORE_{close[0]}" if close else "remove it; the manual lists the settings"
+        )
+    return found

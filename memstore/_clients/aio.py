@@ -27,8 +27,7 @@ from memstore._ops.handle import Handle
 from memstore._ops.tool_loop import ToolLoop
 from memstore._ops.turns import TurnState
 from memstore._policy import Policy
-from memstore._store.connect import sentinels_of
-from memstore._store.drivers import AsyncDriver
+from memstore._store.drivers import AsyncDriver, BaseAsyncDriver
 from memstore._transcripts.files import File
 from memstore._values import Answer, Compaction, Entry, Hit, Mail, Status, Summary
 
@@ -38,7 +37,7 @@ class AsyncMemStore(StoreBase):
 
     def __init__(self, redis: Any = None, **settings: Any) -> None:
         super().__init__(redis, settings)
-        self._driver = AsyncDriver(self._client)
+        self._driver = AsyncDriver(self._client, self._connect)
 
     @classmethod
     def local(cls, **settings: Any) -> Self:
@@ -77,10 +76,7 @@ class AsyncMemStore(StoreBase):
         return AsyncSession((await self._driver.run(op)).handle, self._driver)
 
     async def close(self) -> None:
-        if self._owns_client:
-            await self._client.aclose()
-            if sentinels := sentinels_of(self._client):
-                await sentinels.aclose()
+        await self._driver.close()
 
     async def __aenter__(self) -> Self:
         return self
@@ -92,7 +88,7 @@ class AsyncMemStore(StoreBase):
 class AsyncSession(SessionBase):
     mailbox: "AsyncMailbox"
 
-    def __init__(self, handle: Handle, driver: AsyncDriver) -> None:
+    def __init__(self, handle: Handle, driver: BaseAsyncDriver) -> None:
         super().__init__(handle)
         self._driver = driver
         self.mailbox = AsyncMailbox(handle, self._mail, driver)
@@ -191,7 +187,7 @@ class AsyncSession(SessionBase):
 
 
 class AsyncTurn(TurnBase):
-    def __init__(self, state: TurnState, driver: AsyncDriver) -> None:
+    def __init__(self, state: TurnState, driver: BaseAsyncDriver) -> None:
         self._state, self._driver = state, driver
 
     async def __aenter__(self) -> Self:
@@ -233,7 +229,7 @@ class AsyncTurn(TurnBase):
 
 
 class AsyncMailbox:
-    def __init__(self, handle: Handle, state: mail.MailboxState, driver: AsyncDriver) -> None:
+    def __init__(self, handle: Handle, state: mail.MailboxState, driver: BaseAsyncDriver) -> None:
         self._handle, self._state, self._driver = handle, state, driver
 
     async def send(

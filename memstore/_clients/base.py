@@ -1,6 +1,8 @@
 """What the blocking and asyncio classes have in common: everything that does no I/O."""
 
 import inspect
+from collections.abc import Callable
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from memstore._blocks import Block, Message
@@ -30,15 +32,14 @@ class StoreBase:
     def __init__(self, redis: Any, given: dict[str, Any]) -> None:
         settings = settings_from(given)
         redis = configured_url(settings) if redis is None else redis
-        self._owns_client = isinstance(redis, str)
-        self._client = (
-            client_from_url(redis, settings, is_async=self._is_async) if self._owns_client else redis
-        )
-        is_async = inspect.iscoroutinefunction(getattr(self._client, "execute_command", None))
-        if not hasattr(self._client, "execute_command"):
+        self._connect: Callable[[], Any] | None = None
+        if isinstance(redis, str):
+            self._connect = partial(client_from_url, redis, settings, is_async=self._is_async)
+        elif not hasattr(redis, "execute_command"):
             raise InvalidArgument(f"redis must be a URL or a redis-py client, not a {type(redis).__name__}")
-        if is_async != self._is_async:
+        elif inspect.iscoroutinefunction(redis.execute_command) != self._is_async:
             raise InvalidArgument("MemStore takes a blocking Redis client, and AsyncMemStore an asyncio one")
+        self._client = self._connect() if self._connect else redis
         self._backend = Backend(self._client, settings)
 
     def __repr__(self) -> str:

@@ -26,7 +26,6 @@ from memstore._ops.handle import Handle
 from memstore._ops.tool_loop import ToolLoop
 from memstore._ops.turns import TurnState
 from memstore._policy import Policy
-from memstore._store.connect import sentinels_of
 from memstore._store.drivers import Driver
 from memstore._transcripts.files import File
 from memstore._values import Answer, Compaction, Entry, Hit, Mail, Status, Summary
@@ -43,7 +42,7 @@ class MemStore(StoreBase):
 
     def __init__(self, redis: Any = None, **settings: Any) -> None:
         super().__init__(redis, settings)
-        self._driver = Driver(self._client, owned=self._owns_client)
+        self._driver = Driver(self._client, self._connect)
 
     @classmethod
     def local(cls, **settings: Any) -> Self:
@@ -66,7 +65,10 @@ class MemStore(StoreBase):
         return Session(Handle(self._backend, id, agent, policy, origin), self._driver)
 
     def sessions(self) -> Iterator["Session"]:
-        """Every session, the most recently written first, fetched a page at a time."""
+        """Every session, the most recently written first, fetched a page at a time.
+
+        Each that exists throughout comes once. One that is written to before its turn comes at the end.
+        """
         for id in self._driver.iterate(sessions.session_ids(self._backend)):
             yield self.session(id)
 
@@ -94,10 +96,7 @@ class MemStore(StoreBase):
 
     def close(self) -> None:
         """Close the connections, unless the client was given by the caller."""
-        if self._owns_client:
-            self._client.close()
-            if sentinels := sentinels_of(self._client):
-                sentinels.close()
+        self._driver.close()
 
     def __enter__(self) -> Self:
         return self

@@ -12,7 +12,7 @@ from memstore._blocks import Block
 from memstore._errors import InvalidArgument
 from memstore._ops.tool_loop import ToolLoop, store_outcome, whole
 from memstore._ops.turns import TurnState
-from memstore._store.drivers import AsyncDriver, Driver
+from memstore._store.drivers import BaseAsyncDriver, Driver
 
 D = TypeVar("D")
 
@@ -81,7 +81,7 @@ class BlockingSteps(_Steps[Driver]):
         self.driver.run(store_outcome(self.turn, call, outcome))
 
 
-class AsyncSteps(_Steps[AsyncDriver]):
+class AsyncSteps(_Steps[BaseAsyncDriver]):
     async def ask(self, request: dict[str, Any]) -> Any:
         if self.on_text is None:
             return await self.loop.messages.create(**request)

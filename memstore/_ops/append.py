@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import partial
 from hashlib import blake2b
 from typing import Any, NamedTuple
 
@@ -12,6 +13,7 @@ from memstore._checks import check_count, check_name
 from memstore._context.result import Context, Receipt
 from memstore._errors import Conflict, InvalidArgument, InvalidMessage
 from memstore._messages import ROLES, Prepared, Translated, hidden_tokens, prepare
+from memstore._ops.bulk import STEP_BYTES, STEP_ITEMS, StagedList, with_staging
 from memstore._ops.handle import Handle
 from memstore._ops.receipts import Receipts
 from memstore._rows import row_tail
@@ -39,6 +41,11 @@ class Batch(NamedTuple):
                 row[name] = value
         self.entries.append((tokens, is_prompt(prepared.message)))
         self.rows.append(row_tail(row, prepared.json))
+
+    @property
+    def is_large(self) -> bool:
+        count = len(self.rows)
+        return count > 1 and (count > 2 * STEP_ITEMS or sum(map(len, self.rows)) > 2 * STEP_BYTES)
 
 
 def prepare_all(messages: Sequence[Any], role: str | None) -> list[Prepared]:
@@ -84,7 +91,7 @@ def append_prepared(
 ) -> Op[int]:
     """`turn` is the fence of `include/fence.lua`, with the turn's `id`."""
     batch = Batch([], [])
-    args: dict[str, Any] = {"turn": turn, "entries": batch.entries}
+    args: dict[str, Any] = {"turn": turn}
     if key is not None:
         args |= {"key": check_name("key", key), "digest": content_digest([m.message for m in messages])}
     if after is not None:
@@ -102,13 +109,24 @@ def append_prepared(
         batch.add(prepared, handle.agent, turn=turn and turn["id"], reply=prepared.reply, **answers)
 
     try:
-        answer = yield from handle.write("append", args, *batch.rows)
+        if batch.is_large:
+            answer = yield from with_staging(handle, "rows", partial(_append_staged, handle, args, batch))
+        else:
+            answer = yield from handle.write("append", args | {"entries": batch.entries}, *batch.rows)
     except Conflict:
         receipts.clear()
         raise
     if reply:
         receipts.clear()
     return int(answer[1])
+
+
+def _append_staged(handle: Handle, args: dict[str, Any], batch: Batch, staged: StagedList) -> Op[list[Any]]:
+    """See `include/bulk.lua`."""
+    yield from staged.extend(b"%d %d %b" % (*entry, row) for entry, row in zip(*batch, strict=True))
+    prompt = max((index for index, (_, is_prompt) in enumerate(batch.entries) if is_prompt), default=-1)
+    about = staged.describe(tokens=sum(tokens for tokens, _ in batch.entries), prompt=prompt)
+    return (yield from handle.write("append", args | {"staged": about}))
 
 
 def _reply_fields(reply: Prepared, receipt: Receipt) -> dict[str, Any]:

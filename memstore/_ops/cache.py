@@ -1,6 +1,5 @@
 """A store's in-process cache of views and search indexes, bounded in bytes."""
 
-import os
 import threading
 from collections import OrderedDict
 from collections.abc import Hashable
@@ -9,25 +8,23 @@ from typing import Any
 _COPIES = 4  # So that a few threads or tasks on one session each find one warm.
 _LEAST_BYTES = 4096
 
-_lock = threading.Lock()
-os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
-
 
 class Cache:
     """A value is taken out while it is used, so no two operations ever share one."""
 
     def __init__(self, limit: int) -> None:
         self._limit = limit
+        self._lock = threading.Lock()
         self.size = 0
         self._values: OrderedDict[Hashable, list[tuple[Any, int]]] = OrderedDict()
 
     def take(self, key: Hashable) -> Any:
-        with _lock:
+        with self._lock:
             return self._remove(key) if key in self._values else None
 
     def put(self, key: Hashable, value: Any, size: int) -> None:
         size += _LEAST_BYTES
-        with _lock:
+        with self._lock:
             if size > self._limit or len(self._values.get(key, ())) >= _COPIES:
                 return
             self._values.setdefault(key, []).append((value, size))

@@ -4,7 +4,7 @@ from memstore._checks import check_count
 from memstore._errors import Conflict, InvalidArgument
 from memstore._messages import decode
 from memstore._ops.handle import Handle
-from memstore._ops.log import Scan, read_page
+from memstore._ops.log import Scan, read_page, read_raw_summaries
 from memstore._ops.sessions import require
 from memstore._ops.staging import Staging, read_notes
 from memstore._policy import policy_from_state
@@ -41,7 +41,7 @@ def _copy(source: Handle, staging: Staging, at: int | None) -> Op[bool]:
             staging.note_row(row, page.run_at(row.seq) is not None)
         yield from staging.push("messages", page.raw)
     for start in range(0, snapshot.summaries, 100):
-        raw = yield from source.backend.link.send(("LRANGE", source.keys["summaries"], start, start + 99))
+        raw = yield from read_raw_summaries(source, start, start + 99)
         yield from staging.push("summaries", [summary for summary in raw if decode(summary)["end"] <= at])
     pins, reminder = yield from read_notes(source)
 

@@ -5,18 +5,19 @@ import secrets
 import socket
 import time
 from datetime import UTC, datetime
-from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from memstore._checks import check_name
 from memstore._errors import InvalidArgument, SessionNotFound
+from memstore._forks import PerProcess
 from memstore._ops.cache import Cache
 from memstore._ops.receipts import Receipts
 from memstore._policy import Policy, policy_to_state
-from memstore._store.effects import Keep, Op
+from memstore._store.bells import Waiter
+from memstore._store.effects import Command, Keep, Op, Wait
 from memstore._store.keys import SHARED, Keys, shared_key
 from memstore._store.link import Link
-from memstore._store.writers import Writer, return_writer, take_writer
+from memstore._store.writers import Writer
 
 if TYPE_CHECKING:
     from memstore._settings import Settings
@@ -29,8 +30,12 @@ class Backend:
         self.shared_keys = {name: shared_key(settings.prefix, name) for name in SHARED}
         self.default_policy = settings.default_policy()
         self.default_policy_state = policy_to_state(self.default_policy)
-        self.cache = Cache(settings.cache_bytes)
+        self._cache = PerProcess(lambda: Cache(settings.cache_bytes))
         self.summarizers: dict[str, Any] = {}
+
+    @property
+    def cache(self) -> Cache:
+        return self._cache.get()
 
 
 def new_session_id() -> str:
@@ -70,26 +75,45 @@ class Handle:
         self.overhead: int | None = None
         """The tokens that the last context spent outside the history. The next write records them."""
         self._has_written = False
+        self._view_key: str | None = None
 
-    @cached_property
+    @property
     def view_key(self) -> str:
         """Handles with the same one can share a cached view. It is text, which keeps its hash."""
-        return repr(("view", self.id, self.agent, self.policy and [*vars(self.policy).values()]))
+        if self._view_key is None:  # On Python 3.11 `cached_property` has a lock, which a fork can copy.
+            self._view_key = repr(
+                ("view", self.id, self.agent, self.policy and [*vars(self.policy).values()])
+            )
+        return self._view_key
 
-    def script(self, name: str, args: dict[str, Any], *payloads: bytes) -> Op[list[Any]]:
-        return self.backend.link.script(name, self.keys, self.id, {"id": self.id, **args}, *payloads)
+    def script(
+        self,
+        name: str,
+        args: dict[str, Any],
+        *payloads: bytes,
+        then: Command | None = None,
+        patient: bool = True,
+    ) -> Op[list[Any]]:
+        args = {"id": self.id, **args}
+        return self.backend.link.script(name, self.keys, self.id, args, *payloads, then=then, patient=patient)
 
     def once(
         self, name: str, args: dict[str, Any], *payloads: bytes, writer: Writer | None = None
     ) -> Op[list[Any]]:
         """Run a script under an operation id, so that sending it again does no harm."""
-        used = writer or take_writer()
+        link, args = self.backend.link, {"id": self.id, **args}
+        used = writer or self.take_writer()
         try:
-            args = {"id": self.id, "op": used.next_op(), **args}
-            return (yield from self.backend.link.script(name, self.keys, self.id, args, *payloads))
+            return (yield from link.script(name, self.keys, self.id, args, *payloads, writer=used))
         finally:
             if writer is None:
-                return_writer(used)
+                self.return_writer(used)
+
+    def take_writer(self) -> Writer:
+        return self.backend.link.trails.of(self.id).take_writer()
+
+    def return_writer(self, writer: Writer) -> None:
+        self.backend.link.trails.of(self.id).idle_writers.append(writer)
 
     def write(
         self, name: str, args: dict[str, Any], *payloads: bytes, writer: Writer | None = None
@@ -108,12 +132,22 @@ class Handle:
 
     def keep(self, key: str, holder: str, ttl: float) -> Keep:
         """Ask the driver to keep renewing a lease."""
-        return Keep(lambda: self.renew(key, holder, ttl), ttl / 3)
+        return Keep(lambda: self.renew(key, holder, ttl, patient=False), ttl / 3, self.keys[key])
 
-    def renew(self, key: str, holder: str, ttl: float) -> Op[bool]:
-        args = {"holder": holder, "ms": round(ttl * 1000)}
-        answer = yield from self.backend.link.script("renew", {"lease": self.keys[key]}, self.id, args)
+    def renew(self, key: str, holder: str, ttl: float, *, patient: bool = True) -> Op[bool]:
+        keys, args = {"lease": self.keys[key]}, {"holder": holder, "ms": round(ttl * 1000)}
+        answer = yield from self.backend.link.script("renew", keys, self.id, args, patient=patient)
         return bool(answer[0] == b"ok")
+
+    def waiter(self, *topics: str) -> Waiter:
+        """For the topics that scripts announce: see `include/wake.lua`."""
+        return Waiter(self.keys["news"], *topics)
+
+    def wait(self, waiter: Waiter, seconds: float) -> Wait:
+        return Wait(waiter, seconds, self._may_listen)
+
+    def _may_listen(self) -> Op[bool]:
+        return bool((yield from self.script("may_listen", {}, patient=False))[1])
 
     def not_found(self) -> SessionNotFound:
         return SessionNotFound(f"there is no session {self.id!r}; store.sessions() lists those that exist")

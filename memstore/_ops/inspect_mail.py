@@ -3,12 +3,7 @@
 from dataclasses import dataclass
 
 from memstore._ops.handle import Handle
-from memstore._ops.mail import _mail
-from memstore._ops.sessions import as_dict
-from memstore._store.effects import Op, Pager
-from memstore._values import Mail
-
-_PAGE = 20  # A body may be 1 MiB.
+from memstore._store.effects import Op
 
 
 @dataclass(frozen=True)
@@ -28,24 +23,6 @@ def mailboxes(handle: Handle) -> Op[tuple[list[MailboxLine], int]]:
         MailboxLine(agent.decode(), bool(joined), length - taken, taken)
         for agent, joined, length, taken in sorted(boxes)
     ], dead
-
-
-def stored_mail(handle: Handle, *, agent: str | None = None, stream: str | None = None) -> Pager[Mail]:
-    """What is in `agent`'s mailbox, or else in the stream "dead" or "shutdowns"."""
-    args = {"agent": agent, "stream": stream, "after": "0-0", "limit": _PAGE}
-
-    def page() -> Op[list[Mail] | None]:
-        _, entries = yield from handle.script("inspect_mail", args)
-        mails = []
-        for entry_id, flat, tries in entries:
-            args["after"], fields = entry_id.decode(), as_dict(flat)
-            if stream == "dead":
-                mails.append(_mail(fields["id"].encode(), fields, fields["mailbox"], int(fields["tries"])))
-            else:
-                mails.append(_mail(entry_id, fields, agent or fields["to"], tries))
-        return mails or None
-
-    return page
 
 
 def leave(handle: Handle) -> Op[None]:

@@ -9,7 +9,7 @@ from memstore._errors import IncompatibleData, InvalidArgument
 from memstore._ops.handle import Backend, Handle
 from memstore._ops.inspect_findings import Finding, command, memstore_command
 from memstore._ops.inspect_log import Broken, LogCheck
-from memstore._ops.sessions import as_dict
+from memstore._ops.sessions import as_dict, read_snapshot
 from memstore._policy import policy_from_state
 from memstore._store.effects import Op, Pager
 from memstore._store.keys import FORMAT, session_id_in, state_pattern
@@ -23,6 +23,7 @@ _LASTING = {
 }
 _PASSING = {"lock": "string", "turn": "string", "waiters": "zset", "waiting": "hash", "ops": "hash"}
 _COUNTS = "count last prompt tokens retracted retracted_tokens folded folded_tokens summary_tokens"
+_PROVEN = {"keys": "a repeated key stores again", "agents": "its mailboxes are no longer listed"}
 _TRIES = 3
 
 
@@ -100,6 +101,9 @@ def check_session(handle: Handle) -> Op[list[Finding] | None]:
         moment = yield from _look(handle)
         if not moment.keys.keys() & {"state", "messages"}:
             return None
+        if moment.state.get("features") == "bulk":
+            yield from read_snapshot(handle)  # Any call carries a large write through.
+            continue
         if unreadable := list(_unreadable(handle, moment)):
             return unreadable
         findings = [*_expiry(handle, moment), *_hints(handle, moment), *_troubles(handle, moment)]
@@ -185,6 +189,11 @@ def _troubles(handle: Handle, moment: _Moment) -> Iterator[Finding]:
     except IncompatibleData:
         fix = "write to it once through store.session(id, policy=Policy(...))"
         yield Finding("problem", "policy", "its stored policy is not valid", fix, handle.id)
+    for name, loss in _PROVEN.items():
+        if moment.state.get(f"has_{name}") and name not in moment.keys:
+            forget = command("redis-cli", "HDEL", handle.keys["state"], f"has_{name}")
+            fix = f"restore it from a backup, or accept that {loss} with {forget}"
+            yield Finding("problem", "missing-key", f"its {name} key is gone", fix, handle.id)
     if code := moment.state.get("error_code"):
         status, compact = (memstore_command(name, handle.id) for name in ("status", "compact"))
         fix = f"{status} has the error; mend its cause, and {compact} tries again at once"

@@ -1,7 +1,7 @@
 """Reading the log and the checkpoints, a page at a time."""
 
 from bisect import bisect_right
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from memstore._errors import SessionNotFound
 from memstore._ops.handle import Handle
@@ -41,13 +41,12 @@ class Page(NamedTuple):
 
 def read_page(handle: Handle, start: int, stop: int, *, rows: bool = True) -> Op[Page | None]:
     """The rows from `start` up to `stop`, or None if there is no such session."""
-    answer = yield from handle.script("read_runs", {"start": start, "stop": stop})
+    read = ("LRANGE", handle.keys["messages"], start, stop - 1) if rows and start < stop else None
+    answer = yield from handle.script("read_runs", {"start": start, "stop": stop}, then=read)
     if answer[0] == b"absent":
         return None
-    _, stamp, count, created, runs = answer
-    raw = []
-    if rows and start < (stop := min(stop, count)):
-        raw = yield from handle.backend.link.send(("LRANGE", handle.keys["messages"], start, stop - 1))
+    _, stamp, count, created, runs = answer[:5]
+    raw = answer[5][: max(0, count - start)] if read else []
     return Page(stamp.decode(), count, created, [decode_run(run) for run in runs], raw)
 
 
@@ -110,6 +109,9 @@ def history(handle: Handle, start: int, retracted: bool) -> Pager[Entry]:
     return everything if retracted else live
 
 
+def read_raw_summaries(handle: Handle, start: int, last: int) -> Op[list[bytes]]:
+    return list((yield from handle.script("read_summaries", {"start": start, "last": last}))[1])
+
+
 def read_summaries(handle: Handle, start: int = 0, last: int = -1) -> Op[list[Summary]]:
-    raw: list[Any] = yield from handle.backend.link.send(("LRANGE", handle.keys["summaries"], start, last))
-    return [decode_summary(summary) for summary in raw]
+    return [decode_summary(summary) for summary in (yield from read_raw_summaries(handle, start, last))]

@@ -7,18 +7,21 @@ from typing import Any
 
 from memstore._checks import check_count, check_name, check_seconds
 from memstore._errors import InvalidArgument, InvalidMessage
-from memstore._messages import decode, prepare, to_json
+from memstore._messages import prepare, to_json
 from memstore._ops.append import Batch, content_digest
+from memstore._ops.bulk import STEP_ITEMS, StagedList, with_staging
 from memstore._ops.handle import Handle
 from memstore._ops.sessions import as_dict
+from memstore._ops.shutdowns import News, Shutdowns
+from memstore._ops.stored_mail import START, as_mail, order, whole_stream
+from memstore._store.bells import Waiter
 from memstore._store.effects import Op
 from memstore._text import json_text
 from memstore._values import Mail
 
 MAX_BODY_BYTES = 2**20
 _MOST_AT_ONCE = 1000
-_PAGE = 100
-_START = "0-0"
+_STOPPED_BY_SIZE = 2
 _MAIL_ID = re.compile(r"[0-9]{1,15}-[0-9]{1,15}")
 
 
@@ -31,30 +34,12 @@ def _check_id(what: str, given: Any) -> str:
     return mail_id
 
 
-def _order(mail_id: str) -> tuple[int, ...]:
-    return tuple(map(int, mail_id.split("-")))
-
-
-def _mail(mail_id: bytes, fields: dict[str, str], recipient: str, tries: int = 1) -> Mail:
-    return Mail(
-        id=mail_id.decode(),
-        sender=fields["sender"],
-        to=recipient,
-        body=decode(fields["body"]),
-        kind=fields["kind"],
-        reply_to=fields["reply_to"] or None,
-        at=float(fields["at"]),
-        tries=tries,
-    )
-
-
 class MailboxState:
     def __init__(self, handle: Handle) -> None:
         self._handle = handle
         self._held: dict[str, float] = {}
         """The ids that this reader has received and not acknowledged, with when."""
-        self._since: float | None = None
-        """Shutdowns up to this time were for an earlier team, or have been seen."""
+        self._shutdowns = Shutdowns(handle)
         self._has_joined = False
 
     @property
@@ -85,113 +70,108 @@ class MailboxState:
                 "digest": content_digest([to, plain, kind, args["reply_to"]]),
             }
         answer = yield from self._handle.write("mail_send", args, encoded)
+
+        def send_staged(copies: StagedList) -> Op[list[Any]]:
+            sent = answer
+            while sent[0] == b"large":  # Again if more agents have joined meanwhile.
+                yield from copies.fill(encoded, sent[1])
+                sent = yield from self._handle.write(
+                    "mail_send", args | {"staged": copies.describe()}, encoded
+                )
+            return sent
+
+        if answer[0] == b"large":
+            answer = yield from with_staging(self._handle, "copies", send_staged)
         self._has_joined = True
         return str(answer[1].decode())
 
-    def _read(self, script: str, after: str, **args: Any) -> Op[list[Any] | None]:
-        """Only a first read creates the session: a waiting reader must not undo `delete` or expiry."""
+    def _read(self, script: str, after: str, **args: Any) -> Op[tuple[str, int, list[Any]] | None]:
+        """Gives the session's newest id, whether there may be more, and the entries.
+
+        Only a first read creates the session: a waiting reader must not undo `delete` or expiry.
+        """
         handle = self._handle
         args |= {"agent": self._agent, "after": after, "ms": round(handle.backend.settings.mail_ttl * 1000)}
-        is_first = self._since is None
-        args["since"] = (yield from self._created_at()) if is_first else self._since
-        answer = yield from (handle.once if self._has_joined else handle.write)(script, args)
-        self._has_joined = True
-        if answer[0] == b"absent":
-            return None
-        *found, since, shutdowns = answer[1:]
-        if is_first:  # Joining may move it back.
-            self._since = float(since)
-        return [*found, shutdowns]
+        run = handle.once if self._has_joined else handle.write
+        answer = yield from run(script, args | self._shutdowns.arguments())
+        self._has_joined, news = True, News(*answer[1]) if answer[0] == b"ok" else None
+        yield from self._shutdowns.catch_up(news, self._agent)
+        return news and (news.newest.decode(), answer[2], answer[3])
 
-    def _block(self, newest: bytes, deadline: float) -> Op[None]:
-        """Until there is mail after `newest`, or for a short while: nothing announces that a hold ran out."""
-        keys, link = self._handle.keys, self._handle.backend.link
-        block_ms = max(1, round(1000 * min(deadline - time.monotonic(), link.longest_block)))
-        streams = (keys.mailbox(self._agent), keys["shutdowns"], newest, newest)
-        yield from link.send(("XREAD", "COUNT", 1, "BLOCK", block_ms, "STREAMS", *streams))
-
-    def _created_at(self) -> Op[float]:
-        """When the handle was made, by Redis's clock. The quickest of three readings is the truest."""
-        readings = []
-        for _ in range(3):
-            asked = time.monotonic()
-            _, now = yield from self._handle.script("clock", {})
-            took = time.monotonic() - asked
-            readings.append((took, float(now) - (asked + took / 2 - self._handle.created)))
-        return min(readings)[1]
-
-    def _new_shutdowns(self, entries: list[Any], after: str, before: str | None = None) -> list[Mail]:
-        """`before` is how far the mail has been read, if not to its end: earlier work comes first."""
-        since, found = self._since or 0, []
-        for mail_id, flat in entries:
-            fields = as_dict(flat)
-            mail = _mail(mail_id, fields, self._agent)
-            is_mine = fields["to"] == self._agent if fields["to"] else mail.sender != self._agent
-            is_reached = before is None or _order(mail.id) < _order(before)
-            if is_mine and is_reached and mail.at > since and _order(mail.id) > _order(after):
-                found.append(mail)
-        self._since = max([since, *(mail.at for mail in found)])
-        return found
+    def _waiter(self) -> Waiter:
+        return self._handle.waiter("mail", f"mail:{self._agent}")
 
     def receive(self, wait: float, after: str | None, limit: int) -> Op[list[Mail]]:
-        settings = self._handle.backend.settings
         deadline = time.monotonic() + check_seconds("wait", wait)
-        after = _START if after is None else _check_id("after", after)
+        after = START if after is None else _check_id("after", after)
         limit = min(check_count("limit", limit, 1), _MOST_AT_ONCE)
-        while True:
-            answer = yield from self._read("mail_receive", after, limit=limit, tries=settings.mail_tries)
-            newest, more, entries, shutdowns = answer or (_START.encode(), 0, [], [])
-            mails = [_mail(mail_id, as_dict(flat), self._agent, tries) for mail_id, flat, tries in entries]
-            now = time.monotonic()
-            self._held = {i: at for i, at in self._held.copy().items() if now - at < settings.mail_ttl}
-            self._held |= {mail.id: now for mail in mails}
-            reached = mails[-1].id if mails else _START
-            mails += self._new_shutdowns(shutdowns, after, reached if more else None)
-            if mails or (now >= deadline and not more):
-                return mails
-            if not more:
-                yield from self._block(newest, deadline)
+        with self._waiter() as waiter:
+            while True:
+                mails, reached, more = yield from self._take(after, limit)
+                mails += self._shutdowns.take(after, reached)
+                left = deadline - time.monotonic()
+                if mails or (left <= 0 and not more):
+                    return mails
+                if not more:
+                    yield self._handle.wait(waiter, left)
+
+    def _take(self, after: str, limit: int) -> Op[tuple[list[Mail], str | None, bool]]:
+        """Gives mail, the id up to which the mailbox has been read, and whether there may be more."""
+        settings = self._handle.backend.settings
+        mails: list[Mail] = []
+        more = _STOPPED_BY_SIZE
+        while more == _STOPPED_BY_SIZE:
+            args = {"limit": limit - len(mails), "tries": settings.mail_tries, "goes_on": bool(mails)}
+            answer = yield from self._read("mail_receive", mails[-1].id if mails else after, **args)
+            newest, more, entries = answer or (None, 0, [])
+            mails += [as_mail(mail_id, as_dict(flat), self._agent, tries) for mail_id, flat, tries in entries]
+        now = time.monotonic()
+        self._held = {i: at for i, at in self._held.copy().items() if now - at < settings.mail_ttl}
+        self._held |= {mail.id: now for mail in mails}
+        return mails, (mails[-1].id if mails else START) if more else newest, bool(more)
 
     def ack(self, mails: Sequence[Mail | str]) -> Op[None]:
         ids = [_check_id("what is acknowledged", mail) for mail in mails]
-        yield from self._handle.script("mail_ack", {"agent": self._agent, "ids": ids})
-        self._let_go(ids)
+        for start in range(0, len(ids) or 1, STEP_ITEMS):
+            some = ids[start : start + STEP_ITEMS]
+            yield from self._handle.script("mail_ack", {"agent": self._agent, "ids": some})
+            self._let_go(some)
 
     def deliver(self, after: str | None, wait: float = 0) -> Op[list[Mail]]:
         deadline = time.monotonic() + check_seconds("wait", wait)
-        after = _START if after is None else _check_id("after", after)
-        while True:
-            mails, newest, shutdowns = yield from self.move_to_log(after)
-            mails += self._new_shutdowns(shutdowns, after)
-            if mails or time.monotonic() >= deadline:
-                return mails
-            yield from self._block(newest, deadline)
+        after = START if after is None else _check_id("after", after)
+        with self._waiter() as waiter:
+            while True:
+                mails, reached = yield from self.move_to_log(after)
+                mails += self._shutdowns.take(after, reached)
+                if mails or (left := deadline - time.monotonic()) <= 0:
+                    return mails
+                yield self._handle.wait(waiter, left)
 
-    def move_to_log(self, after: str = _START) -> Op[tuple[list[Mail], bytes, list[Any]]]:
-        """Give what was moved, with the newest id and the shutdowns as they were at the start.
+    def move_to_log(self, after: str = START) -> Op[tuple[list[Mail], str | None]]:
+        """Give what was moved, with the session's newest id as it was at the start.
 
         What another live reader holds stays, and so does its sender's later mail, to keep the order.
         """
         moved: list[Mail] = []
         blocked: set[str] = set()
-        cursor, moved_before, at_start = after, 0, None
-        mine = [mail_id for mail_id in self._held.copy() if _order(mail_id) > _order(after)]
-        while answer := (yield from self._read("mail_peek", cursor, limit=_PAGE, mine=mine)):
+        cursor, moved_before, last = after, 0, None
+        mine = [mail_id for mail_id in self._held.copy() if order(mail_id) > order(after)]
+        while answer := (yield from self._read("mail_peek", cursor, mine=mine)):
             self._let_go(mine)
-            mine, (newest, entries, shutdowns) = [], answer
-            at_start = at_start or (newest, shutdowns)
+            mine, (newest, more, entries) = [], answer
+            last = last or newest
             moving = yield from self._move_page(entries, blocked)
             if moving is None:
                 continue
             moved += moving
-            last = _order(at_start[0].decode())
-            if len(entries) == _PAGE and _order(cursor := entries[-1][0].decode()) < last:
+            if more and order(cursor := entries[-1][0].decode()) < order(last):
                 continue
-            if not blocked or not any(_order(mail.id) <= last for mail in moved[moved_before:]):
-                return moved, *at_start
+            if not blocked or not any(order(mail.id) <= order(last) for mail in moved[moved_before:]):
+                return moved, last
             # While we moved some, the reader of the next may have found it blocked and left it to us.
             cursor, moved_before, blocked = after, len(moved), set()
-        return moved, _START.encode(), []
+        return moved, None
 
     def _move_page(self, entries: list[Any], blocked: set[str]) -> Op[list[Mail] | None]:
         """None if another reader was first with any of them. Adds to the senders that are `blocked`."""
@@ -201,7 +181,7 @@ class MailboxState:
             if is_held or fields["sender"] in blocked:
                 blocked.add(fields["sender"])
                 continue
-            moving.append(mail := _mail(mail_id, fields, self._agent))
+            moving.append(mail := as_mail(mail_id, fields, self._agent))
             about = {"id": mail.id, "sender": mail.sender, "to": mail.to, "kind": mail.kind}
             about_too = {"reply_to": mail.reply_to, "broadcast": not fields["to"]}
             message = prepare(json_text(mail.body), None, "the mail")
@@ -225,13 +205,7 @@ def agents(handle: Handle) -> Op[list[str]]:
 
 
 def dead_letters(handle: Handle) -> Op[list[Mail]]:
-    found, after = [], _START
-    while page := (yield from handle.script("mail_overview", {"after": after, "limit": _PAGE}))[3]:
-        for _, flat in page:
-            fields = as_dict(flat)
-            found.append(_mail(fields["id"].encode(), fields, fields["mailbox"], int(fields["tries"])))
-        after = page[-1][0].decode()
-    return found
+    return whole_stream(handle, "dead")
 
 
 def erase_copies(handle: Handle, mail_id: str, recipient: str | None) -> Op[None]:

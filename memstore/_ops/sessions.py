@@ -131,24 +131,37 @@ def status(handle: Handle) -> Op[Status]:
 
 
 def session_ids(backend: Backend, length: int = _PAGE) -> Pager[str]:
-    """Newest first. The index is only a hint, so ids whose sessions have expired are passed over."""
+    """Newest first. The index is only a hint, so ids whose sessions have expired are passed over.
+
+    A session that is written to jumps to the top, past a reader on its way down. So a second pass goes
+    up, which nothing can jump past, and gives those that were missed and are not new.
+    """
     cursor: dict[str, Any] = {"limit": length}
+    seen: set[str] = set()
+    top, is_done = 0.0, False
 
     def page() -> Op[list[str] | None]:
-        _, flat = yield from backend.link.script("list_sessions", backend.shared_keys, "", cursor)
-        if not flat:
+        nonlocal cursor, top, is_done
+        if is_done:
             return None
-        cursor.update(member=flat[-2].decode(), score=flat[-1].decode())
-        ids = [member.decode() for member in flat[::2]]
-        states = [Keys(backend.settings.prefix, session_id)["state"] for session_id in ids]
-        if (yield from backend.link.send(("EXISTS", *states))) == len(ids):
-            return ids
+        _, flat = yield from backend.link.script("list_sessions", backend.shared_keys, "", cursor)
+        is_last, is_rising = len(flat) < 2 * cursor["limit"], "rising" in cursor
+        is_done = is_last and (is_rising or "score" not in cursor)  # One page is one moment.
+        top = top or float(flat[1] if flat else 0)
+        if is_last:
+            cursor = {"limit": 10 * _PAGE, "rising": True}
+        else:
+            cursor.update(member=flat[-2].decode(), score=flat[-1].decode())
+        seen.update(ids := [id for member in flat[::2] if (id := member.decode()) not in seen])
+
+        reads = [("HGET", Keys(backend.settings.prefix, id)["state"], "created") for id in ids]
+        times = yield from backend.link.send_each(reads if is_rising else [("EXISTS", r[1]) for r in reads])
         found = []
-        for session_id, state in zip(ids, states, strict=True):
-            if (yield from backend.link.send(("EXISTS", state))):
-                found.append(session_id)
-            else:
-                yield from Handle(backend, session_id).script("rehint", {})
+        for id, created in zip(ids, times, strict=True):
+            if not created:
+                yield from Handle(backend, id).script("rehint", {})
+            elif not is_rising or float(created) <= top:
+                found.append(id)
         return found
 
     return page

@@ -1,12 +1,10 @@
 """Making a session whole from elsewhere. It is staged in batches, and appears all at once."""
 
-import contextlib
-import secrets
 from typing import Any
 
 from memstore._blocks import is_prompt
-from memstore._errors import MemStoreError
 from memstore._messages import decode
+from memstore._ops.bulk import StagedList
 from memstore._ops.handle import Handle
 from memstore._ops.sessions import as_dict
 from memstore._policy import Policy, policy_to_state
@@ -19,9 +17,7 @@ class Staging:
 
     def __init__(self, target: Handle) -> None:
         self._target = target
-        token = secrets.token_hex(8)
-        self._lists = {name: f"staging:{token}:{name}" for name in ("messages", "summaries")}
-        self._lengths = dict.fromkeys(self._lists, 0)
+        self._lists = {name: StagedList(target, name) for name in ("messages", "summaries")}
         self.runs: list[list[int]] = []
         self.state: dict[str, Any] = {
             "count": 0,
@@ -47,13 +43,8 @@ class Staging:
             self.runs.append([row.seq, row.seq + 1])
 
     def push(self, name: str, values: list[bytes]) -> Op[None]:
-        if not values:
-            return
-        yield from self._target.script(
-            "stage", {"list": self._lists[name], "offset": self._lengths[name]}, *values
-        )
-        self._lengths[name] += len(values)
-        if name == "summaries":
+        yield from self._lists[name].extend(values)
+        if values and name == "summaries":
             newest = decode(values[-1])
             self.state.update(
                 folded=newest["end"], folded_tokens=newest["folded_tokens"], summary_tokens=newest["tokens"]
@@ -63,7 +54,7 @@ class Staging:
         self, policy: Policy, origin: str | None, pins: dict[str, str], reminder: str | None
     ) -> Op[None]:
         args = {
-            "staged": {name: (self._lists[name], self._lengths[name]) for name in self._lists},
+            "staged": {name: (staged.name, staged.length) for name, staged in self._lists.items()},
             "state": {name: str(value) for name, value in self.state.items()},
             "runs": self.runs,
             "pins": pins,
@@ -74,10 +65,8 @@ class Staging:
         yield from self._target.once("install", args)
 
     def discard(self) -> Op[None]:
-        with contextlib.suppress(MemStoreError):  # The lists expire anyway.
-            yield from self._target.backend.link.send(
-                ("UNLINK", *map(self._target.keys.named, self._lists.values()))
-            )
+        for staged in self._lists.values():
+            yield from staged.discard()
 
 
 def read_notes(handle: Handle) -> Op[tuple[dict[str, str], str | None]]:

@@ -1,10 +1,13 @@
 """A turn: its lease, its fenced writes, and undoing it."""
 
 import contextlib
+import math
+import os
 import secrets
 import time
 import weakref
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any, TypeVar, cast
 
 from memstore._blocks import Block, Message, blocks_of_type, is_prompt
@@ -18,12 +21,12 @@ from memstore._ops.log import Scan
 from memstore._ops.receipts import Receipts
 from memstore._ops.undo import retract
 from memstore._store.effects import Keep, Op
-from memstore._store.writers import Writer, return_writer, take_writer
+from memstore._store.writers import Writer
 from memstore._text import json_text
 
 T = TypeVar("T")
 
-_PATIENCE = 3  # Seconds of silence after which a waiter loses its place. It asks every second.
+_PATIENCE = 3  # A waiter that is silent for this many times its usual pause loses its place.
 _GOES_ON = ("tool_use", "pause_turn", "compaction")  # The stop reasons of a reply that is not the last.
 
 
@@ -35,9 +38,10 @@ class TurnState:
             raise InvalidMessage("the prompt must be a user message; append others inside the turn")
         self._key = None if key is None else check_name("key", key)
         self._wait = check_seconds("wait", wait)
-        self._token = secrets.token_urlsafe(9)
-        self._lease = holder_name(self._token, handle.agent)
+        self._token = self._lease = ""
+        self._entered_by: int | None = None
         self._writer: Writer | None = None
+        """Held until the turn has begun, so that undoing it outdates a beginning that is still on its way."""
         self._fence: dict[str, Any] | None = None
         self._stop_renewing: Callable[[], Any] | None = None
         self.receipts = Receipts()
@@ -75,17 +79,24 @@ class TurnState:
 
     def begin(self) -> Op[None]:
         """Once this has returned an operation, the caller must run `end`, whatever becomes of it."""
-        if self._writer is not None:
+        if self._entered_by is not None:
             raise InvalidArgument("a turn can be entered only once; call session.turn() again")
-        self._writer = take_writer()
+        self._entered_by, self._token = os.getpid(), secrets.token_urlsafe(9)
+        self._lease, self._writer = holder_name(self._token, self.handle.agent), self.handle.take_writer()
         return self._begin()
 
     def _begin(self) -> Op[None]:
         turn_id, generation, first, last, reopened = yield from self._acquire()
         self._fence = self._fence_of(turn_id, generation, self._key)
+        self._return_writer()
         self._stop_renewing = yield self._renewal()
         if reopened:
             yield from self._recall(turn_id.decode(), first, last)
+
+    def _return_writer(self) -> None:
+        if writer := self._writer:
+            self._writer = None
+            self.handle.return_writer(writer)
 
     def _renewal(self) -> Keep:
         """Ends when the turn is dropped, since Ctrl-C can land where `with` never calls `__exit__`."""
@@ -95,10 +106,10 @@ class TurnState:
         def renew() -> Op[bool]:
             return turn() is not None and (yield from keep.renew())
 
-        return Keep(renew, keep.interval)
+        return replace(keep, renew=renew)
 
     def _acquire(self) -> Op[list[Any]]:
-        handle, link = self.handle, self.handle.backend.link
+        handle = self.handle
         batch = Batch([], [])
         if self._prompt:
             batch.add(self._prompt, handle.agent, turn=self._token)
@@ -111,21 +122,21 @@ class TurnState:
             "digest": self._key and content_digest(self._prompt and self._prompt.message),
         }
         deadline = time.monotonic() + self._wait
-        while True:
-            left = deadline - time.monotonic()
-            patience = {"patience": _PATIENCE if left > 0 else None}
-            answer = yield from handle.write("turn_begin", args | patience, *batch.rows, writer=self._writer)
-            if answer[0] == b"ok":
-                return answer[1:]
-            if left <= 0:
-                holder = holder_label(answer[1]) or "an earlier waiter"
-                raise TurnBusy(
-                    f"the turn on session {handle.id!r} is held by {holder}, and did not come within "
-                    f"{self._wait:g} s; try again, or pass a longer wait"
-                )
-            lease_left = answer[2] / 1000 if answer[2] > 0 else left
-            pause = max(0.01, min(left, lease_left, link.longest_block))
-            yield from link.send(("BLPOP", handle.keys.named(f"wake:{self._token}"), f"{pause:.3f}"))
+        with handle.waiter(f"turn:{self._token}") as waiter:
+            while True:
+                left, pause = deadline - time.monotonic(), max(1, waiter.poll)
+                asking = args | {"patience": math.ceil(_PATIENCE * pause) if left > 0 else None}
+                answer = yield from handle.write("turn_begin", asking, *batch.rows, writer=self._writer)
+                if answer[0] == b"ok":
+                    return answer[1:]
+                if left <= 0:
+                    holder = holder_label(answer[1]) or "an earlier waiter"
+                    raise TurnBusy(
+                        f"the turn on session {handle.id!r} is held by {holder}, and did not come within "
+                        f"{self._wait:g} s; try again, or pass a longer wait"
+                    )
+                lease_left = answer[2] / 1000 if answer[2] > 0 else left
+                yield handle.wait(waiter, max(0.01, min(deadline - time.monotonic(), lease_left, pause)))
 
     def _recall(self, turn_id: str, first: int, last: int) -> Op[None]:
         scan = Scan(self.handle, first, last + 1)
@@ -204,7 +215,13 @@ class TurnState:
         return True
 
     def end(self, *, failed: bool) -> Op[None]:
-        """Never raises for Redis: the caller's own outcome matters more, and the lease runs out anyway."""
+        """Never raises for Redis: the caller's own outcome matters more, and the lease runs out anyway.
+
+        The turn belongs to the process that entered it. A forked child that leaves the block leaves it be.
+        """
+        if os.getpid() != self._entered_by:
+            self._fence = None
+            return
         try:
             if failed and self.last_reply is None:
                 with contextlib.suppress(MemStoreError):
@@ -215,8 +232,7 @@ class TurnState:
                 self._stop_renewing()
             with contextlib.suppress(MemStoreError):
                 yield from self.handle.script("turn_end", {"lease": self._lease, "token": self._token})
-            if self._writer:
-                return_writer(self._writer)
+            self._return_writer()
 
 
 def copied(value: T) -> T:

@@ -1,23 +1,23 @@
 """Makes Redis clients, and says where they point without giving away a password."""
 
 import os
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import redis
 import redis.asyncio
-from redis.backoff import NoBackoff
 
 from memstore._errors import InvalidArgument, Unavailable
 from memstore._local import LocalServer
-from memstore._store.cluster import LazyCluster, is_cluster
+from memstore._store.cluster import LazyCluster, async_cluster, is_cluster
+from memstore._store.sentinel import AsyncSentinel, Sentinel
 from memstore._store.urls import Target, several_hosts
 
 if TYPE_CHECKING:
     from memstore._settings import Settings
 
-_OPTIONS = {"socket_connect_timeout": 2, "socket_timeout": 4, "max_connections": 512}
+_OPTIONS = {"socket_connect_timeout": 2, "socket_timeout": 4, "max_connections": 64}
+_QUEUE_CONNECTIONS = 512  # Each of a worker's threads waits on one.
 _SENTINEL_TIMEOUTS = {"socket_connect_timeout": 1, "socket_timeout": 1}  # The next one may answer.
 
 
@@ -78,28 +78,14 @@ def _sentinel_client(api: Any, target: Target, settings: "Settings") -> Any:
     password = settings.sentinel_password
     login = {"username": settings.sentinel_username, "password": password and password.get_secret_value()}
     tls = {name: value for name, value in target.options.items() if name.startswith("ssl")}
-    sentinels = api.Sentinel(target.hosts, sentinel_kwargs=_SENTINEL_TIMEOUTS | login | tls)
+    kind: Any = Sentinel if api is redis else AsyncSentinel
+    sentinels = kind(target.hosts, sentinel_kwargs=_SENTINEL_TIMEOUTS | login | tls)
     return sentinels.master_for(target.service, **_OPTIONS | target.options)
 
 
 def _cluster_client(api: Any, target: Target) -> Any:
     redis.asyncio.RedisCluster("unused", **target.options)  # Refuses unknown options, without connecting.
-
-    def connect(**options: Any) -> Any:
-        return api.RedisCluster(
-            startup_nodes=[api.cluster.ClusterNode(*host) for host in target.hosts],
-            retry=api.retry.Retry(NoBackoff(), 0),
-            require_full_coverage=False,  # The sessions on the nodes that are up can still be served.
-            dynamic_startup_nodes=False,  # Names outlast addresses.
-            **options,
-        )
-
-    options = _OPTIONS | target.options
-    return (
-        LazyCluster(partial(connect, **options), target.hosts, options)
-        if api is redis
-        else connect(**options)
-    )
+    return (LazyCluster if api is redis else async_cluster)(target.hosts, _OPTIONS | target.options)
 
 
 def queue_client(url: str | None, settings: "Settings") -> Any:
@@ -112,6 +98,7 @@ def queue_client(url: str | None, settings: "Settings") -> Any:
             "queue. It holds no messages, and may be lost without harm"
         )
     client.connection_pool.connection_kwargs["decode_responses"] = False
+    client.connection_pool.max_connections = _QUEUE_CONNECTIONS
     return client
 
 
@@ -119,6 +106,13 @@ def connection_options(client: Any) -> dict[str, Any]:
     if is_cluster(client):
         return dict(client.get_connection_kwargs())
     return dict(getattr(getattr(client, "connection_pool", None), "connection_kwargs", {}))
+
+
+def connection_limit(client: Any) -> int:
+    """How many connections the client may have to each server."""
+    if is_cluster(client):
+        return int(connection_options(client).get("max_connections") or 100)
+    return int(getattr(getattr(client, "connection_pool", None), "max_connections", 100))
 
 
 def sentinels_of(client: Any) -> Any:

@@ -1,38 +1,59 @@
 """Runs operations, blocking or under asyncio.
 
 Every error is thrown into the operation, Ctrl-C and cancellation too, so that its cleanup runs.
+A driver is given a client. If that is memstore's own, it is also given `connect`, which makes another
+for a forked process or a new event loop.
 """
 
 import asyncio
 import contextlib
+import copy
 import inspect
 import os
 import threading
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+import weakref
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Iterator
 from typing import Any, TypeVar, cast
 
-from memstore._errors import MemStoreError
-from memstore._store.effects import Call, Command, Keep, OnNode, Op, Pager, Sleep
-from memstore._store.senders import AsyncSender, sender_for
+from memstore._errors import InvalidArgument, MemStoreError
+from memstore._forks import PerProcess
+from memstore._store.cluster import is_cluster
+from memstore._store.connect import sentinels_of
+from memstore._store.connections import Connections
+from memstore._store.effects import Call, Effect, Keep, Op, Pager, Send, Sleep, Wait
+from memstore._store.gates import Place
+from memstore._store.keeper import Keeper, Kept
+from memstore._store.senders import AsyncSender, DirectSender, Sender
 
 T = TypeVar("T")
 
 
+class _ProcessConnections(Connections):
+    def __init__(self, client: Any, *, owned: bool) -> None:
+        super().__init__(client, owned=owned)
+        is_plain = not (is_cluster(client) or sentinels_of(client))
+        self.sender = DirectSender(client) if owned and is_plain else Sender(client)
+        self.keepers: dict[str, Keeper] = {}
+
+
 class Driver:
-    def __init__(self, client: Any, *, owned: bool = False) -> None:
-        self._sender = sender_for(client, owned=owned)
-        self._keeper: _Keeper | None = None
+    def __init__(self, client: Any, connect: Callable[[], Any] | None = None) -> None:
+        unused = [client]
+
+        def open_connections() -> _ProcessConnections:
+            if connect is None:  # redis-py's pools notice a fork themselves.
+                return _ProcessConnections(client, owned=False)
+            return _ProcessConnections(unused.pop() if unused else connect(), owned=True)
+
+        self._connections = PerProcess(open_connections)
 
     def run(self, op: Op[T]) -> T:
         try:
             effect = next(op)
             while True:
                 try:
-                    if isinstance(effect, tuple):
-                        answer = self._sender.send(*effect)
-                    else:
-                        answer = self._perform(effect)
+                    answer = self.send(effect) if isinstance(effect, Send) else self._perform(effect)
                 except BaseException as error:
                     effect = op.throw(error)
                 else:
@@ -44,79 +65,67 @@ class Driver:
         while (page := self.run(pager())) is not None:
             yield from page
 
-    def _perform(self, effect: OnNode | Sleep | Call | Keep) -> Any:
-        if isinstance(effect, OnNode):
-            return self._sender.send_to_node(effect)
-        if isinstance(effect, Sleep):
-            return time.sleep(effect.seconds)
+    def close(self) -> None:
+        connections = self._connections.get()
+        connections.stop_listening()
+        if connections.owned:
+            self.run(connections.disconnect())
+
+    def send(self, send: Send) -> Any:
+        connections = self._connections.get()
+        if connections.must_start:
+            with Place(connections.starting) as place:
+                place.go_in()
+                connections.client.initialize()
+        with Place(connections.gate_for(send)) as place:
+            place.go_in(send.patient)
+            return connections.sender.send(send)
+
+    def listen(self, wait: Wait) -> float:
+        """Have the waiter rung when there is news. Says for how long it may sleep."""
+        if listener := self._connections.get().listen_for(wait.waiter):
+            listening = listener.run(wait.may_listen)
+            threading.Thread(target=self.run, args=[listening], name="memstore-listener", daemon=True).start()
+        return min(wait.seconds, wait.waiter.poll)
+
+    def reconnect(self) -> None:
+        self.run(self._connections.get().reconnect())
+
+    def _perform(self, effect: Effect) -> Any:
         if isinstance(effect, Call):
             result = effect.function()
             return asyncio.run(_awaited(result)) if inspect.isawaitable(result) else result
-        if self._keeper is None or self._keeper.pid != os.getpid():
-            self._keeper = _Keeper(self.run)
-        return self._keeper.add(effect)
+        if isinstance(effect, Keep):
+            self._keeper_of(effect.key).add(kept := Kept(effect), effect.interval)
+            return kept.stop
+        if isinstance(effect, Wait):
+            return effect.waiter.wait(self.listen(effect))
+        if isinstance(effect, Sleep):
+            return time.sleep(effect.seconds)
+        return self.reconnect()
+
+    def _keeper_of(self, key: bytes) -> Keeper:
+        connections = self._connections.get()
+        server, keepers = connections.server_of(key), connections.keepers
+        return keepers.get(server) or keepers.setdefault(server, Keeper(self.run, self._keeper_of))
 
 
 async def _awaited(result: Awaitable[T]) -> T:
     return await result
 
 
-class _Keeper:
-    """Renews all of one store's leases on one thread, which lives only while there are any."""
+class BaseAsyncDriver:
+    """Runs operations in an event loop. A subclass says how to reach Redis from there."""
 
-    def __init__(self, run: Callable[[Op[bool]], bool]) -> None:
-        self.pid = os.getpid()
-        self._run = run
-        self._changed = threading.Condition()
-        self._due: dict[Keep, float] = {}
-        self._wakes_at: float | None = None  # None while there is no thread.
-
-    def add(self, lease: Keep) -> Callable[[], None]:
-        with self._changed:
-            self._due[lease] = due = time.monotonic() + lease.interval
-            if self._wakes_at is None:
-                self._wakes_at = due
-                threading.Thread(target=self._keep, name="memstore-leases", daemon=True).start()
-            elif due < self._wakes_at:
-                self._changed.notify()
-        return lambda: self._drop(lease)
-
-    def _drop(self, lease: Keep) -> None:
-        with self._changed:
-            self._due.pop(lease, None)
-
-    def _keep(self) -> None:
-        while (lease := self._next_due()) is not None:
-            with contextlib.suppress(MemStoreError):  # Redis may be back before the lease runs out.
-                if not self._run(lease.renew()):
-                    self._drop(lease)
-
-    def _next_due(self) -> Keep | None:
-        with self._changed:
-            while self._due:
-                lease, self._wakes_at = min(self._due.items(), key=lambda item: item[1])
-                now = time.monotonic()
-                if self._wakes_at <= now:
-                    self._due[lease] = now + lease.interval
-                    return lease
-                self._changed.wait(self._wakes_at - now)
-            self._wakes_at = None
-            return None
-
-
-class AsyncDriver:
-    def __init__(self, client: Any) -> None:
-        self._sender = AsyncSender(client)
+    def __init__(self) -> None:
+        self._tasks: set[asyncio.Task[None]] = set()  # The event loop holds its tasks only weakly.
 
     async def run(self, op: Op[T]) -> T:
         try:
             effect = next(op)
             while True:
                 try:
-                    if isinstance(effect, tuple):
-                        answer = await self._send(effect)
-                    else:
-                        answer = await self._perform(effect)
+                    answer = await self._perform(effect)
                 except BaseException as error:
                     effect = op.throw(error)
                 else:
@@ -124,33 +133,151 @@ class AsyncDriver:
         except StopIteration as done:
             return cast(T, done.value)
 
-    async def _send(self, command: Command) -> Any:
-        """redis-py sends through `asyncio.wait_for`, which on Python 3.11 can swallow a cancellation."""
-        task: Any = asyncio.current_task()
-        cancellations = task.cancelling()
-        answer = await self._sender.send(*command)
-        if task.cancelling() > cancellations:
-            raise asyncio.CancelledError
-        return answer
-
     async def iterate(self, pager: Pager[T]) -> AsyncIterator[T]:
         while (page := await self.run(pager())) is not None:
             for item in page:
                 yield item
 
-    async def _perform(self, effect: OnNode | Sleep | Call | Keep) -> Any:
-        if isinstance(effect, OnNode):
-            return await self._sender.send_to_node(effect)
-        if isinstance(effect, Sleep):
-            return await asyncio.sleep(effect.seconds)
+    async def _perform(self, effect: Effect) -> Any:
+        if isinstance(effect, Send):
+            return await _heeding_cancellation(self._send(effect))
         if isinstance(effect, Call):
             result = effect.function() if effect.inline else await asyncio.to_thread(effect.function)
             return await result if inspect.isawaitable(result) else result
-        return asyncio.create_task(self._keep(effect)).cancel
+        if isinstance(effect, Keep):
+            return self._start(self._keep(effect), "memstore-lease").cancel
+        if isinstance(effect, Wait):
+            return await effect.waiter.wait_async(await self._listen(effect))
+        if isinstance(effect, Sleep):
+            return await asyncio.sleep(effect.seconds)
+        return await self._reconnect()
 
-    async def _keep(self, lease: Keep) -> None:
-        held = True
-        while held:
-            await asyncio.sleep(lease.interval)
-            with contextlib.suppress(MemStoreError):
-                held = await self.run(lease.renew())
+    def _start(self, work: Any, name: str) -> asyncio.Task[None]:
+        self._tasks.add(task := asyncio.create_task(work, name=name))
+        task.add_done_callback(self._tasks.discard)
+        return task
+
+    async def _keep(self, keep: Keep) -> None:
+        seconds: float | None = keep.interval
+        while seconds is not None:
+            await asyncio.sleep(seconds)
+            try:
+                seconds = keep.interval if await self.run(keep.renew()) else None
+            except MemStoreError:
+                seconds = keep.after_a_failure
+
+    async def _send(self, send: Send) -> Any:
+        raise NotImplementedError
+
+    async def _listen(self, wait: Wait) -> float:
+        raise NotImplementedError
+
+    async def _reconnect(self) -> None:
+        raise NotImplementedError
+
+
+async def _heeding_cancellation(sending: Awaitable[T]) -> T:
+    """redis-py sends through `asyncio.wait_for`, which on Python 3.11 can swallow a cancellation."""
+    task: Any = asyncio.current_task()
+    cancellations = task.cancelling()
+    answer = await sending
+    if task.cancelling() > cancellations:
+        raise asyncio.CancelledError
+    return answer
+
+
+class _LoopConnections(Connections):
+    def __init__(self, client: Any, *, owned: bool) -> None:
+        super().__init__(client, owned=owned)
+        self.sender = AsyncSender(client)
+        self.listening: weakref.WeakSet[asyncio.Task[None]] = weakref.WeakSet()
+        self.closer: AsyncGenerator[None, None] | None = None
+
+    async def close(self, *, disconnect: bool) -> None:
+        self.stop_listening()
+        if running := [task for task in self.listening if task.cancel()]:
+            await asyncio.wait(running)
+        if disconnect:
+            await BaseAsyncDriver().run(self.disconnect())
+
+
+class AsyncDriver(BaseAsyncDriver):
+    """asyncio's sockets belong to the loop that opened them, so each loop has its own connections."""
+
+    def __init__(self, client: Any, connect: Callable[[], Any] | None = None) -> None:
+        super().__init__()
+        self._client, self._connect = client, connect
+        self._open: dict[tuple[int, asyncio.AbstractEventLoop], _LoopConnections] = {}
+        self._abandoned: list[Any] = []
+
+    async def close(self) -> None:
+        if connections := self._open.get((os.getpid(), asyncio.get_running_loop())):
+            await connections.close(disconnect=connections.owned)
+
+    async def _here(self) -> _LoopConnections:
+        here = os.getpid(), asyncio.get_running_loop()
+        if connections := self._open.get(here):
+            return connections
+        for pid, loop in list(self._open):
+            if self._connect is None:
+                self._take_the_client_from(pid, loop)
+            elif pid == here[0] and loop.is_closed():  # A parent's are kept, as in `PerProcess`.
+                self._open.pop((pid, loop), None)
+        client = self._connect() if self._connect else self._client
+        connections = self._open[here] = _LoopConnections(client, owned=bool(self._connect))
+        connections.closer = _closing_with_the_loop(weakref.ref(self), here, connections)
+        await anext(connections.closer)
+        return connections
+
+    def _take_the_client_from(self, pid: int, loop: asyncio.AbstractEventLoop) -> None:
+        """The caller's one client still has connections that belong to that loop."""
+        if is_cluster(self._client) or (pid == os.getpid() and loop.is_running()):
+            raise InvalidArgument(
+                "this store's asyncio Redis client is in use by another event loop, so nothing was sent; "
+                "give AsyncMemStore a URL, or make a client and a store for each loop"
+            )
+        clients = [self._client, *getattr(sentinels_of(self._client), "sentinels", ())]
+        pools = [client.connection_pool for client in clients]
+        connections = self._open.pop((pid, loop))
+        if pid != os.getpid():
+            self._abandoned += [connections, *map(copy.copy, pools)]
+        for pool in pools:
+            pool.reset()
+
+    async def _send(self, send: Send) -> Any:
+        connections = await self._here()
+        if connections.must_start:
+            with Place(connections.starting) as place:
+                await place.go_in_async()
+                await connections.client.initialize()
+        with Place(connections.gate_for(send)) as place:
+            await place.go_in_async(send.patient)
+            return await connections.sender.send(send)
+
+    async def _listen(self, wait: Wait) -> float:
+        connections = await self._here()
+        if listener := connections.listen_for(wait.waiter):
+            connections.listening.add(
+                self._start(self.run(listener.run(wait.may_listen)), "memstore-listener")
+            )
+        return min(wait.seconds, wait.waiter.poll)
+
+    async def _reconnect(self) -> None:
+        await self.run((await self._here()).reconnect())
+
+
+async def _closing_with_the_loop(
+    driver: "weakref.ref[AsyncDriver]",
+    here: tuple[int, asyncio.AbstractEventLoop],
+    connections: _LoopConnections,
+) -> AsyncGenerator[None, None]:
+    """A loop closes its generators as it ends, and when they are collected. asyncio has no other hook."""
+    try:
+        yield
+    finally:
+        is_current = (alive := driver()) is not None and alive._open.get(here) is connections
+        if alive and is_current:
+            del alive._open[here]
+        if here[0] == os.getpid():
+            with contextlib.suppress(Exception):  # Nobody is left to tell.
+                await connections.close(disconnect=connections.owned or is_current)

@@ -1,148 +1,196 @@
-"""Sends commands and scripts, retries them, and turns Redis's errors into memstore's."""
+"""Runs scripts: once for each operation, never behind what this store has seen, and on enough replicas."""
 
 import logging
-import random
 import time
 from collections.abc import Mapping
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from redis.exceptions import ConnectionError as RedisConnectionError
-from redis.exceptions import NoScriptError
+from redis.exceptions import ClusterCrossSlotError, NoScriptError
 
-from memstore._errors import MemStoreError, NotReplicated
+from memstore._errors import NotReplicated, Unavailable
 from memstore._logs import log
 from memstore._messages import encode
-from memstore._store import failures
-from memstore._store.cluster import is_cluster
-from memstore._store.connect import address_of, connection_options
-from memstore._store.effects import Command, OnNode, Op, Sleep
+from memstore._store import writers
+from memstore._store.effects import Command, Op, Purpose, Reconnect, Send, Sleep
+from memstore._store.hints import Hints
+from memstore._store.keys import Keys
 from memstore._store.refusals import REFUSALS
-from memstore._store.scripts import load_script
+from memstore._store.scripts import Script, load_script
+from memstore._store.wire import Wire
 
 if TYPE_CHECKING:
     from memstore._settings import Settings
 
-_RETRY_WINDOW = 300  # Seconds. Scripts remember an operation for twice as long.
-_MOST_NODES = 2**14
 _CONFIRMED = {  # The scripts that wait for `min_replicas`.
     *("append", "turn_begin", "set_note", "retract", "redact", "install", "delete"),
-    *("mail_send", "mail_receive", "mail_ack", "mail_deliver"),
+    *("mail_send", "mail_receive", "mail_ack", "mail_deliver", "mail_erase"),
 }
+_UPKEEP = {"renew", "may_listen"}
+_REMEMBERED, _UNFINISHED, _ENDED_EXPIRY = 1, 2, 4  # The flags of `include/frame.lua`.
+_PAUSES_WHEN_BEHIND = (0, 0.05, 0.2)
+_DOUBT_ABSENCE_EVERY = 10  # Seconds.
+_WAIT_FOR_BULK = 30  # Seconds.
 
 
-class Link:
+class Link(Wire):
     def __init__(self, client: Any, settings: "Settings") -> None:
-        self.address = address_of(client)
-        self.on_cluster = is_cluster(client)
-        self._retry_for = settings.retry_for
+        super().__init__(client, settings)
+        self._prefix = settings.prefix
         self._min_replicas, self._replica_timeout = settings.min_replicas, settings.replica_timeout
-        self.longest_block = min(1.0, (connection_options(client).get("socket_timeout") or 2) / 2)
-        """Seconds that a blocking read may take, since it does not extend the socket's timeout."""
-
-    def send(self, command: Command | OnNode) -> Op[Any]:
-        """Send a command that is safe to repeat, riding out a short outage."""
-        started = time.monotonic()
-        deadline, pause = None, 0.01
-        while True:
-            try:
-                return (yield command)
-            except NoScriptError:
-                raise
-            except failures.REDIS_ERRORS as error:
-                now = time.monotonic()
-                deadline = deadline or min(now + self._retry_for, started + _RETRY_WINDOW)
-                if now > deadline or not failures.will_pass(error, on_cluster=self.on_cluster):
-                    raise self.explain(error) from None
-            yield Sleep(pause * random.uniform(0.5, 1))
-            pause = min(pause * 2, 0.5)
-
-    def explain(self, error: Exception) -> MemStoreError:
-        return failures.explain(error, self.address, on_cluster=self.on_cluster)
-
-    def send_to_primary(self, number: int, command: Command) -> Op[Any]:
-        """The primaries count from 0. Past the last, the answer is None."""
-        if not self.on_cluster:
-            return None if number else (yield from self.send(command))
-        replies = yield from self.send(OnNode(number, [command]))
-        return replies and replies[0]
-
-    def scan(self, cursor: int, pattern: str, count: int) -> Op[tuple[int, list[bytes]]]:
-        """As SCAN, through one primary after another."""
-        place, node = divmod(cursor, _MOST_NODES)
-        answer = yield from self.send_to_primary(node, ("SCAN", place, "MATCH", pattern, "COUNT", count))
-        if answer is None:
-            return 0, []
-        place, keys = int(answer[0]), answer[1]
-        return (place * _MOST_NODES + node if place else (node + 1) * self.on_cluster), keys
+        self.trails = writers.Trails()
+        self._hints = Hints(partial(self.send, patient=False), self._mend_hints)
+        self._doubted_absence_at = float("-inf")
 
     def script(
-        self, name: str, keys: Mapping[str, bytes], session: str, args: Mapping[str, Any], *payloads: bytes
+        self,
+        name: str,
+        keys: Mapping[str, bytes],
+        session: str,
+        args: Mapping[str, Any],
+        *payloads: bytes,
+        writer: writers.Writer | None = None,
+        then: Command | None = None,
+        patient: bool = True,
     ) -> Op[list[Any]]:
-        """Run a script and return its answer, or raise its refusal. Arguments that are None are left out."""
-        script = load_script(name, self.on_cluster)
-        given = {key: value for key, value in args.items() if value is not None}
-        send: Any = self.send
-        if self._min_replicas and name in _CONFIRMED:
-            given["confirm"], send = True, partial(self._send_and_wait, name)
-        rest = (len(script.keys), *map(keys.__getitem__, script.keys), encode(given), *payloads)
-        try:
-            answer = yield from send(("EVALSHA", script.sha, *rest))
-        except NoScriptError:
-            answer = yield from send(("EVAL", script.source, *rest))
-        replicas = answer.pop() if "confirm" in given else None
-        if script.gives_hints:
-            yield from self._apply_hints(answer.pop(), keys, session)
-        if refusal := REFUSALS.get(answer[0]):
-            details = [
-                item.decode(errors="replace") if isinstance(item, bytes) else item for item in answer[1:]
-            ]
-            raise refusal[0](refusal[1].format(*details, session=session))
-        if replicas is not None:
-            raise NotReplicated(
-                f"the write to session {session!r} is on the primary, but {replicas} of the "
-                f"{self._min_replicas} replicas needed confirmed it within {self._replica_timeout:g} s, so a "
-                "failover may lose it; check the replicas. Repeat it only under the same key"
-            )
-        return answer  # type: ignore[no-any-return]
+        """Run a script and return its answer, or raise its refusal. Arguments that are None are left out.
 
-    def _send_and_wait(self, name: str, script: Command) -> Op[list[Any]]:
-        """Gives the answer, and at its end how many replicas have the write, or None if enough do.
+        With a `writer`, it runs under a new operation id. `then` is a read for the same connection, and
+        its reply ends the answer.
+        """
+        given = {key: value for key, value in args.items() if value is not None}
+        trail, pauses = self.trails.of(session), _PAUSES_WHEN_BEHIND
+        nonce = writers.new_nonce() if writer else None
+        while True:
+            script = load_script(name, self.sharded)
+            if script.is_framed:
+                given["seen"] = trail.version or 0
+            if writer:
+                given["op"], given["last_op"] = f"{writer.id}.{nonce}", writer.last or ""
+            try:
+                answer, other = yield from self._run(name, script, keys, given, payloads, then, patient)
+            except ClusterCrossSlotError:
+                yield from self._find_it_sharded()
+                continue
+            version, flags, *hints = answer.pop() if script.is_framed else (0, 0)
+            if answer[0] == b"behind":
+                pauses = yield from self._look_again(trail, version, pauses)
+            elif answer[0] == b"unfinished":
+                yield from self._finish_bulk(keys, session)
+            elif writer and answer[0] == b"superseded":  # It was not stored, now or by an earlier try.
+                writer.start_afresh()
+            else:
+                break
+
+        trail.saw(version)
+        if writer and flags & _REMEMBERED:
+            writer.last = nonce
+        if hints:
+            yield from self._hints.apply(hints, keys.__getitem__, session)
+        if refusal := REFUSALS.get(answer[0]):
+            details = [d.decode(errors="replace") if isinstance(d, bytes) else d for d in answer[1:]]
+            raise refusal[0](refusal[1].format(*details, session=session))
+        if flags & _ENDED_EXPIRY:
+            said = "the session no longer expires, as the Policy given for it has no ttl"
+            log(logging.WARNING, "expiry_ended", said, session=session)
+        if flags & _UNFINISHED:
+            yield from self._finish_bulk(keys, session)
+        if then:
+            answer.append(other)
+        elif other is not None:
+            raise self._not_replicated(session, other)
+        return answer
+
+    def _run(
+        self,
+        name: str,
+        script: Script,
+        keys: Mapping[str, bytes],
+        given: dict[str, Any],
+        payloads: tuple[bytes, ...],
+        then: Command | None,
+        patient: bool,
+    ) -> Op[tuple[list[Any], Any]]:
+        """Gives the answer, and the reply to `then`, or what WAIT said if too few replicas have the write.
 
         WAIT must follow the script on its connection. To wait longer, both are sent again: if there
         has been a failover meanwhile, it is then the new primary that stores and confirms the write.
         """
-        deadline = time.monotonic() + self._replica_timeout
+        purpose: Purpose = "upkeep" if name in _UPKEEP else "calls"
+        if confirms := self._min_replicas and name in _CONFIRMED:
+            given["confirm"], purpose = True, "replicas"
+        rest = (len(script.keys), *map(keys.__getitem__, script.keys), encode(given), *payloads)
+        command, deadline = ("EVALSHA", script.sha, *rest), time.monotonic() + self._replica_timeout
         while True:
-            block_ms = max(1, round(1000 * min(deadline - time.monotonic(), self.longest_block)))
-            both = OnNode(script[3], [script, ("WAIT", self._min_replicas, block_ms)])
-            answer, replicas = yield from self.send(both)
+            if confirms:
+                block = min(deadline - time.monotonic(), self.longest_block)
+                then = ("WAIT", self._min_replicas, max(1, round(1000 * block)))
+            send = Send([command, then] if then else [command], keys[script.keys[0]], purpose, patient)
+            try:
+                replies = yield from self._exchange(send)
+            except NoScriptError:
+                command = ("EVAL", script.source, *rest)
+                continue
+            answer, other = replies[0], replies[1] if then else None
+            if not confirms:
+                return answer, other
             has_written = answer[0] == b"ok" and (name != "mail_receive" or answer[3])
-            if not has_written or replicas >= self._min_replicas:
-                return [*answer, None]
-            if time.monotonic() >= deadline:
-                return [*answer, replicas]
+            if not has_written or (isinstance(other, int) and other >= self._min_replicas):
+                return answer, None
+            if isinstance(other, Exception) or time.monotonic() >= deadline:
+                return answer, other
 
-    def _apply_hints(self, hints: list[list[bytes]], keys: Mapping[str, bytes], session: str) -> Op[None]:
-        """The session's own write has succeeded, so a failure here is left to the workers' sweep."""
-        try:
-            for command, name, *rest in hints:
-                change = (command.decode(), keys[name.decode()], *rest)
-                try:
-                    yield change
-                except RedisConnectionError:  # Once more, on a new connection, but without a wait.
-                    yield change
-            # Another writer's hint may have landed between the script and one of ours that clears or delays.
-            if any(
-                hint[0] == b"ZREM" or (hint[1] == b"due" and hint[2] not in (b"NX", b"LT")) for hint in hints
-            ):
-                yield from self.script("rehint", keys, session, {"id": session, "restoring": True})
-        except (*failures.REDIS_ERRORS, MemStoreError) as error:
-            reason = type(error).__name__
-            log(
-                logging.WARNING,
-                "hint_failed",
-                "could not update the shared sets",
-                session=session,
-                reason=reason,
+    def _not_replicated(self, session: str, replicas: int | Exception) -> NotReplicated:
+        if isinstance(replicas, Exception):
+            cause = "this Redis refuses WAIT, so no replica could confirm it"
+            fix = "allow WAIT, or set min_replicas to 0"
+        else:
+            cause = (
+                f"{replicas} of the {self._min_replicas} replicas needed confirmed it within "
+                f"{self._replica_timeout:g} s"
             )
+            fix = "check the replicas"
+        return NotReplicated(
+            f"the write to session {session!r} is on the primary, but {cause}, and a failover may lose it; "
+            f"{fix}. Repeat it only under the same key"
+        )
+
+    def _look_again(self, trail: writers.Trail, version: int, pauses: tuple[float, ...]) -> Op[Any]:
+        """A server has less of a session than this store has seen, so it may be a deposed primary.
+
+        If the primary that is found anew says the same, the rest has really been lost. Gives the pauses
+        that are left. A session that is absent has usually been deleted, and is doubted less.
+        """
+        if version < 0 and pauses:
+            now = time.monotonic()
+            if self.on_cluster or now - self._doubted_absence_at < _DOUBT_ABSENCE_EVERY:
+                pauses = ()
+            else:
+                self._doubted_absence_at, pauses = now, pauses[:1]
+        if not pauses:
+            trail.version = None
+            return pauses
+        yield Sleep(pauses[0])
+        yield Reconnect()
+        return pauses[1:]
+
+    def _find_it_sharded(self) -> Op[None]:
+        """One node of a Cluster refuses mixed slots too. That one sends some of these keys elsewhere."""
+        yield from self.send_each([("TYPE", Keys(self._prefix, str(n))["whole"]) for n in range(32)])
+        self.sharded = True
+
+    def _finish_bulk(self, keys: Mapping[str, bytes], session: str) -> Op[None]:
+        """Carry a large write through to its end, whoever began it: see `include/bulk.lua`."""
+        deadline = time.monotonic() + _WAIT_FOR_BULK
+        while (word := (yield from self.script("carry_on", keys, session, {}))[0]) != b"ok":
+            if word == b"not_allowed":  # A worker's user may only wait for the writer.
+                if time.monotonic() > deadline:
+                    raise Unavailable(
+                        f"a large write to session {session!r} was interrupted, and this user of Redis may "
+                        "not finish it; any call from an agent does, and so does `memstore status`"
+                    )
+                yield Sleep(0.1)
+
+    def _mend_hints(self, session: str, restoring: bool) -> Op[object]:
+        args = {"id": session, "restoring": restoring}
+        return self.script("rehint", Keys(self._prefix, session), session, args, patient=False)

@@ -19,6 +19,11 @@ REFUSALS: dict[bytes, tuple[type[MemStoreError], str]] = {
         "session {session!r} has {0} messages where its state says {1}, so one of its keys was evicted, "
         "edited, or restored from a torn file; it was left untouched. `memstore doctor` says what to do",
     ),
+    b"missing": (
+        IncompatibleData,
+        "session {session!r} has lost its key {0!r}, which was evicted or removed; it was left untouched. "
+        "`memstore doctor` says what to do",
+    ),
     b"moved_on": (
         Conflict,
         "the last message of session {session!r} is {0}, not {1}; build the context again and retry",
@@ -27,7 +32,6 @@ REFUSALS: dict[bytes, tuple[type[MemStoreError], str]] = {
         Conflict,
         "the key {0!r} was already used in session {session!r} with other content; use a new key",
     ),
-    b"superseded": (Conflict, "a write to session {session!r} arrived after a later one and was dropped"),
     b"turn_lost": (
         TurnLost,
         "the turn on session {session!r} has ended or its lease ran out, so nothing was written; "
@@ -41,7 +45,7 @@ REFUSALS: dict[bytes, tuple[type[MemStoreError], str]] = {
     b"exists": (Conflict, "session {session!r} already exists; choose another id, or delete it first"),
     b"staging_lost": (
         Conflict,
-        "the copy into session {session!r} was interrupted for too long; start it again",
+        "the large write to session {session!r} was interrupted for too long, and not stored; start it again",
     ),
     b"too_many": (InvalidArgument, "session {session!r} already has {1} {0}, which is the limit"),
 }

@@ -27,8 +27,8 @@ class Script(NamedTuple):
     source: bytes
     sha: bytes
     keys: tuple[str, ...]
-    gives_hints: bool
-    """Whether its answer ends with the changes to make to the shared sets: see `include/hints.lua`."""
+    is_framed: bool
+    """Whether it is a session's, and so its answer ends with the notes of `include/frame.lua`."""
 
 
 def _read(path: str, included: set[str]) -> str:
@@ -52,15 +52,17 @@ def _trimmed(source: str) -> str:
 
 
 @cache
-def load_script(name: str, on_cluster: bool = False) -> Script:
+def load_script(name: str, sharded: bool = False) -> Script:
     body = _trimmed(_read(name, set()))
+    if is_framed := "K.state" in body:
+        before, after = _read("include/frame", set()).split("--script\n")
+        body = _trimmed(before) + body + _trimmed(after)
     keys = tuple(dict.fromkeys(re.findall(r"\bK\.(\w+)", body)))
-    apart = on_cluster and "state" in keys
+    apart = sharded and is_framed
     bindings = [f"{key} = '{key}'" for key in keys if apart and key in SHARED]
     if apart:
         keys = (*(key for key in keys if key not in SHARED), _NEVER_THERE)
-        body = f"local answer = (function()\n{body}\nend)()\nanswer[#answer + 1] = HINTS\nreturn answer"
     bindings += [f"{key} = KEYS[{index}]" for index, key in enumerate(keys, 1)]
-    values = f"{FORMAT}, {{{', '.join(bindings)}}}, cjson.decode(ARGV[1]), {'{}' if apart else 'nil'}"
-    source = f"local FORMAT, K, A, HINTS = {values}\n{body}".encode()
-    return Script(source, hashlib.sha1(source, usedforsecurity=False).hexdigest().encode(), keys, apart)
+    values = f"{FORMAT}, {{{', '.join(bindings)}}}, cjson.decode(ARGV[1]), {str(apart).lower()}"
+    source = f"local FORMAT, K, A, SHARDED = {values}\n{body}".encode()
+    return Script(source, hashlib.sha1(source, usedforsecurity=False).hexdigest().encode(), keys, is_framed)

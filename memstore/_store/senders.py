@@ -1,110 +1,102 @@
 """Puts commands on the wire. Replies are never decoded, whatever the client was set up to do."""
 
-import os
 from typing import Any
 
 import hiredis
 from redis.asyncio.cluster import PipelineCommand
-from redis.exceptions import ReadOnlyError, ResponseError
+from redis.exceptions import ResponseError
 
-from memstore._store.cluster import LazyCluster, is_cluster, node_for
-from memstore._store.connect import sentinels_of
-from memstore._store.effects import Command, OnNode
+from memstore._store.cluster import is_cluster, node_for, reads_from_replicas
+from memstore._store.effects import Command, Send
 
 _RAW = {"NEVER_DECODE": True}
 _HOT = frozenset({"EVALSHA", "LRANGE"})  # redis-py does not rework their replies.
-_MOST_IDLE = 16
 
 
-def _options(command: Command) -> dict[str, bool]:
-    """A Cluster client cannot merge its nodes' undecoded replies. These hold no text anyway."""
-    return {} if command[0] in ("PING", "TIME") else _RAW
-
-
-def _pipeline(client: Any, effect: OnNode) -> Any:
+def _pipeline(client: Any, commands: list[Command]) -> Any:
     pipeline = client.pipeline(transaction=False)
-    for command in effect.commands:
+    for command in commands:
         pipeline.execute_command(*command, **_RAW)
     return pipeline
 
 
-def _checked(replies: list[Any]) -> list[Any]:
-    """A pipeline's own error would quote the command, message and all."""
-    for reply in replies:
-        if isinstance(reply, Exception):
-            raise reply
-    return replies
-
-
-class Sender:
+class _Base:
     def __init__(self, client: Any) -> None:
         self._client = client
+        self._on_cluster = is_cluster(client)
+        self._pins_the_primary = reads_from_replicas(client)
 
-    def send(self, *command: Any) -> Any:
-        return self._client.execute_command(*command, **_options(command))
+    def _is_routed(self, send: Send) -> bool:
+        """Whether the client can be left to find the server."""
+        return len(send.commands) == 1 and not (self._on_cluster and isinstance(send.where, int))
 
-    def send_to_node(self, effect: OnNode) -> list[Any] | None:
-        client = self._client.connected() if isinstance(self._client, LazyCluster) else self._client
-        if is_cluster(client):
-            if isinstance(effect.where, bytes):
-                self.send("EXISTS", effect.where)  # The client follows a moved slot; a node does not.
-            if (node := node_for(client, effect)) is None:
+    def _options(self, send: Send) -> dict[str, Any]:
+        if send.where is None:
+            return {}  # A Cluster client cannot merge its nodes' undecoded replies. These hold no text.
+        if self._pins_the_primary and not send.commands[0][0].startswith("EVAL"):
+            return {"target_nodes": node_for(self._client, send.where), **_RAW}
+        return _RAW
+
+
+class Sender(_Base):
+    def send(self, send: Send) -> list[Any] | None:
+        client = self._client
+        if self._is_routed(send):
+            return [client.execute_command(*send.commands[0], **self._options(send))]
+        if self._on_cluster:
+            if send.again and isinstance(send.where, bytes):
+                client.execute_command("TYPE", send.where)  # The client follows a slot; a node does not.
+            if (node := node_for(client, send.where)) is None:
                 return None
             client = client.get_redis_connection(node)
-        return _checked(_pipeline(client, effect).execute(raise_on_error=False))
+        return list(_pipeline(client, send.commands).execute(raise_on_error=False))
 
 
 class DirectSender(Sender):
-    """For a client that memstore made, on one server. It keeps a few of the pool's connections at hand,
-    since `execute_command` polls the socket, takes a lock twice and records metrics on every call."""
+    """For a client that memstore made, on one server. It keeps the pool's connections at hand, since
+    `execute_command` polls the socket, takes a lock twice and records metrics on every call."""
 
     def __init__(self, client: Any) -> None:
         super().__init__(client)
-        self._pid = os.getpid()
         self._idle: list[Any] = []
 
-    def send(self, *command: Any) -> Any:
-        if command[0] not in _HOT:
-            return super().send(*command)
-        if self._pid != os.getpid():  # A forked child must not use its parent's sockets.
-            self._pid, self._idle = os.getpid(), []
+    def send(self, send: Send) -> list[Any]:
         try:
             connection = self._idle.pop()
         except IndexError:
             connection = self._client.connection_pool.get_connection()
         try:
-            connection.send_packed_command([hiredis.pack_command(command)])
-            return connection.read_response(disable_decoding=True)
-        except BaseException as error:
-            if not isinstance(error, ResponseError) or isinstance(error, ReadOnlyError):
-                connection.disconnect()  # A reply may be on its way, or another server may be the primary.
+            if connection.should_reconnect():
+                connection.disconnect()
+            connection.send_packed_command([b"".join(map(hiredis.pack_command, send.commands))])
+            replies = [self._read(connection, command[0]) for command in send.commands]
+        except BaseException:
+            connection.disconnect()  # A reply may be on its way.
             raise
         finally:
-            if len(self._idle) < _MOST_IDLE:
-                self._idle.append(connection)
-            else:
-                self._client.connection_pool.release(connection)
+            self._idle.append(connection)
+        return replies
+
+    def _read(self, connection: Any, name: str) -> Any:
+        try:
+            if name in _HOT:
+                return connection.read_response(disable_decoding=True)
+            return self._client.parse_response(connection, name, **_RAW)
+        except ResponseError as error:
+            return error
 
 
-def sender_for(client: Any, *, owned: bool) -> Sender:
-    is_plain = not (is_cluster(client) or sentinels_of(client))
-    return DirectSender(client) if owned and is_plain else Sender(client)
-
-
-class AsyncSender:
-    def __init__(self, client: Any) -> None:
-        self._client = client
-
-    def send(self, *command: Any) -> Any:
-        return self._client.execute_command(*command, **_options(command))
-
-    async def send_to_node(self, effect: OnNode) -> list[Any] | None:
+class AsyncSender(_Base):
+    async def send(self, send: Send) -> list[Any] | None:
         client = self._client
-        if not is_cluster(client):
-            return _checked(await _pipeline(client, effect).execute(raise_on_error=False))
-        await (self.send("EXISTS", effect.where) if isinstance(effect.where, bytes) else client.initialize())
-        if (node := node_for(client, effect)) is None:
+        if self._is_routed(send):
+            return [await client.execute_command(*send.commands[0], **self._options(send))]
+        if not self._on_cluster:
+            return list(await _pipeline(client, send.commands).execute(raise_on_error=False))
+        if send.again and isinstance(send.where, bytes):
+            await client.execute_command("TYPE", send.where)
+        if (node := node_for(client, send.where)) is None:
             return None
-        commands = [PipelineCommand(0, *command, **_RAW) for command in effect.commands]
+        commands = [PipelineCommand(0, *command, **_RAW) for command in send.commands]
         await node.execute_pipeline(commands)
-        return _checked([command.result for command in commands])
+        return [command.result for command in commands]

@@ -1,37 +1,71 @@
-"""Operation ids, which make a write safe to send again."""
+"""What a store remembers of the sessions that it has used lately: its writers, and how far it has seen."""
 
+import base64
 import os
-import secrets
+import time
+
+_MOST_SESSIONS = 8192
+_SECONDS = 600
+
+
+def new_nonce() -> str:
+    """Fresh from the kernel each time. A counter or a seeded generator would be copied with the process."""
+    return base64.urlsafe_b64encode(os.urandom(6)).decode()
 
 
 class Writer:
-    """Numbers operations, one at a time.
+    """Makes one write at a time safe to send again.
 
-    A session remembers each writer's last number and answer. So a repeat gets the same answer
-    and writes nothing, and an old command that arrives late is dropped.
+    An operation's id is the writer's id and a nonce. The session keeps each writer's last nonce and
+    answer, so a repeat gets the same answer and writes nothing. It takes a new operation only if that names
+    the last one. So it drops an old command that arrives late, and turns away a copy of the writer in
+    another process, which then starts afresh.
     """
 
-    __slots__ = ("_id", "_number")
+    __slots__ = ("id", "last")
 
     def __init__(self) -> None:
-        self._id = secrets.token_urlsafe(9)
-        self._number = 0
+        self.start_afresh()
 
-    def next_op(self) -> str:
-        self._number += 1
-        return f"{self._id}.{self._number}"
-
-
-_idle_writers: list[Writer] = []
-os.register_at_fork(after_in_child=_idle_writers.clear)
+    def start_afresh(self) -> None:
+        self.id = new_nonce()
+        self.last: str | None = None
 
 
-def take_writer() -> Writer:
-    try:
-        return _idle_writers.pop()
-    except IndexError:
-        return Writer()
+class Trail:
+    """One session's idle writers, and the newest version of it that any call has written or read."""
+
+    __slots__ = ("idle_writers", "version")
+
+    def __init__(self) -> None:
+        self.idle_writers: list[Writer] = []
+        self.version: int | None = None
+        """Microseconds by Redis's clock. If negative, the time at which the session was seen to be absent."""
+
+    def take_writer(self) -> Writer:
+        try:
+            return self.idle_writers.pop()
+        except IndexError:
+            return Writer()
+
+    def saw(self, version: int) -> None:
+        if abs(version) > abs(self.version or 0):
+            self.version = version
 
 
-def return_writer(writer: Writer) -> None:
-    _idle_writers.append(writer)
+class Trails:
+    """Keeps at least the trails of the last ten minutes, up to a limit. It has no lock for a fork to copy."""
+
+    def __init__(self) -> None:
+        self._young: dict[str, Trail] = {}
+        self._old: dict[str, Trail] = {}
+        self._since = time.monotonic()
+
+    def of(self, session: str) -> Trail:
+        if trail := self._young.get(session):
+            return trail
+        now = time.monotonic()
+        trail = self._old.get(session) or Trail()
+        if len(self._young) >= _MOST_SESSIONS or now - self._since > _SECONDS:
+            self._old, self._young, self._since = self._young, {}, now
+        return self._young.setdefault(session, trail)

@@ -78,6 +78,10 @@ def _findings(ids: list[str], quick: bool) -> Iterator[Finding]:
     except InvalidArgument as error:
         yield Finding("problem", "settings", str(error), "correct it in the environment or in .env")
         return
+    from memstore._settings import unknown_variables
+
+    for name, fix in unknown_variables().items():
+        yield Finding("warning", "settings", f"{name!r} is not a setting, so it does nothing", fix)
     try:
         store = MemStore(retry_for=0)
     except InvalidArgument as error:

@@ -7,7 +7,8 @@ from typing import Annotated
 import typer
 
 from memstore import InvalidArgument, Mail, Session
-from memstore._ops.inspect_mail import MailboxLine, leave, mailboxes, stored_mail
+from memstore._ops.inspect_mail import MailboxLine, leave, mailboxes
+from memstore._ops.stored_mail import stored_mail
 from memstore._text import json_text
 from memstore.cli._common import LOOK, AsJson, SessionId, open_session
 from memstore.cli._output import counted, moment, one_line, print_json, print_note, print_section, print_table

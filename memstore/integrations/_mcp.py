@@ -17,9 +17,10 @@ from memstore import InvalidArgument, Mail, MemStore, MemStoreError, Session, Se
 from memstore._messages import encode
 from memstore._ops.backward import newest
 from memstore._ops.inspect import _line as session_line
-from memstore._ops.inspect_mail import mailboxes, stored_mail
+from memstore._ops.inspect_mail import mailboxes
 from memstore._ops.log import Scan, read_summaries
 from memstore._ops.search import read_rows, speaker
+from memstore._ops.stored_mail import stored_mail
 from memstore._rows import Row
 from memstore._text import json_text, text_of
 

@@ -3,28 +3,26 @@
 import asyncio
 from typing import Any
 
-from memstore._store.drivers import AsyncDriver, Driver
+from memstore._store.drivers import BaseAsyncDriver, Driver
+from memstore._store.effects import Send, Wait
 
 
-class _ThreadedSender:
-    def __init__(self, driver: Driver) -> None:
-        self._sender = driver._sender
-
-    async def send(self, *command: Any) -> Any:
-        return await asyncio.to_thread(self._sender.send, *command)
-
-    async def send_to_node(self, effect: Any) -> Any:
-        return await asyncio.to_thread(self._sender.send_to_node, effect)
-
-
-class _ThreadedDriver(AsyncDriver):
+class _ThreadedDriver(BaseAsyncDriver):
     """Only each command goes to a thread, so a cancelled operation still stops and cleans up."""
 
-    _sender: Any
-
     def __init__(self, driver: Driver) -> None:
-        self._sender = _ThreadedSender(driver)
+        super().__init__()
+        self._driver = driver
+
+    async def _send(self, send: Send) -> Any:
+        return await asyncio.to_thread(self._driver.send, send)
+
+    async def _listen(self, wait: Wait) -> float:
+        return self._driver.listen(wait)
+
+    async def _reconnect(self) -> None:
+        await asyncio.to_thread(self._driver.reconnect)
 
 
-def as_async(driver: Driver | AsyncDriver) -> AsyncDriver:
+def as_async(driver: Driver | BaseAsyncDriver) -> BaseAsyncDriver:
     return _ThreadedDriver(driver) if isinstance(driver, Driver) else driver

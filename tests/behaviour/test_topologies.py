@@ -250,14 +250,14 @@ def test_a_mark_made_while_a_worker_clears_its_own_survives(cluster, monkeypatch
     with MemStore(cluster.url) as store, MemStore(cluster.url) as other, cluster.client() as client:
         session = store.session("s", policy=SMALL)
         session.append(*chat(20))
-        send = store._driver._sender.send
+        send = store._driver.send
 
-        def overtaken(*command):
-            if command[0] == "ZREM":
+        def overtaken(effect):
+            if effect.commands[0][0] == "ZREM":
                 other.session("s").append(*chat(20, start=20))
-            return send(*command)
+            return send(effect)
 
-        monkeypatch.setattr(store._driver._sender, "send", overtaken)
+        monkeypatch.setattr(store._driver, "send", overtaken)
         assert session.compact("extractive")
         assert session.status().messages == 80
         assert client.zscore("memstore:due", "s") is not None

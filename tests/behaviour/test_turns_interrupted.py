@@ -18,9 +18,14 @@ from support.waiting import wait_until
 LEASES = {"turn", "waiters", "waiting"}
 
 
+def listeners():
+    """They outlast the last waiter by a moment."""
+    return {task for task in asyncio.all_tasks() if task.get_name() == "memstore-listener"}
+
+
 async def settled():
     """Wait for the clean-up that goes on after a cancelled task."""
-    while others := asyncio.all_tasks() - {asyncio.current_task()}:
+    while others := asyncio.all_tasks() - {asyncio.current_task()} - listeners():
         await asyncio.wait(others)
 
 
@@ -42,7 +47,7 @@ def test_cancellation_at_every_step_of_the_event_loop(url, db, sync_store, conte
             for _ in range(steps):
                 await asyncio.sleep(0)
                 # This round trip also gives Redis the time to answer, so that few steps are idle.
-                if db.zcard("memstore:{s}:waiters") and db.info("clients")["blocked_clients"]:
+                if db.zcard("memstore:{s}:waiters") and listeners():
                     holder.close()
             got_inside = inside.is_set()
             task.cancel()

@@ -1,9 +1,11 @@
 -- Appends A.entries, all or none. Optional: A.key with A.digest, A.after, A.turn.
+-- A large batch comes as A.staged: its `list`, `length`, `tokens`, and the index of its last `prompt`.
 -- Answers {'ok', last seq}. A repeat, by operation or by key, gets the first answer.
 --include write
 --include fence
+--include bulk
 local early = begin_write() or turn_lost()
-  or (A.key or A.turn and A.turn.key) and wrong_type(K.keys, 'hash', K.retractions, 'zset')
+  or (A.key or A.turn and A.turn.key) and wrong_keys(K.keys, 'hash', K.retractions, 'zset')
 if early then return early end
 
 local known = A.key and recall_key('append:' .. A.key)
@@ -11,11 +13,15 @@ if known then return known.digest == A.digest and end_quietly({'ok', known.last}
 local last = A.after and (tonumber(S.last) or -1)
 if last ~= A.after then return {'moved_on', last, A.after} end
 
-local first = number('count')
-push_entries()
-if A.key then
-  local record = {first = first, last = number('last'), digest = A.digest}
-  redis.call('HSET', K.keys, 'append:' .. A.key, cjson.encode(record))
+local first, staged = number('count'), A.staged
+if staged then
+  if not is_staged(staged) then return {'staging_lost'} end
+  begin_bulk(session_key(staged.list), {kind = 'append', place = end_of_log()})
+  local prompt = staged.prompt >= 0 and first + staged.prompt or S.prompt
+  set_end_of_log({seq = first + staged.length, total = number('tokens') + staged.tokens, prompt = prompt})
+else
+  push_entries()
 end
+if A.key then record_key('append:' .. A.key, {first = first, last = number('last'), digest = A.digest}) end
 extend_turn()
-return end_write({'ok', first + #A.entries - 1})
+return end_write({'ok', number('last')})

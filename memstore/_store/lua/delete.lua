@@ -9,6 +9,7 @@ local exists = redis.call('EXISTS', K.state, K.messages, K.summaries, K.agents, 
 if exists and not A.created then return {'found', created} end
 if exists and A.created ~= created then return confirmed({'ok'}) end
 
-redis.call('UNLINK', K.ops, K.lock, K.turn, K.waiters, K.waiting, unpack(lasting_keys()))
+redis.call('UNLINK', K.ops, K.lock, K.turn, K.waiters, K.waiting, unpack(lasting_keys(true)))
+if exists then version = -math.max(microseconds(), version + 1) end
 forget_session()
 return (exists or A.created) and confirmed({'ok'}) or {'absent'}

@@ -1,6 +1,5 @@
--- Answers {'ok', newest id, agents, up to A.limit dead letters with ids after A.after}.
+-- Answers {'ok', newest id, agents}.
 --include state
-local refusal = open_session(K.agents, 'hash', K.dead, 'stream')
+local refusal = open_session(K.agents, 'hash')
 if refusal then return refusal end
-local dead = A.limit and redis.call('XRANGE', K.dead, '(' .. A.after, '+', 'COUNT', A.limit) or {}
-return {'ok', S.mail_id or '0-0', redis.call('HKEYS', K.agents), dead}
+return {'ok', S.mail_id or '0-0', redis.call('HKEYS', K.agents)}

@@ -1,9 +1,11 @@
 -- Sends the body in ARGV[2] from A.sender to A.to, or without it to every other agent: to all or
--- to none. A.kind, A.limit; optional A.reply_to, and A.key with A.digest. Answers {'ok', id}.
+-- to none. A.kind, A.limit; optional A.reply_to, and A.key with A.digest. Answers {'ok', id}, or
+-- {'large', recipients} for a broadcast whose copies must first be staged, and given as A.staged.
 -- A shutdown goes to a stream of its own, where every replica sees it and no full mailbox blocks it.
 --include write
 --include mail
-local early = begin_write(K.keys, 'hash', K.shutdowns, 'stream')
+--include wake
+local early = begin_write(K.agents, 'hash', K.shutdowns, 'stream') or A.key and wrong_keys(K.keys, 'hash')
 if early then return early end
 local field = A.key and 'mail:' .. cjson.encode({A.sender, A.key})
 local known = field and redis.call('HGET', K.keys, field)
@@ -24,25 +26,30 @@ if A.kind ~= 'shutdown' then
     end
   end
 end
+local is_large = #recipients * #ARGV[2] > 2 * STEP_BYTES
+if is_large and not (A.staged and A.staged.length >= #recipients) then return {'large', #recipients} end
+if is_large and not is_staged(A.staged) then return {'staging_lost'} end
 
 -- Ids rise across the whole session, so the copies of a broadcast share one.
 local ms, n = split_id(S.mail_id or '0-0')
 local id = now * 1000 >= ms + 1 and whole(now * 1000) .. '-0' or whole(ms) .. '-' .. whole(n + 1)
 local fields = {
-  'sender', A.sender, 'to', A.to or '', 'kind', A.kind, 'reply_to', A.reply_to or '',
-  'at', seconds(now), 'body', ARGV[2],
+  'sender', A.sender, 'to', A.to or '', 'kind', A.kind, 'reply_to', A.reply_to or '', 'at', now_text, 'body',
 }
 redis.call('HSET', K.agents, A.sender, 'joined')
 if A.kind == 'shutdown' then
+  fields[#fields + 1] = ARGV[2]
   redis.call('XADD', K.shutdowns, 'MAXLEN', 100, id, unpack(fields))
   if A.to then redis.call('HSETNX', K.agents, A.to, seconds(now - 0.001)) end
+elseif is_large then
+  begin_bulk(session_key(A.staged.list), {kind = 'broadcast', id = id, fields = fields, to = recipients})
 end
 for _, agent in ipairs(recipients) do
-  local key = mailbox_key(agent)
-  if redis.call('EXISTS', key) == 0 then redis.call('XGROUP', 'CREATE', key, GROUP, '0', 'MKSTREAM') end
-  redis.call('XADD', key, id, unpack(fields))
-  if redis.call('HGET', K.agents, agent) ~= 'joined' then redis.call('HSET', K.agents, agent, seconds(now)) end
+  if not is_large then post(agent, id, fields, ARGV[2]) end
+  if redis.call('HGET', K.agents, agent) ~= 'joined' then redis.call('HSET', K.agents, agent, now_text) end
 end
-if field then redis.call('HSET', K.keys, field, cjson.encode({id = id, digest = A.digest})) end
+if #recipients > 0 then set('has_agents', 1) end
+if field then record_key(field, {id = id, digest = A.digest}) end
 set('mail_id', id)
+announce(A.to and 'mail:' .. A.to or 'mail')
 return end_write({'ok', id})

@@ -7,6 +7,6 @@ if not S.format then
   if not A.restoring then forget_session() end
   return {'absent'}
 end
-hint('ZADD', K.sessions, 'NX', S.updated, A.id)
+hint('ZADD', K.sessions, 'GT', S.updated, A.id)
 mark_due(not A.restoring)
 return {'ok'}

@@ -5,8 +5,8 @@
 --include write
 --include log
 --include queue
-local early = begin_write(
-  K.keys, 'hash', K.retractions, 'zset', K.turn, 'string', K.waiters, 'zset', K.waiting, 'hash')
+local early = begin_write(K.turn, 'string', K.waiters, 'zset', K.waiting, 'hash')
+  or A.key and wrong_keys(K.keys, 'hash', K.retractions, 'zset')
 if early then return early end
 local record = A.key and recall_key('turn:' .. A.key)
 if record and record.digest ~= A.digest then return {'key_reused', A.key} end
@@ -17,8 +17,9 @@ local holder, first = redis.call('GET', K.turn), first_waiter()
 if holder or (first and first ~= A.token) then
   if A.patience then
     redis.call('ZADD', K.waiters, 'NX', seconds(now), A.token)
-    redis.call('EXPIRE', K.waiters, A.patience)
-    redis.call('EXPIRE', K.waiting, A.patience)
+    for _, key in ipairs({K.waiters, K.waiting}) do
+      if redis.call('PTTL', key) < A.patience * 1000 then redis.call('EXPIRE', key, A.patience) end
+    end
   else
     leave_queue(A.token)
   end
@@ -32,7 +33,7 @@ if not record then
   record = {first = number('count'), digest = A.digest, turn = A.token}
   if A.entries then push_entries() end
   record.last = number('count') - 1
-  if A.key then redis.call('HSET', K.keys, 'turn:' .. A.key, cjson.encode(record)) end
+  if A.key then record_key('turn:' .. A.key, record) end
 end
 add('turn_generation', 1)
 set('turn_id', record.turn)

@@ -2,6 +2,7 @@
 -- A repeat does no harm. Answers {'ok'}.
 --include due
 --include queue
+--include wake
 local refusal = open_session(K.waiters, 'zset', K.waiting, 'hash') or wrong_hints()
 if refusal then return refusal end
 leave_queue(A.token)
@@ -11,7 +12,8 @@ if holder and holder ~= A.lease then return {'ok'} end
 redis.call('DEL', K.turn)
 local next_token = first_waiter()
 if next_token then
-  redis.call('RPUSH', session_key('wake:' .. next_token), 1)
+  announce('turn:' .. next_token)
+  redis.call('RPUSH', session_key('wake:' .. next_token), 1) -- A waiter of the first release blocks on this.
   redis.call('EXPIRE', session_key('wake:' .. next_token), 5)
 end
 if S.format then mark_due() end

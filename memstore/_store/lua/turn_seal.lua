@@ -1,5 +1,5 @@
 -- Refuses every write of the turn A.lease that is still on its way, so that it can be undone whole.
--- With A.entering, the one on its way may be turn_begin, which this operation's number then outdates.
+-- With A.entering, the one on its way may be turn_begin, which this operation of the same writer outdates.
 -- Answers {'ok', turn id, new generation, first seq, last seq}, or {'lost'} without the lease.
 --include once
 --include parts

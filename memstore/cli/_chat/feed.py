@@ -2,7 +2,6 @@
 
 import threading
 from collections import deque
-from typing import Any
 
 from memstore import Entry, Mail, Session
 from memstore._blocks import blocks_of
@@ -24,7 +23,7 @@ class Inbox(mail.MailboxState):
 
     start: str | None = None
 
-    def move_to_log(self, after: str = "0-0") -> Op[tuple[list[Mail], bytes, list[Any]]]:
+    def move_to_log(self, after: str = "0-0") -> Op[tuple[list[Mail], str | None]]:
         return super().move_to_log(self.start or after)
 
 

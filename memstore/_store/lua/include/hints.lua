@@ -1,12 +1,12 @@
--- Changes to the two shared sets. On a Cluster they lie in other slots, so there the changes are
--- collected in HINTS, for the caller to make afterwards. A failure does not stop the script.
+-- Changes to the two shared sets. On a sharded Redis they lie in other slots, so there the changes are
+-- collected, for the caller to make afterwards. A failure does not stop the script.
 --include base
 local function hint(command, key, ...)
-  if HINTS then HINTS[#HINTS + 1] = {command, key, ...} else redis.pcall(command, key, ...) end
+  if SHARDED then hints[#hints + 1] = {command, key, ...} else redis.pcall(command, key, ...) end
 end
 
 local function wrong_hints()
-  return not HINTS and wrong_type(K.sessions, 'zset', K.due, 'zset')
+  return not SHARDED and wrong_type(K.sessions, 'zset', K.due, 'zset')
 end
 
 local function forget_session()

@@ -3,27 +3,35 @@
 --include state
 --include retractions
 
-local function push_entries()
-  local seq, total, prompt = number('count'), number('tokens'), S.prompt
-  local batch, at = {}, string.sub(now_text, 1, -4)
-  for i, entry in ipairs(A.entries) do
-    total = total + entry[1]
-    local head = prompt
-      and string.format('{"seq":%d,"at":%s,"total":%d,"prompt":%d,"id":"%s",', seq, at, total, prompt, A.op)
-      or string.format('{"seq":%d,"at":%s,"total":%d,"id":"%s",', seq, at, total, A.op)
-    batch[#batch + 1] = head .. ARGV[i + 1]
-    if entry[2] then prompt = seq end
-    seq = seq + 1
-    if #batch == 1000 or i == #A.entries then -- unpack() fails at 8,000 values.
-      redis.call('RPUSH', K.messages, unpack(batch))
-      batch = {}
-    end
-  end
-  set('count', seq)
-  set('last', seq - 1)
-  set('tokens', total)
+-- Where the next row goes, and what its head will say.
+local function end_of_log()
+  return {seq = number('count'), total = number('tokens'), prompt = S.prompt, at = string.sub(now_text, 1, -4), op = A.op}
+end
+
+-- Gives the row for `place`, and moves that on.
+local function next_row(place, tokens, is_prompt, tail)
+  local seq, total = place.seq, place.total + tokens
+  local head = place.prompt
+    and string.format('{"seq":%d,"at":%s,"total":%d,"prompt":%d,"id":"%s",', seq, place.at, total, place.prompt, place.op)
+    or string.format('{"seq":%d,"at":%s,"total":%d,"id":"%s",', seq, place.at, total, place.op)
+  place.seq, place.total = seq + 1, total
+  if is_prompt then place.prompt = seq end
+  return head .. tail
+end
+
+local function set_end_of_log(place)
+  set('count', place.seq)
+  set('last', place.seq - 1)
+  set('tokens', place.total)
   set('appended', now_text)
-  if prompt ~= S.prompt then set('prompt', prompt) end
+  if place.prompt ~= S.prompt then set('prompt', place.prompt) end
+end
+
+local function push_entries()
+  local place, rows = end_of_log(), {}
+  for i, entry in ipairs(A.entries) do rows[i] = next_row(place, entry[1], entry[2], ARGV[i + 1]) end
+  redis.call('RPUSH', K.messages, unpack(rows))
+  set_end_of_log(place)
 end
 
 -- What a caller's key stands for: {first, last, digest, turn}. A retracted first entry frees it.

@@ -1,9 +1,10 @@
--- Makes a script safe to repeat. A.op is WRITER.NUMBER, and each writer's numbers only rise.
--- The ops hash holds "NUMBER TIME ANSWER" for each writer's last operation.
+-- Makes a script safe to repeat. A.op is WRITER.NONCE, and A.last_op is that writer's last nonce here.
+-- The ops hash holds "0 TIME NONCE ANSWER" for each writer's last operation. The first release reads
+-- the time of others' records from that place.
 --include clock
 --include state
 local OP_SECONDS = 600
-local writer, op_number = string.match(A.op, '^(.*)%.(%d+)$')
+local writer, nonce = string.match(A.op, '^(.*)%.(.*)$')
 local last_at
 
 -- Opens the session. Gives a refusal, or the first answer if this operation has run before.
@@ -12,15 +13,18 @@ local function open_once(...)
   if refusal then return refusal end
   local record = redis.pcall('HGET', K.ops, writer)
   if type(record) == 'table' then return wrong_type(K.ops, 'hash') or record end
-  local last, at, answer = string.match(record or '', '^(%d+) (%d+) (.*)$')
+  local at, last, first_answer = string.match(record or '', '^0 (%d+) (%S+) (.*)$')
   last_at = at
-  if last == op_number then return confirmed(cjson.decode(answer)) end
-  if last and tonumber(last) > tonumber(op_number) then return {'superseded'} end
+  if last == nonce then
+    remembered = 1
+    return confirmed(cjson.decode(first_answer))
+  end
+  if last and last ~= A.last_op then return {'superseded'} end
 end
 
 local function remember(answer)
-  local record = op_number .. ' ' .. clock[1] .. ' ' .. cjson.encode(answer)
-  if redis.call('HSET', K.ops, writer, record) == 1 then
+  remembered = 1
+  if redis.call('HSET', K.ops, writer, '0 ' .. clock[1] .. ' ' .. nonce .. ' ' .. cjson.encode(answer)) == 1 then
     -- Each new writer clears away a few that have gone, which bounds a busy session's hash.
     for _, other in ipairs(redis.call('HRANDFIELD', K.ops, 4)) do
       local at = tonumber(string.match(redis.call('HGET', K.ops, other), '^%d+ (%d+)'))

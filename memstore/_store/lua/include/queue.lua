@@ -1,5 +1,5 @@
 -- Those who wait for the turn. K.waiters orders them by arrival; K.waiting holds the time by which
--- each must ask again or lose its place. Each blocks on a list of its own, named by its token.
+-- each must ask again or lose its place.
 --include clock
 --include state
 local function leave_queue(token)

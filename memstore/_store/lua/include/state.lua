@@ -19,9 +19,17 @@ end
 
 local function add(field, amount) set(field, number(field) + amount) end
 
-local function save()
-  if changed > 0 then redis.call('HSET', K.state, unpack(changes, 1, changed)) end
-  changed = 0
+local function microseconds()
+  local time = redis.call('TIME')
+  return time[1] * 1e6 + time[2]
+end
+
+-- The version rises with each change, and from one session of an id to the next. Give `time` if it is known.
+local function save(time)
+  if changed == 0 then return end
+  version = math.max(time or microseconds(), math.abs(version) + 1)
+  redis.call('HSET', K.state, 'version', whole(version), unpack(changes, 1, changed))
+  changed, has_saved = 0, true
 end
 
 -- With A.confirm, the caller will WAIT for replicas, which covers only what its own connection has
@@ -43,11 +51,32 @@ local function flat_state()
   return flat
 end
 
--- These give a refusal, or nothing.
-local function wrong_format()
-  if tonumber(S.format) ~= FORMAT and (S.format or redis.call('EXISTS', K.state) == 1) then
-    return {'newer_format', S.format or 'none', FORMAT}
+-- These give a refusal, or nothing. A.seen is the newest version that the caller has had.
+local function wrong_state()
+  version = S.format and number('version') or -microseconds()
+  if version < 0 and A.seen > 0 or version >= 0 and version < math.abs(A.seen) then return {'behind'} end
+  if tonumber(S.format) == FORMAT or not S.format and redis.call('EXISTS', K.state) == 0 then return end
+  if S.format == '2' and S.features == 'bulk' then return {'unfinished'} end
+  return {'newer_format', S.format or 'none', FORMAT}
+end
+
+-- As wrong_type, but a key must also be there if the state shows that it has been made.
+local function wrong_keys(key, expected, ...)
+  if not key then return end
+  local found = redis.call('TYPE', key).ok
+  if found == 'none' then
+    local proofs = {summaries = 'folded_tokens', retractions = 'retracted_tokens', keys = 'has_keys', agents = 'has_agents'}
+    local proof = proofs[string.sub(key, #K.state - #'state' + 1)]
+    if proof and number(proof) > 0 then return {'missing', key} end
+  elseif found ~= expected then
+    return {'wrong_type', key, found, expected}
   end
+  return wrong_keys(...)
+end
+
+local function record_key(field, record)
+  redis.call('HSET', K.keys, field, cjson.encode(record))
+  set('has_keys', 1)
 end
 
 local function wrong_length()
@@ -58,18 +87,18 @@ end
 
 local function read_state()
   local v = redis.pcall('HMGET', K.state, 'format', 'count', 'tokens', 'prompt', 'retracted_tokens',
-    'folded_tokens', 'summary_tokens', 'overhead', 'scale', 'policy.compact_at_tokens', 'policy.ttl')
+    'folded_tokens', 'summary_tokens', 'overhead', 'scale', 'policy.compact_at_tokens', 'policy.ttl', 'version')
   if v.err then return wrong_type(K.state, 'hash') or v end
   S = setmetatable({
     format = v[1], count = v[2], tokens = v[3], prompt = v[4], retracted_tokens = v[5], folded_tokens = v[6],
     summary_tokens = v[7], overhead = v[8], scale = v[9], ['policy.compact_at_tokens'] = v[10],
-    ['policy.ttl'] = v[11],
+    ['policy.ttl'] = v[11], version = v[12],
   }, LAZY)
   if v[11] == 'null' then S.expires_ms = false end
-  return wrong_format()
+  return wrong_state()
 end
 
--- Also checks the types of the other keys given.
+-- Also checks the other keys given.
 local function open_session(...)
-  return read_state() or wrong_length() or wrong_type(...)
+  return read_state() or wrong_length() or wrong_keys(...)
 end

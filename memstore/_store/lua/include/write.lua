@@ -5,7 +5,7 @@
 --include parts
 
 local function hint_write(at)
-  hint('ZADD', K.sessions, at, A.id)
+  hint('ZADD', K.sessions, 'GT', at, A.id)
   mark_due()
 end
 
@@ -44,7 +44,7 @@ local function begin_write(...)
     or (A.policy or S.expires_ms) and wrong_type(K.agents, 'hash')
     or A.policy and (wrong_hints() or take_policy())
   if early then
-    if HINTS and early[1] == 'ok' then hint_write(S.updated) end -- They went missing with the first answer.
+    if SHARDED and early[1] == 'ok' then hint_write(S.updated) end -- They were lost with the first reply.
     return early
   end
   if not S.format then return {'absent'} end
@@ -58,11 +58,11 @@ end
 local function end_write(answer)
   set('updated', now_text)
   if S['policy.ttl'] ~= 'null' and policy('ttl') then
-    set('expires_ms', whole((now + policy('ttl')) * 1000))
+    move_expiry(policy('ttl'))
   elseif S.expires_ms then
-    set('expires_ms', '')
+    end_expiry()
   end
-  save()
+  save(clock[1] * 1e6 + clock[2])
   hint_write(now_text)
   remember(answer)
   apply_expiry()
