@@ -1,4 +1,4 @@
-"""`python -m chaos` is the long run, and `python -m chaos soak` the soak. Either exits with 1 if it fails."""
+"""`python -m chaos` is the long run, unless another command is named. Each exits with 1 if it fails."""
 
 import argparse
 import math
@@ -13,7 +13,8 @@ from pathlib import Path
 
 from chaos import soak, takeover
 from chaos.cast import Plan
-from chaos.faults import faults_for
+from chaos.failovers import fail_over_in_a_row
+from chaos.faults import FAULTS, faults_for
 from chaos.run import run
 from chaos.sabotage import MUTATIONS
 from chaos.stages import STAGES
@@ -31,6 +32,11 @@ def _show(title, report):
         f"  checked {report.messages:,} messages, {report.mails:,} mails, {report.contexts:,} contexts and "
         f"{report.checkpoints:,} checkpoints; {report.lost_replies:,} replies were lost"
     )
+    print(f"  {report.model_calls:,} model calls")
+    if report.stock_summaries or report.stock_restarts:
+        print(
+            f"  the stock RQ worker: {report.stock_summaries:,} summaries, {report.stock_restarts:,} restarts"
+        )
     print(f"  violations: {_listed(report.rules_broken)}")
     shown = Counter()
     for violation in report.violations:
@@ -48,16 +54,28 @@ def long_run(options, directory):
         plan = Plan(
             topology=topology,
             seed=options.seed,
-            faults=faults_for(topology),
+            faults=tuple(name for name in faults_for(topology) if name in (options.only or FAULTS)),
             calls=math.ceil(options.calls / len(topologies)),
             least_faults=math.ceil(options.faults / len(topologies)),
             round_calls=5000,
             clients=4,
+            stock_worker=not options.no_stock_worker,
             sessions=6,
             without=options.without,
         )
         passed &= _show(topology, run(plan, directory / topology))
     return passed & dead_worker(options, directory)
+
+
+def failovers(options, directory):
+    def progress(number):
+        print(f"failover {number} of {options.count}")
+
+    print(f"seed {options.seed}")
+    report = fail_over_in_a_row(
+        directory / "failovers", options.count, options.seed, options.without, progress
+    )
+    return _show(f"{options.count} failovers", report)
 
 
 def dead_worker(options, directory):
@@ -76,13 +94,18 @@ def long_soak(options, directory):
 
 
 def main():
-    commands = {"run": long_run, "soak": long_soak, "takeover": dead_worker}
+    commands = {"run": long_run, "soak": long_soak, "failovers": failovers, "takeover": dead_worker}
     parser = argparse.ArgumentParser("python -m chaos", description=__doc__)
     parser.add_argument("command", nargs="?", choices=commands, default="run")
     parser.add_argument("--topology", action="append", choices=STAGES, help="may be repeated (all)")
     parser.add_argument("--seed", type=int, default=secrets.randbelow(10**6), help="of the schedule (random)")
     parser.add_argument("--calls", type=int, default=105_000, help="at least, in all (%(default)s)")
     parser.add_argument("--faults", type=int, default=210, help="at least, in all (%(default)s)")
+    parser.add_argument(
+        "--only", action="append", choices=FAULTS, metavar="FAULT", help="may be repeated (all)"
+    )
+    parser.add_argument("--no-stock-worker", action="store_true", help="run no stock RQ worker")
+    parser.add_argument("--count", type=int, default=50, help="of the failovers (%(default)s)")
     parser.add_argument("--without", choices=MUTATIONS, help="take out a safeguard, to see the run fail")
     parser.add_argument("--lock-ttl", type=float, default=30, help="for the takeover (%(default)s)")
     parser.add_argument("--minutes", type=float, default=30, help="of the soak (%(default)s)")

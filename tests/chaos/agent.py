@@ -6,16 +6,20 @@ runs on a thread.
 
 import asyncio
 import contextlib
+import faulthandler
 import inspect
 import itertools
+import json
 import os
 import random
 import signal
 import threading
 import time
 
+from chaos.copies import AT_REST, WAYS, Copier
 from chaos.history import TAG, Recorder, checksum, tag_in
 from chaos.model import tally
+from chaos.patience import PATIENCE
 from memstore import AsyncMemStore, MemStore, MemStoreError, Unavailable
 from memstore.testing import check_request
 from memstore.testing._signing import Prefix
@@ -35,6 +39,8 @@ WEIGHTS = {
     "search": 0.5,
     "compact": 0.3,
 }
+_ACTIONS_OF_A_COPY = 25
+_NEWEST_TAGS = 5  # How many of a context's tags are recorded.
 _SYSTEM = "You track crates for a warehouse."
 _TOOLS = [{"name": "look", "description": "Look a crate up.", "input_schema": {"type": "object"}}]
 
@@ -47,29 +53,84 @@ async def _done(value):
     return await value if inspect.isawaitable(value) else value
 
 
+def _run_unsuspended(coroutine):
+    with contextlib.suppress(StopIteration):
+        coroutine.send(None)
+
+
 def _summarise(request):
     return tally(TAG.findall(request.transcript()), request.previous)
 
 
 class Client:
-    def __init__(self, store, recorder, options, number):
-        self._store, self._recorder, self._options = store, recorder, options
-        self._id = f"{options.number}c{number}"
+    def __init__(self, store, recorder, copier, options, number):
+        self._store, self._copier, self._options = store, copier, options
         self._name = NAMES[(options.number + number) % len(NAMES)]
-        self._random = random.Random(f"{options.seed}:{self._id}")
-        self._counter = itertools.count()
+        self._become(f"{options.number}c{number}", recorder)
         self._is_async = isinstance(store, AsyncMemStore)
         self._sleep = asyncio.sleep if self._is_async else time.sleep
         self._handles, self._appended = {}, {}
 
+    def _become(self, id, recorder):
+        self._id, self._recorder = id, recorder
+        self._random = random.Random(f"{self._options.seed}:{id}")
+        self._counter = itertools.count()
+
     async def run(self, stopping):
         while not stopping.is_set():
-            (action,) = self._random.choices(list(WEIGHTS), WEIGHTS.values())
-            try:
-                await getattr(self, "_" + action)(self._pick_session())
-            except (MemStoreError, _Abandoned):  # Recorded, for the checker to judge.
-                await _done(self._sleep(0.02))
-            await _done(self._sleep(self._random.uniform(0, 2 * self._options.pause)))
+            await self._rest_if_asked()
+            if way := self._copier.take_request(*WAYS.keys() - {"in a turn"}):
+                await self._copy(way, self._pick_session())
+            await self._act()
+
+    async def _act(self):
+        (action,) = self._random.choices(list(WEIGHTS), WEIGHTS.values())
+        await self._try(getattr(self, "_" + action)(self._pick_session()))
+        await _done(self._sleep(self._random.uniform(0, 2 * self._options.pause)))
+
+    async def _try(self, action):
+        try:
+            await action
+        except (MemStoreError, _Abandoned):  # Recorded, for the checker to judge.
+            await _done(self._sleep(0.02))
+
+    async def _wait_for(self, condition):
+        deadline = time.monotonic() + PATIENCE
+        while not condition() and time.monotonic() < deadline:
+            await _done(self._sleep(0.02))
+
+    async def _rest_if_asked(self):
+        copier = self._copier
+        while not copier.may_run.is_set():
+            copier.resting.add(self)
+            await _done(self._sleep(0.02) if self._is_async else copier.may_run.wait())
+        copier.resting.discard(self)
+
+    async def _copy(self, way, session, turn_block=None):
+        """Outside a turn, both processes then append to one session, as a server's new workers would."""
+        copier, run = self._copier, asyncio.run if self._is_async else _run_unsuspended
+        id = f"{self._id}k{next(self._counter)}"
+        try:
+            if way in AT_REST:
+                copier.may_run.clear()
+                await self._wait_for(lambda: copier.is_at_rest(self._options.clients - 1))
+                await _done(self._sleep(0.02))  # For the last to rest to let go of the GIL.
+            copier.copy(way, lambda: run(self._live_as_a_copy(id, session, turn_block)))
+            if not turn_block:
+                await self._try(self._append(session))
+                await self._wait_for(lambda: copier.has("wrote"))
+        finally:
+            copier.may_run.set()
+
+    async def _live_as_a_copy(self, id, session, turn_block):
+        self._become(id, Recorder(self._options.directory / f"agent-{id}.jsonl"))
+        if turn_block and self._chance(0.8):  # It leaves the block, at its end or by an error.
+            error = self._random.choice((None, _Abandoned()))
+            await turn_block.__aexit__(error and type(error), error, None)
+        await self._try(self._append(session))
+        self._copier.report("wrote")
+        for _ in range(_ACTIONS_OF_A_COPY):
+            await self._act()
 
     def _pick_session(self):
         options = self._options
@@ -117,7 +178,8 @@ class Client:
             request = dict(context)
             errors = (check_request(request) or Prefix(request).errors) if context.last_seq >= 0 else []
             tokens = max(context.tokens, request_tokens(request))
-            return {"errors": errors[:1], "tokens": tokens, "last_seq": context.last_seq}
+            tags = TAG.findall(json.dumps(request["messages"]))[-_NEWEST_TAGS:]
+            return {"errors": errors[:1], "tokens": tokens, "last_seq": context.last_seq, "tags": tags}
 
         build = (turn or session).context
         return await self._record("context", session, lambda: build(system=_SYSTEM, tools=_TOOLS), judge)
@@ -136,6 +198,8 @@ class Client:
                 messages={tag_in(prompt): checksum(prompt)},
                 **about,
             )
+            if way := self._copier.take_request("in a turn"):
+                await self._copy(way, session, stack)
             try:
                 await self._rounds(session, turn, about)
             except (MemStoreError, _Abandoned):
@@ -213,37 +277,40 @@ class Client:
         await self._record("compact", session, lambda: session.compact(_summarise), report)
 
 
-def _run_blocking(recorder, options, stopping):
+def _run_blocking(make_clients, stopping):
     def run(client):
         try:
-            with contextlib.suppress(StopIteration):
-                client.run(stopping).send(None)
+            _run_unsuspended(client.run(stopping))
         finally:
             stopping.set()  # A client that crashes ends the process, which the harness reports.
 
     with MemStore() as store:
-        clients = [Client(store, recorder, options, number) for number in range(options.clients)]
-        threads = [threading.Thread(target=run, args=(client,)) for client in clients]
+        first, *others = make_clients(store)
+        threads = [threading.Thread(target=run, args=(client,)) for client in others]
         for thread in threads:
             thread.start()
+        run(first)  # Here, so that no thread but a client's has to wake for signal handlers to run.
         for thread in threads:
-            while thread.is_alive():
-                thread.join(0.2)  # Signal handlers run only when this thread wakes.
+            thread.join()
 
 
-async def _run_asyncio(recorder, options, stopping):
+async def _run_asyncio(make_clients, stopping):
     async with AsyncMemStore() as store:
-        await asyncio.gather(
-            *(Client(store, recorder, options, n).run(stopping) for n in range(options.clients))
-        )
+        await asyncio.gather(*(client.run(stopping) for client in make_clients(store)))
 
 
 def main(options):
-    stopping = threading.Event()
+    stopping, copier = threading.Event(), Copier(options.directory)
     signal.signal(signal.SIGTERM, lambda *_: stopping.set())
+    signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # Nobody waits for a copy.
+    faulthandler.enable()  # A copy that hangs gets SIGABRT.
     recorder = Recorder(options.directory / f"agent-{options.number}.jsonl")
+
+    def make_clients(store):
+        return [Client(store, recorder, copier, options, number) for number in range(options.clients)]
+
     print("agent started", flush=True)
     if options.api == "asyncio":
-        asyncio.run(_run_asyncio(recorder, options, stopping))
+        asyncio.run(_run_asyncio(make_clients, stopping))
     else:
-        _run_blocking(recorder, options, stopping)
+        _run_blocking(make_clients, stopping)

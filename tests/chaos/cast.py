@@ -7,8 +7,9 @@ import signal
 import subprocess
 import time
 from dataclasses import dataclass, field
+from functools import partial
 
-from chaos import model
+from chaos import model, stock
 from chaos.stages import STAGES
 from memstore import MemStore
 from support.processes import Processes
@@ -44,6 +45,8 @@ class Plan:
     clients: int = 2
     """In each agent process."""
     workers: int = 2
+    stock_worker: bool = False
+    """Whether a stock `rq worker` runs beside them."""
     sessions: int = 4
     new_session_every: float = 1e9
     """Seconds after which the oldest session goes out of use, and a new one comes in."""
@@ -68,7 +71,7 @@ class Cast(contextlib.ExitStack):
     def __init__(self, plan, directory):
         super().__init__()
         self.plan, self.directory = plan, directory
-        self.agents, self.workers = [], []
+        self.agents, self.workers, self.stock = [], [], None
         self.complaints = []
         """About processes that ended badly."""
         self.slowest_exit = 0
@@ -84,6 +87,9 @@ class Cast(contextlib.ExitStack):
             self.store = stack.enter_context(MemStore(self.stage.url, **self.settings))
             self._processes = stack.enter_context(Processes(self.stage.url, self.directory))
             self.workers += [self._start("worker") for _ in range(self.plan.workers)]
+            if self.plan.stock_worker:
+                self.stock = stock.StockWorker(partial(self._python, stock.NAME), self.stage)
+                stack.callback(self.stock.stop)  # A kill would leave its job's process behind.
             _wait_for_start(self.workers)
             self.agents += [self._start("agent", _APIS[n % 2]) for n in range(self.plan.agents)]
             _wait_for_start(self.agents)
@@ -97,12 +103,14 @@ class Cast(contextlib.ExitStack):
         for name in ("seed", "clients", "sessions", "new_session_every", "pause", "without"):
             options[name] = getattr(plan, name)
         name = f"{api or role}-{number}"
-        # A worker asks for a model of its own name, which tells the stand-in who is calling.
-        env = {f"MEMSTORE_{key.upper()}": value for key, value in self.settings.items()}
-        env |= self.model.env | {"MEMSTORE_SUMMARY_MODEL": name}
-        process = self._processes.python("-m", "chaos.child", json.dumps(options), **env)
+        process = self._python(name, "-m", "chaos.child", json.dumps(options))
         process.role, process.api, process.name = role, api, name
         return process
+
+    def _python(self, name, *arguments):
+        # A worker asks for a model of its own name, which tells the stand-in who is calling.
+        env = {f"MEMSTORE_{key.upper()}": value for key, value in self.settings.items()}
+        return self._processes.python(*arguments, **env, **self.model.env, MEMSTORE_SUMMARY_MODEL=name)
 
     def worker_named(self, name):
         return next((worker for worker in self.workers if worker.name == name), None)

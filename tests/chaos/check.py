@@ -1,16 +1,23 @@
 """Judges a recorded history against what Redis holds. Each check yields (rule, what broke it)."""
 
 import math
-from bisect import bisect_left
+from bisect import bisect_left, bisect_right
 from collections import Counter, defaultdict
 from itertools import accumulate, groupby, pairwise
 
+from chaos import stock
 from chaos.history import checksum, says_full
 from chaos.model import tally
 
+_TWO_PRIMARIES = ("split_brain", "fail_over_and_return_as_primary")
+_PAUSES_IN_A_WINDOW = 4
+
 
 def check(calls, faults, sessions, settings):
-    """`sessions` maps each id to its `Stored`. Gives a list of "rule: session: detail"."""
+    """`calls` are the agents' and the model's, and `sessions` maps each id to its `Stored`.
+
+    Gives a list of "rule: session: detail".
+    """
     by_session, found = defaultdict(list), []
     for call in calls:
         by_session[call.session].append(call)
@@ -22,10 +29,18 @@ def check(calls, faults, sessions, settings):
             *_checkpoints(stored, settings),
             *_mail(own, stored),
             *_reads(own, stored.rows, faults, settings),
+            *_own_reads(own, stored.rows),
+            *_model_calls(own, stored.summaries, settings),
             *_errors(own, faults, settings),
         ):
             found.append(f"{rule}: {id}: {detail}")
+    if settings["stock_worker"] and not stock_summaries(sessions):
+        found.append("idle stock worker: all: it committed no summary")
     return found
+
+
+def stock_summaries(sessions):
+    return sum(summary["model"] == stock.NAME for stored in sessions.values() for summary in stored.summaries)
 
 
 def _of(calls, kind, outcome=None):
@@ -181,11 +196,63 @@ def _reads(calls, rows, faults, settings):
         if call.value["tokens"] > settings["context_tokens"]:
             yield "over budget", call
         known = newest[bisect_left(written, (call.began,))]
-        if call.value["last_seq"] < known and not _during(call, faults, "split_brain"):
+        if call.value["last_seq"] < known and not _during(call, faults, *_TWO_PRIMARIES):
             yield "stale context", f"{known} had been acknowledged before {call}"
     for call in _of(calls, "search", "ok"):
-        if call.args["seq"] not in call.value and not _during(call, faults, "split_brain"):
+        if call.args["seq"] not in call.value and not _during(call, faults, *_TWO_PRIMARIES):
             yield "not found", call
+
+
+def _own_reads(calls, rows):
+    """Whoever answers, no context is behind an entry that its process had written or read before.
+
+    An entry counts only if it is live in the end, and was stored by the end of the call that knew of it.
+    If it was stored later, a failover had lost it and its writer has sent it again.
+    """
+    places = {(row["tag"], row.get("mail", {}).get("to")): row for row in rows if row["live"]}
+
+    def newest_known(call):
+        if call.kind == "deliver":
+            keys = [(tag, call.args["agent"]) for tag, _ in call.value]
+        else:
+            tags = call.value["tags"] if call.kind == "context" else call.args.get("messages", ())
+            keys = [(tag, None) for tag in tags]
+        limit = call.value["last_seq"] if call.kind == "context" else math.inf
+        found = [places[key] for key in keys if key in places]
+        return max(
+            (row["seq"] for row in found if row["at"] <= call.ended and row["seq"] <= limit), default=-1
+        )
+
+    by_process = defaultdict(list)
+    for call in sorted((call for call in calls if call.outcome == "ok"), key=lambda call: call.ended):
+        by_process[call.process].append(call)
+    for own in by_process.values():
+        newest = [-1, *accumulate(map(newest_known, own), max)]
+        for call in _of(own, "context"):
+            known = newest[bisect_left(own, call.began, key=lambda earlier: earlier.ended)]
+            if call.value["last_seq"] < known:
+                yield "went back", f"its process had written or read {known} before {call}"
+
+
+def runaway_limit(settings):
+    """(seconds, the most calls to the model that one session may make in them with no checkpoint).
+
+    A job makes `max_retries` + 1 calls at most, and if they fail, the session rests for `fail_cooldown`.
+    A window holds one job more than it holds rests. One more is allowed, for a job that a fault cuts short.
+    """
+    jobs = _PAUSES_IN_A_WINDOW + 2
+    return _PAUSES_IN_A_WINDOW * settings["fail_cooldown"], jobs * (settings["max_retries"] + 1)
+
+
+def _model_calls(calls, summaries, settings):
+    seconds, most = runaway_limit(settings)
+    committed = sorted(summary["at"] for summary in summaries)
+    asked = sorted(call.began for call in _of(calls, "model"))
+    for _, stretch in groupby(asked, key=lambda at: bisect_right(committed, at)):
+        times = list(stretch)
+        count = max(bisect_right(times, at + seconds) - place for place, at in enumerate(times))
+        if count > most:
+            yield "runaway", f"{count} calls to the model in {seconds:g} s with no checkpoint; {most} may be"
 
 
 def _errors(calls, faults, settings):
@@ -199,7 +266,7 @@ def _errors(calls, faults, settings):
         if says_full(call.error):
             return call.kind not in ("context", "search", "agents") and _during(call, faults, "fill_memory")
         if kind == "NotReplicated":
-            return _during(call, faults, "fail_over", "split_brain", "restart_redis")
+            return _during(call, faults, "fail_over", "restart_redis", *_TWO_PRIMARIES)
         return kind == "TurnBusy" or (kind == "Conflict" and "after" in call.args)
 
     for call in calls:

@@ -7,16 +7,19 @@ import contextlib
 import os
 import signal
 import time
+from collections import Counter
 
 from chaos import model
-from memstore import Unavailable
+from chaos.check import runaway_limit
+from chaos.copies import Copier
+from chaos.patience import PATIENCE, soon
 from memstore.testing import Reply
 
 FAULTS = {}
-_PATIENCE = 20  # Seconds to wait for a victim, or for another process to overtake it.
+_COPY_SECONDS = 150  # More than a copy's calls can take, with `retry_for` used up twice.
 
 
-def fault(lane, only_on=None):
+def fault(lane, only_on=()):
     def register(function):
         function.lane, function.only_on = lane, only_on
         FAULTS[function.__name__] = function
@@ -26,17 +29,7 @@ def fault(lane, only_on=None):
 
 
 def faults_for(topology):
-    return tuple(name for name, function in FAULTS.items() if function.only_on in (None, topology))
-
-
-def soon(condition, seconds=_PATIENCE):
-    """The condition's first true value, or its last false one when time is up."""
-    deadline, value = time.monotonic() + seconds, None
-    while not value and time.monotonic() < deadline:
-        time.sleep(0.05)
-        with contextlib.suppress(Unavailable):
-            value = condition()
-    return value
+    return tuple(name for name, function in FAULTS.items() if topology in (function.only_on or [topology]))
 
 
 def _freeze(process, seconds):
@@ -72,6 +65,46 @@ def freeze_agent_in_a_tool(cast, random):
     soon(lambda: (holder := session.status().turn_holder) and not holder.endswith(f":{pid}"))
     os.kill(int(pid), signal.SIGCONT)
     return True
+
+
+def _copy_an_agent(cast, way):
+    """An agent copies itself. The copy makes calls with the store that it has inherited, and ends."""
+    copier = Copier(cast.directory)
+    copier.ask(way)
+    if not soon(copier.pid) and copier.withdraw():
+        return False
+    pid = soon(copier.pid, _COPY_SECONDS)
+    assert pid, "an agent took the request for a copy, and made none"
+    try:
+        # One that never gets as far as its first line has hung in CPython, which is no fault of memstore's.
+        born = soon(lambda: copier.has("born"))
+        if born and not soon(lambda: copier.has("ended"), _COPY_SECONDS):
+            cast.complaints.append(f"a copy ({way}) hung or crashed; its stack is in its agent's log")
+    finally:
+        if not copier.has("ended"):
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(pid, signal.SIGABRT)
+    return born
+
+
+@fault("agents")
+def fork_agent(cast, random):
+    return _copy_an_agent(cast, "python")
+
+
+@fault("agents")
+def fork_agent_in_a_turn(cast, random):
+    return _copy_an_agent(cast, "in a turn")
+
+
+@fault("agents")
+def fork_agent_in_c(cast, random):
+    return _copy_an_agent(cast, "c")
+
+
+@fault("agents")
+def snapshot_agent(cast, random):
+    return _copy_an_agent(cast, "snapshot")
 
 
 def freeze_a_caller(cast, provoke=lambda: None):
@@ -177,19 +210,25 @@ def wipe_queue_and_due_set(cast, random):
         return (queue.delete(*jobs) if jobs else 0) + client.delete("memstore:due")
 
 
-@fault("redis", only_on="sentinel")
+@fault("redis", only_on=("sentinel", "cluster"))
 def fail_over(cast, random):
-    cast.stage.fail_over(lag=random.uniform(0.3, 0.8))
+    cast.stage.fail_over(random)
     return True
 
 
-@fault("redis", only_on="sentinel")
+@fault("redis", only_on=("sentinel",))
+def fail_over_and_return_as_primary(cast, random):
+    cast.stage.fail_over(random, returns_as_primary=True)
+    return True
+
+
+@fault("redis", only_on=("sentinel", "cluster"))
 def split_brain(cast, random):
-    cast.stage.split_brain()
+    cast.stage.split_brain(random)
     return True
 
 
-@fault("redis", only_on="cluster")
+@fault("redis", only_on=("cluster",))
 def move_slot(cast, random):
     """A session's, with a pause while its keys are on two nodes; sometimes the due set's too."""
     pause = random.uniform(0.1, 0.6)
@@ -199,11 +238,13 @@ def move_slot(cast, random):
     return True
 
 
-def _spoil(cast, random, *replies):
+def _spoil(cast, random, *replies, meanwhile=None):
     cast.model.spoiled.clear()
     cast.model.bad_replies = replies
-    hit = cast.model.spoiled.wait(_PATIENCE)
+    hit = cast.model.spoiled.wait(PATIENCE)
     time.sleep(random.uniform(0, 0.6))
+    if hit and meanwhile:
+        meanwhile()
     cast.model.bad_replies = ()
     return hit
 
@@ -226,3 +267,14 @@ def model_hangs(cast, random):
 @fault("model")
 def model_nonsense(cast, random):
     return _spoil(cast, random, *model.NONSENSE)
+
+
+@fault("model")
+def model_stays_broken(cast, random):
+    """For long enough that retries without a pause would be a runaway."""
+    (seconds, most), before = runaway_limit(cast.settings), len(cast.model.calls)
+
+    def has_run_away():
+        return any(n > most for n in Counter(call.session for call in cast.model.calls[before:]).values())
+
+    return _spoil(cast, random, Reply(" \n"), meanwhile=lambda: soon(has_run_away, seconds))

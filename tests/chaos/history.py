@@ -47,6 +47,7 @@ class Call:
     outcome: str = "unknown"
     value: object = None
     error: str = ""
+    process: str = ""
 
     def overlaps(self, other):
         return self.began <= other.ended and other.began <= self.ended
@@ -91,5 +92,5 @@ def read_calls(paths):
         for line in path.read_bytes().split(b"\n")[:-1]:  # A kill may have cut the last line short.
             number, more = json.loads(line)
             fields.setdefault(number, {}).update(more)
-        calls += [Call(**found) for found in fields.values()]
+        calls += [Call(**found, process=path.stem) for found in fields.values()]
     return sorted(calls, key=lambda call: call.began)

@@ -3,9 +3,10 @@
 import random
 import re
 import threading
+import time
 from collections import deque
 
-from chaos.history import TAG, checksum, session_of
+from chaos.history import TAG, Call, checksum, session_of
 from memstore.testing import Reply, StandIn
 
 TIMEOUT = 3  # Seconds after which a worker gives up on a call.
@@ -34,6 +35,8 @@ class Model(StandIn):
     def __init__(self):
         super().__init__(self._summarise, delay=0.05)
         self.requests = deque(maxlen=100)
+        self.calls = []
+        """A `Call` for each request."""
         self.bad_replies = ()
         """While there are any, each request gets one of them."""
         self.spoiled = threading.Event()
@@ -41,11 +44,12 @@ class Model(StandIn):
         """Each is called once, with a worker's name and its session, while that worker waits for a reply."""
 
     def _summarise(self, request):
+        previous, _, transcript = request["messages"][0]["content"].partition("<transcript")
+        tags = TAG.findall(transcript)
+        self.calls.append(Call("model", session_of(tags[0]), began=time.monotonic()))
         if bad := self.bad_replies:
             self.spoiled.set()
             return random.choice(bad)
-        previous, _, transcript = request["messages"][0]["content"].partition("<transcript")
-        tags = TAG.findall(transcript)
         try:
             ambush = self.ambushes.popleft()
         except IndexError:

@@ -8,10 +8,12 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import dataclass
 
+from chaos import stock
 from chaos.cast import Cast
-from chaos.check import check
-from chaos.faults import FAULTS, soon, wipe_queue_and_due_set
+from chaos.check import check, stock_summaries
+from chaos.faults import FAULTS, wipe_queue_and_due_set
 from chaos.history import Recorder, read_calls
+from chaos.patience import soon
 from chaos.stored import read_session
 
 _CATCH_UP_SECONDS = 60
@@ -31,6 +33,9 @@ class Report:
     contexts: int
     mails: int
     lost_replies: int
+    model_calls: int
+    stock_summaries: int
+    stock_restarts: int
 
     @property
     def rules_broken(self):
@@ -58,6 +63,8 @@ class _Schedule:
                     for lane in ended:
                         lane.result()
                     self._count_calls()
+                    if self._cast.stock:
+                        self._cast.stock.restart_if_ended()
             finally:
                 self._stopping.set()
 
@@ -96,6 +103,7 @@ def judge(cast):
     ids = sorted({call.session for call in calls})
     # Without a safeguard the stored totals go wrong, and there is no catching up to wait for.
     settings = cast.settings | {"enabled": bool(cast.workers) and not cast.plan.without}
+    settings["stock_worker"] = cast.plan.stock_worker
     with cast.stage.client() as client:
         behind = set(ids if settings["enabled"] else ())
 
@@ -106,11 +114,14 @@ def judge(cast):
 
         soon(caught_up, _CATCH_UP_SECONDS)
         cast.stop(cast.workers)
+        if cast.stock:
+            cast.stock.stop()
         sessions = {id: read_session(client, id) for id in ids}
     lost = cast.directory / "lost"
     done = Counter(call.kind for call in calls if call.outcome == "ok")
     return Report(
-        violations=check(calls, faults, sessions, settings) + [f"process: {c}" for c in cast.complaints],
+        violations=check(calls + cast.model.calls, faults, sessions, settings)
+        + [f"process: {complaint}" for complaint in cast.complaints],
         outcomes=Counter(call.outcome for call in calls),
         errors=Counter(call.error.partition(":")[0] for call in calls if call.error),
         faults=Counter(fault.kind for fault in faults if fault.value),
@@ -119,12 +130,28 @@ def judge(cast):
         contexts=done["context"],
         mails=len({call.args["tag"] for call in calls if call.kind == "send" and call.outcome == "ok"}),
         lost_replies=lost.stat().st_size if lost.exists() else 0,
+        model_calls=len(cast.model.calls),
+        stock_summaries=stock_summaries(sessions),
+        stock_restarts=cast.stock.restarts if cast.stock else 0,
     )
+
+
+def _give_the_stock_worker_a_chance(cast):
+    """It starts a process for each job, so in a short run the faults can spoil the few that it takes."""
+    sessions = [cast.store.session(f"s{number}") for number in range(cast.plan.sessions)]
+
+    def has_committed():
+        cast.stock.restart_if_ended()
+        return any(summary.model == stock.NAME for session in sessions for summary in session.summaries())
+
+    soon(lambda: has_committed() or time.sleep(0.5), _CATCH_UP_SECONDS)
 
 
 def run(plan, directory):
     with Cast(plan, directory) as cast:
         _Schedule(cast).follow()
+        if cast.stock:
+            _give_the_stock_worker_a_chance(cast)
         cast.stop(cast.agents)
         if "wipe_queue_and_due_set" in plan.faults:  # With no write to come, only the sweep can mend it.
             wipe_queue_and_due_set(cast, None)

@@ -1,24 +1,34 @@
 """What is changed inside an agent or a worker: replies that get lost, and safeguards taken out."""
 
+import itertools
 import random
+import secrets
+import sys
+from functools import partial
 from importlib.resources import files
 
 import redis.asyncio.connection
 import redis.connection
 
-from memstore._store import scripts
+from memstore._store import scripts, writers
 
-# For each safeguard, the Lua that is replaced to take it out.
-MUTATIONS = {
-    "commit-fence": {"return {'lock_lost'}": "", "number('folded') ~= A.start": "false"},
-    "turn-fence": {"return {'turn_lost'}": ""},
-    "operation-ids": {"'HGET', K.ops, writer": "'HGET', K.ops, 'nobody'"},
-}
 _LOSS = 0.1
 
 
 def take_out(safeguard):
-    replacements, read = MUTATIONS[safeguard], scripts._read
+    MUTATIONS[safeguard]()
+
+
+def _count_nonces():
+    """Processes that start apart still differ, but a copy goes on from its original's count."""
+    real, start, numbers = writers.new_nonce, secrets.token_hex(4), itertools.count()
+    for name, module in list(sys.modules.items()):
+        if name.startswith("memstore") and getattr(module, "new_nonce", None) is real:
+            module.new_nonce = lambda: f"{start}{next(numbers)}"
+
+
+def replace_lua(replacements):
+    read = scripts._read
     lua = "".join(path.read_text() for path in (files("memstore._store") / "lua").rglob("*.lua"))
     if missing := [pattern for pattern in replacements if pattern not in lua]:
         raise LookupError(f"the Lua no longer holds {missing}; update MUTATIONS in {__name__}")
@@ -31,6 +41,18 @@ def take_out(safeguard):
 
     scripts._read = mutated
     scripts.load_script.cache_clear()
+
+
+# For each safeguard, what takes it out.
+MUTATIONS = {
+    "commit-fence": partial(
+        replace_lua, {"return {'lock_lost'}": "", "number('folded') ~= A.start": "false"}
+    ),
+    "turn-fence": partial(replace_lua, {"return {'turn_lost'}": ""}),
+    "operation-ids": partial(replace_lua, {"'HGET', K.ops, writer": "'HGET', K.ops, 'nobody'"}),
+    "fresh-nonces": _count_nonces,
+    "cooldown": partial(replace_lua, {"number('cooldown_until') > now": "false"}),
+}
 
 
 def lose_replies(directory):

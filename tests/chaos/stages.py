@@ -6,11 +6,13 @@ import time
 
 import redis
 
+from support.replicated_cluster import ReplicatedCluster, is_primary
 from support.servers import RedisServer
-from support.topologies import Cluster, SentinelSet
+from support.topologies import SentinelSet
 from support.waiting import wait_until
 
 DURABLE = ("--appendonly", "yes", "--appendfsync", "always")
+_REPLICA_WAITS = {"min_replicas": 1, "replica_timeout": 3}
 
 
 def rewrite_log(server):
@@ -31,6 +33,8 @@ class StandaloneStage:
     def __init__(self, directory, stack):
         self._redis = stack.enter_context(RedisServer(directory, *DURABLE))
         self.url, self.settings = self._redis.url, {}
+        self.rq_options = ("--url", self.url)
+        """What tells a stock RQ worker where the queue is."""
 
     def primaries(self):
         """The servers that take writes, the queue's last."""
@@ -51,7 +55,11 @@ class StandaloneStage:
 class SentinelStage(StandaloneStage):
     def __init__(self, directory, stack):
         self._redis = stack.enter_context(SentinelSet(directory))
-        self.url, self.settings = self._redis.url, {"min_replicas": 1, "replica_timeout": 3}
+        self.url, self.settings = self._redis.url, _REPLICA_WAITS
+        hosts = [("127.0.0.1", sentinel.port) for sentinel in self._redis.sentinels]
+        sentinel = {"INSTANCES": hosts, "MASTER_NAME": "memstore"}
+        (directory / "rq_settings.py").write_text(f"SENTINEL = {sentinel!r}\n")  # RQ has no URL for it.
+        self.rq_options = ("--path", directory, "--config", "rq_settings")
 
     def primaries(self):
         return [self._redis.primary()]
@@ -74,21 +82,24 @@ class SentinelStage(StandaloneStage):
         self._redis.start_as_replica(replica)
         self._settle()
 
-    def fail_over(self, lag):
-        """Kill the primary when its replicas have missed `lag` seconds of writes.
+    def fail_over(self, random, *, returns_as_primary=False):
+        """The old primary comes back with its old data, while some Sentinel may still name it.
 
-        On loopback they would otherwise have everything, and no failover could lose anything.
+        As a replica it keeps that data until its first sync, for which Redis waits 5 s by default.
         """
         old = self._redis.primary()
-        with _frozen(*self._replicas()), old.client() as client:
-            client.execute_command("CLIENT", "KILL", "TYPE", "replica")
-            time.sleep(lag)
-            old.kill()
+        _kill_ahead_of(old, self._replicas(), random)
         self._wait_for_a_successor(old)
-        self._redis.start_as_replica(old)
-        self._settle()
+        with self._redis.client() as client:
+            client.config_set("repl-diskless-sync-delay", random.choice((0, 2)))
+            if returns_as_primary:
+                old.start()
+            else:
+                self._redis.start_as_replica(old)
+            self._settle()
+            client.config_set("repl-diskless-sync-delay", 0)
 
-    def split_brain(self):
+    def split_brain(self, random):
         """Freeze the primary until it has a successor. It then takes writes until the Sentinels demote it."""
         old = self._redis.primary()
         with _frozen(old):
@@ -101,16 +112,52 @@ class SentinelStage(StandaloneStage):
 
 class ClusterStage(StandaloneStage):
     def __init__(self, directory, stack):
-        self._redis = stack.enter_context(Cluster(directory, *DURABLE))
-        self.url, self.settings = self._redis.url, {"queue_url": self._redis.queue_url}
-        self.move_slot = self._redis.move_slot
+        self._redis = stack.enter_context(ReplicatedCluster(directory, *DURABLE))
+        self.url, self.settings = self._redis.url, _REPLICA_WAITS | {"queue_url": self._redis.queue_url}
+        self.rq_options = ("--url", self._redis.queue_url)
 
     def primaries(self):
         return [*self._redis.nodes, self._redis.queue]
 
     def restart(self, random):
         super().restart(random)
-        wait_until(self._redis.is_ready, "the Cluster")
+        self._redis.settle()
+
+    def move_slot(self, key, halfway=lambda: None):
+        """Redis does not wait for the replicas to learn of the move. This does, before the next fault."""
+        self._redis.move_slot(key, halfway)
+        self._redis.settle()
+
+    def _pair(self, random):
+        """The primary of a session or of the due set, and its replica."""
+        primary = self._redis.node_of(random.choice(("{s0}", "{s1}", "memstore:due")))
+        return primary, self._redis.replicas[self._redis.nodes.index(primary)]
+
+    def fail_over(self, random):
+        old, replica = self._pair(random)
+        _kill_ahead_of(old, [replica], random)
+        wait_until(lambda: is_primary(replica), "a failover", 120)
+        old.start()  # It learns from the others that it is now a replica.
+        self._redis.settle()
+        rewrite_log(old)
+
+    def split_brain(self, random):
+        """Freeze a primary until it has a successor. It then answers until it hears of that."""
+        old, replica = self._pair(random)
+        with _frozen(old):
+            wait_until(lambda: is_primary(replica), "a failover", 120)
+        self._redis.settle()
+
+
+def _kill_ahead_of(primary, replicas, random):
+    """Kill a primary when its replicas have missed some writes.
+
+    On loopback they would otherwise have everything, and no failover could lose anything.
+    """
+    with _frozen(*replicas), primary.client() as client:
+        client.execute_command("CLIENT", "KILL", "TYPE", "replica")
+        time.sleep(random.uniform(0.3, 0.8))
+        primary.kill()
 
 
 @contextlib.contextmanager

@@ -1,6 +1,7 @@
 """What Redis holds of a session, read by `docs/keys.md` and not through memstore."""
 
 import json
+import time
 from dataclasses import dataclass, field
 
 from chaos.history import tag_in
@@ -13,6 +14,7 @@ class Stored:
     rows: list = field(default_factory=list)
     """The log's entries, each with its `tag` added, and whether it is `live`."""
     summaries: list = field(default_factory=list)
+    """In these and in the rows, `at` is by the clock of the recorded calls."""
     waiting: list = field(default_factory=list)
     """(recipient, tag, id) for each mail in a mailbox or among the dead letters."""
 
@@ -29,6 +31,9 @@ def read_session(client, session_id):
     for seq, row in enumerate(map(json.loads, client.lrange(base + "messages", 0, -1))):
         stored.rows.append(row | {"tag": tag_in(row["message"]), "live": seq not in retracted})
     stored.summaries += map(json.loads, client.lrange(base + "summaries", 0, -1))
+    ahead = time.time() - time.monotonic()
+    for entry in stored.rows + stored.summaries:
+        entry["at"] -= ahead
     for agent in client.hkeys(base + "agents"):
         stored.waiting += [(agent, tag_in(mail), id) for id, mail in client.xrange(f"{base}mail:{agent}")]
     stored.waiting += [

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import pytest
 
+from chaos import stock
 from chaos.check import check
 from chaos.history import Call, Recorder, checksum, read_calls
 from chaos.model import tally
@@ -12,11 +13,12 @@ from memstore import TurnBusy, Unavailable
 from support.messages import assistant, user
 
 SETTINGS = {"context_tokens": 100, "compact_at_tokens": 60, "turn_ttl": 50, "enabled": True}
+SETTINGS |= {"fail_cooldown": 1, "max_retries": 2, "stock_worker": True}
 FULL = "Unavailable: Redis at here is full, so nothing was written"
 
 
 class History:
-    """A sound one, in which each call ends before the next begins."""
+    """A sound one, in which each call ends before the next begins, and has a process of its own."""
 
     def __init__(self):
         self.calls, self.faults, self.stored = {}, [], Stored()
@@ -27,7 +29,7 @@ class History:
         self.write("reply", assistant("r"), turn="p")
         self.write("other prompt", user("q"), kind="turn", turn="q")
         self.write("other reply", assistant("s"), turn="q")
-        self.call("context", "context", {"errors": [], "tokens": 100, "last_seq": 6})
+        self.call("context", "context", {"errors": [], "tokens": 100, "last_seq": 6, "tags": ["q", "s"]})
         self.call("search", "search", [0], seq=0)
         for number, tag in enumerate(("m1", "m2", "m3", "m4"), 1):
             self.call(tag, "send", f"{number}-0", tag=tag, to=["bob"])
@@ -38,17 +40,19 @@ class History:
         self.call("ack", "ack", None, agent="bob", tags=["m3"])
         self.stored.waiting.append(("bob", "m4", "4-0"))
         self.stored.summaries += [
-            {"start": 0, "end": 1, "text": tally("a")},
-            {"start": 1, "end": 3, "text": tally("abc")},
+            {"start": 0, "end": 1, "text": tally("a"), "at": 100, "model": "worker"},
+            {"start": 1, "end": 3, "text": tally("abc"), "at": 200, "model": stock.NAME},
         ]
 
     def call(self, name, kind, value, **args):
         at = len(self.calls)
-        self.calls[name] = Call(kind, "s", args, at, at + 0.5, "ok", value)
+        self.calls[name] = Call(kind, "s", args, at, at + 0.5, "ok", value, process=name)
 
     def row(self, message, **more):
         row = {"seq": len(self.rows), "tag": message["content"], "message": message, "live": True}
-        self.rows.append(row | {"tokens": 5} | more)
+        self.rows.append(
+            row | {"tokens": 5, "at": len(self.calls) - 0.75 if "mail" in more else len(self.calls)} | more
+        )
 
     def write(self, name, *messages, kind="append", **args):
         for message in messages:
@@ -63,6 +67,15 @@ class History:
         self.write("unstored", user("z"), turn=fields.pop("turn", "q"))
         self.rows.pop()
         self.change("unstored", **fields)
+
+    def read_in_a_split_brain(self, process, last_seq):
+        self.call("late", "context", {"errors": [], "tokens": 1, "last_seq": last_seq, "tags": []})
+        self.change("late", process=process)
+        self.during("split_brain", "late")
+
+    def ask_the_model(self, count, start, seconds):
+        for number in range(count):
+            self.calls["model", number] = Call("model", "s", began=start + seconds * number / count)
 
     def during(self, kind, name):
         self.faults.append(replace(self.calls[name], kind=kind))
@@ -109,6 +122,13 @@ BREAKS = [
     ("refused context", lambda h: h.calls["context"].value.update(errors=["messages.0: no"])),
     ("over budget", lambda h: h.calls["context"].value.update(tokens=101)),
     ("stale context", lambda h: h.calls["context"].value.update(last_seq=5)),
+    ("went back", lambda h: h.read_in_a_split_brain("other reply", 5)),
+    ("went back", lambda h: h.read_in_a_split_brain("other prompt", 4)),
+    ("went back", lambda h: h.read_in_a_split_brain("context", 5)),
+    ("went back", lambda h: h.read_in_a_split_brain("deliver", 7)),
+    ("runaway", lambda h: h.ask_the_model(19, start=150, seconds=4)),
+    ("runaway", lambda h: h.ask_the_model(19, start=300, seconds=4)),
+    ("idle stock worker", lambda h: h.stored.summaries[1].update(model="worker")),
     ("not found", lambda h: h.change("search", value=[1])),
     ("client error", lambda h: h.unstored(outcome="fail", error=FULL)),
     ("client error", lambda h: h.unstored(outcome="fail", error="TurnLost: before its lease could end")),
@@ -131,6 +151,19 @@ SOUND = {
     "writes at once, in either order": lambda h: h.change("batch", began=-2, ended=0.1),
     "a lease that ran out": lambda h: h.unstored(outcome="fail", error="TurnLost: late", ended=60),
     "a full server": lambda h: (h.unstored(outcome="fail", error=FULL), h.during("fill_memory", "unstored")),
+    "a deposed primary that lacks only another's write": lambda h: h.read_in_a_split_brain("reply", 4),
+    "a read behind an entry that was lost, and stored again later": lambda h: (
+        h.read_in_a_split_brain("context", 5),
+        h.rows[6].update(at=99),
+    ),
+    "a read behind an entry that was undone": lambda h: (
+        h.call("undo", "rollback", None, turn="q"),
+        [row.update(live=False) for row in h.rows[5:7]],
+        h.read_in_a_split_brain("context", 4),
+    ),
+    "as many model calls as the retries allow": lambda h: h.ask_the_model(18, start=150, seconds=1),
+    "a model that fails for long": lambda h: h.ask_the_model(150, start=110, seconds=50),
+    "many model calls around a checkpoint": lambda h: h.ask_the_model(30, start=99, seconds=2),
     "a rollback": lambda h: (
         h.call("undo", "rollback", None, turn="q"),
         [row.update(live=False) for row in h.rows[5:7]],

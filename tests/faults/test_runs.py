@@ -43,6 +43,19 @@ def test_a_failover_without_replica_waits_loses_the_newest_writes(tmp_path):
     assert not broken.keys() & {"doubled", "reordered", "torn", "refused context", "over budget", "not tiled"}
 
 
+def test_a_failover_inside_a_cluster_loses_nothing(tmp_path):
+    assert_clean(run(Plan("cluster", faults=("fail_over",), workers=0, **SMALL | {"pause": 0.05}), tmp_path))
+
+
+def test_a_stock_rq_worker_summarises_beside_the_others(tmp_path):
+    plan = Plan(
+        faults=("cut_connections",), workers=1, stock_worker=True, settings={"concurrency": 1}, **SMALL
+    )
+    report = run(plan, tmp_path)
+    assert_clean(report)
+    assert report.model_calls >= report.checkpoints >= report.stock_summaries > 0
+
+
 def test_moving_slots_lose_nothing_and_cause_no_error(tmp_path):
     plan = Plan("cluster", faults=("move_slot", "lose_replies"), calls=300, workers=0, **SMALL)
     assert_clean(run(plan, tmp_path))
@@ -54,6 +67,7 @@ def test_moving_slots_lose_nothing_and_cause_no_error(tmp_path):
         ("commit-fence", "freeze_worker_before_its_commit", 2, "not tiled"),
         ("turn-fence", "freeze_agent_in_a_tool", 0, "interleaved"),
         ("operation-ids", "lose_replies", 0, "doubled"),
+        ("fresh-nonces", "snapshot_agent", 0, "lost"),
     ],
 )
 def test_the_checker_catches_a_missing_safeguard(tmp_path, safeguard, fault, workers, rule):
@@ -61,7 +75,12 @@ def test_the_checker_catches_a_missing_safeguard(tmp_path, safeguard, fault, wor
     assert run(plan, tmp_path).rules_broken[rule]
 
 
-def test_a_safeguard_that_cannot_be_found_is_an_error(monkeypatch):
-    monkeypatch.setitem(sabotage.MUTATIONS, "gone", {"no such Lua": ""})
+def test_the_checker_catches_retries_without_a_pause(tmp_path):
+    settings = {"fail_cooldown": 60}  # A long window, which a slow machine can fill too.
+    plan = Plan(faults=("model_stays_broken",), workers=1, without="cooldown", settings=settings, **SMALL)
+    assert run(plan, tmp_path).rules_broken["runaway"]
+
+
+def test_a_safeguard_that_cannot_be_found_is_an_error():
     with pytest.raises(LookupError, match="no such Lua"):
-        sabotage.take_out("gone")
+        sabotage.replace_lua({"no such Lua": ""})

@@ -167,18 +167,22 @@ class Cluster(_Group):
 
     def __init__(self, directory, *options):
         super().__init__()
-        self._bus_ports = [free_port() for _ in range(3)]
-        self.nodes = [
-            RedisServer(
-                _folder(directory, f"node-{n}"),
-                *("--cluster-enabled", "yes", "--cluster-port", str(port), *DURABLE, *options),
-            )
-            for n, port in enumerate(self._bus_ports)
-        ]
+        self._options, self._bus_ports = options, {}
+        self.nodes = [self._node(_folder(directory, f"node-{n}")) for n in range(3)]
         self.queue = RedisServer(_folder(directory, "queue"))
         self.url = f"redis+cluster://{','.join(f'127.0.0.1:{node.port}' for node in self.nodes)}"
         self.queue_url = self.queue.url
         self.env = {"MEMSTORE_QUEUE_URL": self.queue_url}
+
+    def _node(self, directory):
+        port = free_port()
+        options = ("--cluster-enabled", "yes", "--cluster-port", str(port), *DURABLE, *self._options)
+        node = RedisServer(directory, *options)
+        self._bus_ports[node] = port
+        return node
+
+    def _introduce(self, node):
+        _ask(node, "CLUSTER MEET", "127.0.0.1", self.nodes[0].port, self._bus_ports[self.nodes[0]])
 
     def _start(self):
         self.enter_context(self.queue)
@@ -187,7 +191,7 @@ class Cluster(_Group):
             _ask(node, "CLUSTER ADDSLOTSRANGE", SLOTS * number // 3, SLOTS * (number + 1) // 3 - 1)
             _ask(node, "CLUSTER SET-CONFIG-EPOCH", number + 1)
         for node in self.nodes[1:]:
-            _ask(node, "CLUSTER MEET", "127.0.0.1", self.nodes[0].port, self._bus_ports[0])
+            self._introduce(node)
         wait_until(self.is_ready, "the Cluster")
 
     def is_ready(self):
