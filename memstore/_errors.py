@@ -54,7 +54,8 @@ class SummaryError(MemStoreError):
 
     By default the attempt is repeated at once, up to the policy's `max_retries`. With
     `retry_after` (seconds; 0 if unknown) it is repeated after a growing pause of at least that
-    long. With `too_large` it is repeated on a smaller range. With `permanent` it is not repeated.
+    long; above 0, all the workers with this summariser pause too. With `too_large` it is repeated on
+    a smaller range. With `permanent` it is not repeated.
     """
 
     def __init__(
@@ -69,3 +70,11 @@ class SummaryError(MemStoreError):
         self.retry_after = retry_after
         self.too_large = too_large
         self.permanent = permanent
+
+
+class RateLimited(SummaryError):
+    """The model asked all its callers to wait, so the request is not to blame."""
+
+
+class SpendLimit(SummaryError):
+    """The account may spend no more, so every call will fail until a person or a new month mends it."""

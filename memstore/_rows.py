@@ -1,5 +1,6 @@
 """Log entries and checkpoints as they are stored. Fields that a reader does not know are ignored."""
 
+from contextlib import suppress
 from typing import Any, TypeVar
 
 import msgspec
@@ -68,6 +69,7 @@ class Run(msgspec.Struct, frozen=True):
 _ROW = msgspec.json.Decoder(Row)
 _RUN = msgspec.json.Decoder(Run)
 _SUMMARY = msgspec.json.Decoder(Summary)
+_REPORTED = {"model": str, "input_tokens": int, "output_tokens": int}
 
 
 def _decode(decoder: msgspec.json.Decoder[T], raw: bytes, key: str) -> T:
@@ -89,7 +91,15 @@ def decode_run(raw: bytes) -> Run:
 
 
 def decode_summary(raw: bytes) -> Summary:
-    return _decode(_SUMMARY, raw, "summaries")
+    try:
+        return _decode(_SUMMARY, raw, "summaries")
+    except IncompatibleData:
+        # The first release stored whatever a summariser reported, such as null for a NaN.
+        with suppress(msgspec.MsgspecError, ValueError, AttributeError):
+            fields = msgspec.json.decode(raw).items()
+            kept = {name: value for name, value in fields if type(value) is _REPORTED.get(name, type(value))}
+            return msgspec.convert(kept, Summary)
+        raise
 
 
 def row_tail(fields: dict[str, Any], message_json: bytes) -> bytes:

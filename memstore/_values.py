@@ -51,9 +51,9 @@ class Summary:
 
 @dataclass(frozen=True, slots=True)
 class Failure:
-    """Why a compaction failed: in the summariser, in reading or writing Redis, or at the fence."""
+    """Why a compaction failed: in the summariser, in using Redis, at the fence, or unexpectedly."""
 
-    code: Literal["summary", "persistence", "commit"]
+    code: Literal["summary", "persistence", "commit", "internal"]
     message: str
 
 

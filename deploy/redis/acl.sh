@@ -46,13 +46,15 @@ sessions='+rename +unlink +hexists +hlen +hsetnx +lset +ltrim +blpop +zremrangeb
     +xadd +xack +xclaim +xdel +xgroup|create +xlen +xpending +xrange +xread +xreadgroup'
 
 # The sweep, the check of the server, and RQ. SCAN shows the name of every key, others' too.
-working='+scan +zrandmember +zcard +info +multi +exec +blpop +sadd +srem +smembers +zremrangebyscore'
-queue="~rq:queues ~rq:queue:$prefix ~rq:queue:$prefix:* ~rq:failed:$prefix ~rq:job:*
-    ~rq:workers ~rq:workers:$prefix ~rq:worker:*"
+working='+scan +zrandmember +zcard +info +multi +exec +blpop +sadd +srem +smembers +zremrangebyscore
+    +xadd'
+queue="~rq:queues ~rq:queue:$prefix ~rq:queue:$prefix:* ~rq:job:* ~rq:workers ~rq:workers:$prefix ~rq:worker:*
+    ~rq:wip:$prefix ~rq:finished:$prefix ~rq:failed:$prefix ~rq:execution:* ~rq:executions:* ~rq:results:*
+    %R~rq:suspended"
 
 # `memstore doctor` and `top`. CONFIG GET also shows the passwords in redis.conf, if you add any.
 inspecting='+scan +info +config|get +strlen +zcard +zscore +smembers'
-workers="~rq:queue:$prefix ~rq:workers:$prefix %R~rq:worker:*"
+workers="~rq:queue:$prefix ~rq:workers:$prefix %R~rq:worker:* %R~rq:suspended"
 
 # shellcheck disable=SC2086 # Unquoted, so that each user's rules come out on one line.
 {

@@ -1,17 +1,19 @@
 """What a summariser's answer must be to become a checkpoint."""
 
+import re
 from bisect import bisect_right
 from typing import Any
 
 from memstore._blocks import Message, is_blank
 from memstore._compaction.identifiers import collect_identifiers
 from memstore._context.parts import summary_item
-from memstore._errors import SummaryError
+from memstore._errors import RateLimited, SpendLimit, SummaryError
 from memstore._messages import whole_characters
 from memstore._values import Summary
-from memstore.summarizers._protocol import SummaryReply
+from memstore.summarizers._protocol import SummaryReply, reported_number, reported_wait
 
 _WRAPPING = summary_item("", ("",)).tokens
+_MOST_TOKENS = 10**9  # No call uses more, so a larger count is a mistake.
 
 
 class NotSmaller(SummaryError):
@@ -19,13 +21,53 @@ class NotSmaller(SummaryError):
 
 
 def as_reply(answer: Any) -> SummaryReply:
+    """The answer with every field of its declared type. A count that is none costs no summary: it is 0."""
     reply = SummaryReply(answer) if isinstance(answer, str) else answer
     if not isinstance(reply, SummaryReply) or not isinstance(reply.text, str):
         kind = type(answer).__name__
         raise SummaryError(
             f"the summariser returned a {kind}; return a string or a SummaryReply", permanent=True
         )
-    return reply
+    model: object = reply.model
+    stop: object = reply.stop_reason  # It is logged, so only a word will do.
+    return SummaryReply(
+        whole_characters(reply.text),
+        whole_characters(model)[:200] if isinstance(model, str) else None,
+        _count(reply.input_tokens),
+        _count(reply.output_tokens),
+        word[0] if isinstance(stop, str) and (word := re.fullmatch(r"[\w.-]{1,40}", stop)) else "unknown",
+    )
+
+
+def _count(value: object) -> int:
+    number = reported_number(value)
+    return round(number) if number <= _MOST_TOKENS else 0
+
+
+def error_text(error: BaseException) -> str:
+    try:
+        return whole_characters(str(error))[:500]
+    except Exception:
+        return f"a {type(error).__name__} that cannot be printed"
+
+
+def as_failure(error: Exception) -> SummaryError:
+    """What a summariser raised, with every field of its declared type. The cause is for `status` alone."""
+    if not isinstance(error, SummaryError):
+        failure = SummaryError(f"the summariser raised {type(error).__name__}")
+        failure.__cause__ = error
+        return failure
+    given = getattr(error, "retry_after", None)
+    wait = None if given is None else reported_wait(given)
+    kind = RateLimited if wait or isinstance(error, RateLimited) else SummaryError
+    failure = (SpendLimit if isinstance(error, SpendLimit) else kind)(
+        error_text(error),
+        retry_after=wait,
+        too_large=bool(getattr(error, "too_large", False)),
+        permanent=bool(getattr(error, "permanent", False)),
+    )
+    failure.__cause__ = error.__cause__
+    return failure
 
 
 def text_room(limit: int, replaced: int) -> int:
@@ -43,7 +85,7 @@ def checked_text(reply: SummaryReply, limit: int) -> str:
         raise SummaryError(f"the summary was cut off (stop_reason {reply.stop_reason})", too_large=too_large)
     if is_blank(reply.text):
         raise SummaryError("the summary was blank")
-    text = whole_characters(reply.text).strip()
+    text = reply.text.strip()
     if (tokens := summary_item(text).tokens) > limit:
         raise SummaryError(f"the summary has {tokens:,} tokens, over max_summary_tokens ({limit:,})")
     return text

@@ -1,27 +1,67 @@
-"""Compacting one session under its lock: attempts, retries, and the cooldown that follows.
+"""Compacting one session under its lock: the attempts, and the record of how they ended.
 
-Workers and `Session.compact` run the same operation. `folding.py` does one range.
+Workers and `Session.compact` run the same job. `folding.py` does one range, and
+`_compaction/retries.py` says what follows each attempt.
 """
 
 import logging
 import secrets
+import traceback
 from collections.abc import Callable
-from typing import Any
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
 
-from memstore._compaction.guards import NotSmaller
-from memstore._errors import IncompatibleData, SessionNotFound, SummaryError, Unavailable
+from memstore._compaction.guards import NotSmaller, error_text
+from memstore._compaction.retries import Caller, Cause, Rest, Tally, what_next
+from memstore._errors import (
+    IncompatibleData,
+    MemStoreError,
+    RateLimited,
+    SessionNotFound,
+    SummaryError,
+    Unavailable,
+)
 from memstore._logs import log
-from memstore._messages import whole_characters
+from memstore._ops import hints
 from memstore._ops.folding import Changed, Folder, LockLost
 from memstore._ops.handle import Handle, holder_label, holder_name
+from memstore._ops.limits import Limits
 from memstore._ops.sessions import VERDICTS, Snapshot, require
 from memstore._policy import Policy, policy_from_state, summary_limit, threshold
+from memstore._rows import Row
 from memstore._store.effects import Call, Op, Sleep
 from memstore._values import Compaction, Failure
 from memstore.summarizers._protocol import Summarizer
 from memstore.summarizers._resolve import resolve_summarizer
 
-_LONGEST_INLINE_PAUSE = 60  # Seconds that a manual compaction waits for a busy model.
+_TOO_RECENT = "all that is left is too recent to summarise"
+_CANCELLING = (Cause.CHANGED, Cause.GAVE_WAY, Cause.INTERRUPTED)
+
+
+class Shift(NamedTuple):
+    """What ties a worker's job to the other workers, and to the sessions that wait for them."""
+
+    limits: Limits
+    scope: str
+    others_wait: Callable[[], bool]
+
+
+class Report(NamedTuple):
+    """A job's outcome in words that may be logged: unlike a `Compaction`'s, they hold no content."""
+
+    outcome: str
+    reason: str
+
+
+class _Ending(NamedTuple):
+    cause: Cause
+    reason: str
+    code: Literal["summary", "persistence", "commit", "internal"] | None = None
+    """Set if it is an error."""
+    detail: BaseException | None = None
+    """Its text may quote the conversation, so it is stored but not logged."""
+    retry_after: float = 0
 
 
 def compact_now(handle: Handle, given: Any, dry_run: bool) -> Op[Compaction]:
@@ -33,59 +73,103 @@ def compact_now(handle: Handle, given: Any, dry_run: bool) -> Op[Compaction]:
             known[given] = resolve_summarizer(given, handle.backend.settings)
         return known[given]
 
-    return (yield from compact(handle, summarizer, manual=True, dry_run=dry_run))
+    return _Job(handle, summarizer, Caller.BY_HAND, dry_run=dry_run).run()
 
 
 def compact(
-    handle: Handle,
-    summarizer: Callable[[], Summarizer],
-    *,
-    manual: bool = False,
-    dry_run: bool = False,
-    stopping: Callable[[], bool] = lambda: False,
+    handle: Handle, summarizer: Callable[[], Summarizer], *, stopping: Callable[[], bool] | None = None
 ) -> Op[Compaction]:
-    """Unless `manual`, only if the session is due. `summarizer` is called once there is work for one."""
-    holder, ttl = holder_name(secrets.token_hex(8)), handle.backend.settings.lock_ttl
-    answer = yield from handle.script(
-        "compact_begin", {"holder": holder, "ms": round(ttl * 1000), "manual": manual}
-    )
-    if answer[0] == b"busy":
-        log(logging.DEBUG, "busy", "busy", session=handle.id)
-        return Compaction(outcome="busy", reason=f"{holder_label(answer[1])} is compacting it")
-    if answer[0] != b"ok":
-        reason = VERDICTS[answer[1].decode()] if answer[0] == b"not_due" else "nothing is stored"
-        log(logging.DEBUG, "not_due", "not due", session=handle.id, reason=reason)
-        return Compaction(outcome="nothing", reason=reason)
+    """Compact the session if it is due. `summarizer` is called once there is work for one.
 
-    job = _Job(handle, holder, summarizer, manual, dry_run, stopping)
-    stop_renewing = yield handle.keep("lock", holder, ttl)
+    A caller that polls gives `stopping`, and a job that gets nowhere is then followed by a pause.
+    """
+    caller = Caller.POLLING if stopping else Caller.ON_WRITE
+    return _Job(handle, summarizer, caller, stopping=stopping).run()
+
+
+def work(handle: Handle, summarizer: Summarizer, stopping: Callable[[], bool], shift: Shift) -> Op[Report]:
+    """A worker's job. Every `Exception` is logged and reported, and followed by a pause."""
+    job = _Job(handle, lambda: summarizer, Caller.WORKER, stopping=stopping, shift=shift)
     try:
-        return (yield from job.run())
-    finally:
-        stop_renewing()
-        yield from job.release()
+        result = yield from job.run()
+    except Exception as error:
+        return (yield from job.fail_without_lock(error))
+    return Report(result.outcome, job.trouble or result.reason)
+
+
+def _ending_of(error: BaseException) -> _Ending:
+    if isinstance(error, Unavailable):
+        return _Ending(Cause.INTERRUPTED, str(error), "persistence")
+    if isinstance(error, MemStoreError):
+        return _Ending(Cause.FAILED, str(error), "persistence")
+    frame = traceback.extract_tb(error.__traceback__)[-1]
+    where = f"{Path(frame.filename).name}:{frame.lineno}"
+    return _Ending(Cause.FAILED, f"unexpected {type(error).__name__} at {where}", "internal", error)
 
 
 class _Job:
     def __init__(
         self,
         handle: Handle,
-        holder: str,
         summarizer: Callable[[], Summarizer],
-        manual: bool,
-        dry_run: bool,
-        stopping: Callable[[], bool],
+        caller: Caller,
+        *,
+        dry_run: bool = False,
+        stopping: Callable[[], bool] | None = None,
+        shift: Shift | None = None,
     ) -> None:
-        self._handle, self._holder, self._summarizer = handle, holder, summarizer
-        self._manual, self._dry_run, self._stopping = manual, dry_run, stopping
-        self._folder = Folder(handle, holder, manual)
+        self._handle, self._summarizer, self._caller = handle, summarizer, caller
+        self._dry_run, self._stopping, self._shift = dry_run, stopping, shift
+        self._holder = holder_name(secrets.token_hex(8))
+        self._folder = Folder(handle, self._holder, caller is Caller.BY_HAND)
         self._policy: Policy = handle.policy or handle.backend.default_policy
         self._first: Snapshot | None = None
         self._last: Snapshot | None = None
-        self._ending: dict[str, Any] = {}
+        self._rest: Rest | None = None
+        self._error: Failure | None = None
+        self.trouble: str | None = None
+        """The error without its detail."""
 
     def _log(self, level: int, action: str, text: str, **fields: Any) -> None:
         log(level, action, text, session=self._handle.id, **fields)
+
+    def run(self) -> Op[Compaction]:
+        ttl = self._handle.backend.settings.lock_ttl
+        args = {"holder": self._holder, "ms": round(ttl * 1000), "manual": self._caller is Caller.BY_HAND}
+        answer = yield from self._handle.script("compact_begin", args)
+        if answer[0] == b"busy":
+            self._log(logging.DEBUG, "busy", "busy")
+            return Compaction(outcome="busy", reason=f"{holder_label(answer[1])} is compacting it")
+        if answer[0] != b"ok":
+            reason = VERDICTS[answer[1].decode()] if answer[0] == b"not_due" else "nothing is stored"
+            self._log(logging.DEBUG, "not_due", "not due", reason=reason)
+            return Compaction(outcome="nothing", reason=reason)
+
+        stop_renewing = yield self._handle.keep("lock", self._holder, ttl)
+        try:
+            return (yield from self._attempts())
+        except SessionNotFound:
+            return self._end(_Ending(Cause.INTERRUPTED, "the session was deleted"))
+        except (Unavailable, IncompatibleData) as error:
+            return self._end(_ending_of(error))
+        except BaseException as error:
+            if self._caller is not Caller.WORKER:  # It is the caller's to see, and no fault of the session's.
+                self._end(_Ending(Cause.INTERRUPTED, "it was interrupted"))
+                raise
+            failed = self._end(_ending_of(error))
+            if isinstance(error, Exception):
+                return failed
+            raise
+        finally:
+            stop_renewing()
+            yield from self._release()
+
+    def fail_without_lock(self, error: Exception) -> Op[Report]:
+        """Nothing can be written to the session, so its mark alone is put off."""
+        ending = _ending_of(error)
+        self._end(ending._replace(cause=Cause.UNREACHABLE) if isinstance(error, Unavailable) else ending)
+        yield from self._postpone()
+        return Report("failed", ending.reason)
 
     def _measure(self) -> Op[Snapshot]:
         snapshot = yield from require(self._handle)
@@ -96,140 +180,134 @@ class _Job:
         self._policy = self._handle.policy or policy_from_state(snapshot.state)
         return snapshot
 
-    def run(self) -> Op[Compaction]:
-        try:
-            snapshot = yield from self._measure()
-            if not self._manual:
-                self._log(
-                    logging.INFO, "idle", "idle", tokens=snapshot.size, threshold=threshold(self._policy)
-                )
-            if self._dry_run or self._policy.dry_run:
-                return (yield from self._rehearse(snapshot))
-            try:
-                return (yield from self._attempts(snapshot))
-            except LockLost:
-                yield from self._measure()  # The lock may have gone with the session.
-                return self._failed("commit", "the lock ran out before the summary was committed", kind=None)
-        except SessionNotFound:
-            return self._outcome("cancelled", "the session was deleted")
-        except (Unavailable, IncompatibleData) as error:
-            return self._failed(
-                "persistence", str(error), kind="failure" if isinstance(error, IncompatibleData) else "quiet"
+    def _tally(self, attempt: int) -> Tally:
+        counts = [self._last.number(name) for name in ("backoffs", "stalls")] if self._last else []
+        return Tally(attempt, bool(self._folder.summaries), *counts)
+
+    def _attempts(self) -> Op[Compaction]:
+        snapshot = yield from self._measure()
+        if self._caller is not Caller.BY_HAND:
+            self._log(logging.INFO, "idle", "idle", tokens=snapshot.size, threshold=threshold(self._policy))
+        if self._dry_run or self._policy.dry_run:
+            return (yield from self._rehearse(snapshot))
+        attempt = 1
+        while True:
+            most = self._policy.max_retries + 1
+            self._log(logging.INFO, "attempt", f"attempt {attempt}/{most}", tokens=snapshot.size)
+            self._folder.counters.update(attempts=1, retries=int(attempt > 1))
+            ending = yield from self._attempt(snapshot)
+            step = what_next(
+                ending.cause, self._policy, self._caller, self._tally(attempt), ending.retry_after
             )
+            if isinstance(step, Rest):
+                return self._end(ending, attempt)
+            if step.after:
+                self._log(logging.WARNING, "backoff", "backing off", seconds=step.after, reason=ending.reason)
+                yield Sleep(step.after)
+            snapshot, attempt = (yield from self._measure()), attempt + 1
 
     def _rehearse(self, snapshot: Snapshot) -> Op[Compaction]:
         rows, _ = yield from self._folder.next_range(snapshot, self._policy)
         if not self._dry_run:
-            self._cool("dry_run", self._policy.cooldown)
+            self._end(_Ending(Cause.DRY_RUN, "the policy asks for a dry run"))
         if not rows:
-            return self._outcome("nothing", "all that is left is too recent to summarise")
+            return self._outcome("nothing", _TOO_RECENT)
         tokens = sum(row.tokens for row in rows)
         self._log(logging.INFO, "dry_run", "dry-run: would compact", messages=len(rows), tokens=tokens)
         return self._outcome("dry_run", f"would compact {len(rows):,} messages ({tokens:,} tokens)")
 
-    def _attempts(self, snapshot: Snapshot) -> Op[Compaction]:
-        folder, attempts = self._folder, self._policy.max_retries + 1
-        for attempt in range(1, attempts + 1):
-            self._log(logging.INFO, "attempt", f"attempt {attempt}/{attempts}", tokens=snapshot.size)
-            folder.counters.update(attempts=1, retries=int(attempt > 1))
-            try:
-                if (ended := (yield from self._fold_all(snapshot))) is not None:
-                    return ended
-            except Changed:
-                if attempt == attempts:
-                    self._cool("quiet", self._policy.cooldown)
-                    return self._outcome("cancelled", "the history kept changing under the summary")
-                snapshot = yield from self._measure()
-                continue
-            except SummaryError as error:
-                if (ended := (yield from self._after_error(error, attempt, attempts))) is not None:
-                    return ended
-                snapshot = yield from self._measure()
-                continue
-            snapshot = yield from self._measure()
-            if snapshot.size < threshold(self._policy):
-                break
-        else:
-            self._warn_still_above()
-        self._cool("quiet", self._policy.cooldown)
-        return self._outcome("nothing", "it no longer needs compacting")
+    def _attempt(self, snapshot: Snapshot) -> Op[_Ending]:
+        try:
+            return (yield from self._fold_all(snapshot))
+        except Changed:
+            yield from self._measure()  # It may have been deleted.
+            return _Ending(Cause.CHANGED, "the history kept changing under the summary")
+        except LockLost:
+            yield from self._measure()  # The lock may have gone with the session.
+            return _Ending(Cause.INTERRUPTED, "the lock ran out before the summary was committed", "commit")
+        except SummaryError as error:
+            return self._after_error(error)
 
-    def _fold_all(self, snapshot: Snapshot) -> Op[Compaction | None]:
-        """Fold, chunk by chunk, what could be folded when the attempt began. An outcome ends the job."""
+    def _fold_all(self, snapshot: Snapshot) -> Op[_Ending]:
+        """Fold, chunk by chunk, what could be folded when the attempt began."""
         count, progressed = snapshot.number("count"), False
-        while not self._stopping():
+        while True:
             rows, waits = yield from self._folder.next_range(snapshot, self._policy, count)
             if not rows:
-                return None if progressed else self._nothing_to_fold(snapshot, waits)
-            summarizer = yield Call(self._summarizer)
-            summary = yield from self._folder.fold(snapshot, self._policy, rows, summarizer)
+                break
+            if self._stopping and (yield Call(self._stopping)):
+                return _Ending(Cause.GAVE_WAY, "the worker is stopping, or suspended")
+            if self._shift and self._folder.summaries and (yield Call(self._shift.others_wait)):
+                return _Ending(Cause.GAVE_WAY, "other sessions are waiting")
+            if wait := (yield from self._fold_unless_paused(snapshot, rows)):
+                return _Ending(Cause.HELD, "the workers on this model are pausing", retry_after=wait)
             snapshot, progressed = (yield from self._measure()), True
+            summary = self._folder.summaries[-1]
             figures = {"start": summary.start, "end": summary.end, "seconds": summary.seconds}
             self._log(logging.INFO, "compacted", "compacted", **figures, tokens=snapshot.size)
-        self._cool("quiet", self._policy.cooldown)
-        return self._outcome("cancelled", "the worker is stopping")
 
-    def _nothing_to_fold(self, snapshot: Snapshot, waits: bool) -> Compaction:
+        is_above = snapshot.size >= threshold(self._policy)
+        if progressed:
+            return _Ending(Cause.STILL_ABOVE if is_above else Cause.DONE, "it has been compacted")
         if waits:
-            self._cool("quiet", max(1, self._policy.cooldown))
-            return self._outcome("nothing", "a tool call is still waiting for its result")
-        if snapshot.size >= threshold(self._policy):
-            self._warn_still_above()
-            self._cool("stuck", self._policy.fail_cooldown)
-        return self._outcome("nothing", "all that is left is too recent to summarise")
+            return _Ending(Cause.CALL_OPEN, "a tool call is still waiting for its result")
+        return _Ending(Cause.STUCK if is_above else Cause.DONE, _TOO_RECENT)
 
-    def _after_error(self, error: SummaryError, attempt: int, attempts: int) -> Op[Compaction | None]:
-        """An outcome, or None to try again."""
+    def _fold_unless_paused(self, snapshot: Snapshot, rows: list[Row]) -> Op[float]:
+        """Gives 0, or the seconds for which a shared pause forbids the call."""
+        fold = self._folder.fold(snapshot, self._policy, rows, (yield Call(self._summarizer)))
+        if self._shift is None:
+            yield from fold
+            return 0
+        limits, scope, _ = self._shift
+        wait, admitted_at = yield from limits.admit(scope)
+        if wait:
+            return wait
+        try:
+            yield from fold
+        except SummaryError as error:
+            yield from limits.report(scope, admitted_at, error)
+            raise
+        yield from limits.report(scope, admitted_at, None)
+        return 0
+
+    def _after_error(self, error: SummaryError) -> _Ending:
         assert self._last is not None
-        policy, folder = self._policy, self._folder
-        if isinstance(error, NotSmaller) and folder.range_tokens < summary_limit(policy):
+        ending = _Ending(Cause.FAILED, str(error), "summary", error.__cause__, error.retry_after or 0)
+        if isinstance(error, NotSmaller) and self._folder.range_tokens < summary_limit(self._policy):
             # Too little to be worth a summary. More messages will cure that, so the cooldown can give way.
-            if not folder.summaries:
-                return self._failed("summary", str(error), kind="stuck")
-            return self._nothing_to_fold(self._last, waits=False)
+            if not self._folder.summaries:
+                return ending._replace(cause=Cause.STUCK)
+            is_above = self._last.size >= threshold(self._policy)
+            return _Ending(Cause.STUCK if is_above else Cause.DONE, _TOO_RECENT)
         if error.retry_after is not None:
-            earlier = attempt - 1 if self._manual else self._last.number("backoffs")
-            pause = max(error.retry_after, min(2**earlier, _LONGEST_INLINE_PAUSE))
-            if earlier >= policy.max_retries or (self._manual and pause > _LONGEST_INLINE_PAUSE):
-                return self._failed("summary", str(error), error.__cause__, at_least=error.retry_after)
-            self._log(logging.WARNING, "backoff", "backing off", seconds=pause, reason=str(error))
-            if not self._manual:
-                self._ending["error"] = {"code": "summary", "message": str(error)}
-                folder.counters.update(retries=1)
-                self._cool("backoff", pause)
-                return self._outcome("deferred", f"{error}; trying again in {pause:g} s")
-            yield Sleep(pause)
-        elif error.permanent or attempt == attempts:
-            return self._failed("summary", str(error), error.__cause__)
-        else:
-            folder.ask_for_less(too_large=error.too_large)
-        return None
+            return ending._replace(cause=Cause.LIMITED if isinstance(error, RateLimited) else Cause.BUSY)
+        if error.permanent:
+            return ending
+        self._folder.ask_for_less(too_large=error.too_large)
+        return ending._replace(cause=Cause.REJECTED)
 
-    def _warn_still_above(self) -> None:
-        assert self._last is not None
-        figures = {"tokens": self._last.size, "threshold": threshold(self._policy)}
-        self._log(logging.WARNING, "still_above", "still above threshold", **figures)
-
-    def _cool(self, kind: str, seconds: float) -> None:
-        self._ending["cooldown"] = {"kind": kind, "seconds": seconds, "count": self._folder.read_up_to}
-
-    def _failed(
-        self,
-        code: Any,
-        message: str,
-        cause: BaseException | None = None,
-        *,
-        kind: str | None = "failure",
-        at_least: float = 0,
-    ) -> Compaction:
-        """The cause's own text may quote the conversation, so it is stored but not logged."""
-        self._log(logging.ERROR, "failed", f"compact FAILED code={code}", reason=message)
-        failure = Failure(code, whole_characters(f"{message}: {cause}" if cause else message)[:500])
-        self._ending["error"] = {"code": code, "message": failure.message}
-        self._folder.counters.update(failures=1)
-        if kind:
-            self._cool(kind, 1 if kind == "quiet" else max(self._policy.fail_cooldown, at_least))
-        return self._outcome("failed", failure.message, failure)
+    def _end(self, ending: _Ending, attempt: int = 1) -> Compaction:
+        """Log the job's last attempt, and note what `_release` is to record."""
+        cause, reason = ending.cause, ending.reason
+        rest = what_next(cause, self._policy, self._caller, self._tally(attempt), ending.retry_after)
+        assert isinstance(rest, Rest)
+        self._rest = rest
+        if ending.code:
+            message = f"{reason}: {error_text(ending.detail)}" if ending.detail else reason
+            self._error, self.trouble = Failure(ending.code, message[:500]), reason
+        if rest.kind == "backoff":
+            self._log(logging.WARNING, "backoff", "backing off", seconds=rest.seconds, reason=reason)
+            self._folder.counters.update({"attempts": -1} if cause is Cause.HELD else {"retries": 1})
+            return self._outcome("deferred", f"{reason}; trying again in {rest.seconds:g} s")
+        if self._error:
+            self._log(logging.ERROR, "failed", f"compact FAILED code={ending.code}", reason=reason)
+            self._folder.counters.update(failures=1)
+            return self._outcome("failed", self._error.message, self._error)
+        if cause in (Cause.STUCK, Cause.STILL_ABOVE) and self._last:
+            figures = {"tokens": self._last.size, "threshold": threshold(self._policy)}
+            self._log(logging.WARNING, "still_above", "still above threshold", **figures)
+        return self._outcome("cancelled" if cause in _CANCELLING else "nothing", reason)
 
     def _outcome(self, outcome: Any, reason: str, error: Failure | None = None) -> Compaction:
         summaries = tuple(self._folder.summaries)
@@ -248,14 +326,25 @@ class _Job:
             error=error,
         )
 
-    def release(self) -> Op[None]:
-        args = {
+    def _release(self) -> Op[None]:
+        args: dict[str, Any] = {
             "holder": self._holder,
             "created": self._first and self._first.state["created"],
             "counters": dict(self._folder.counters),
             "succeeded": bool(self._folder.summaries),
+            "error": self._error and {"code": self._error.code, "message": self._error.message},
         }
+        if self._rest and self._rest.kind:
+            args["cooldown"] = self._rest._asdict() | {"count": self._folder.read_up_to}
         try:
-            yield from self._handle.once("compact_end", args | self._ending)
-        except Unavailable as error:  # The lock will run out, and the session is still marked due.
-            self._log(logging.WARNING, "release_failed", "could not release the lock", reason=str(error))
+            yield from self._handle.once("compact_end", args)
+        except Exception as error:  # The lock will run out, and the session is still marked.
+            reason = _ending_of(error).reason
+            self._log(logging.WARNING, "release_failed", "could not release the lock", reason=reason)
+            if self._caller is Caller.WORKER:
+                yield from self._postpone()
+
+    def _postpone(self) -> Op[None]:
+        if self._rest and self._rest.kind != "quiet":
+            with suppress(MemStoreError):  # Then no dispatcher can read the marks either.
+                yield from hints.postpone(self._handle.backend, self._handle.id, self._rest.seconds)

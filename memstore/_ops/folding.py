@@ -8,16 +8,17 @@ from functools import partial
 from memstore._compaction import guards
 from memstore._compaction.ranges import choose_fold, has_enough, in_requests
 from memstore._context.parts import summary_item
-from memstore._errors import SummaryError
 from memstore._messages import encode
 from memstore._ops.handle import Handle
 from memstore._ops.log import Scan, read_summaries
-from memstore._ops.sessions import Snapshot
+from memstore._ops.sessions import Snapshot, require
 from memstore._policy import Policy, summary_limit
 from memstore._rows import Row
 from memstore._store.effects import Call, Op
 from memstore._values import Summary
 from memstore.summarizers._protocol import Summarizer, SummaryReply, SummaryRequest
+
+_MOST_COMMITS = 20  # Each but the last is refused for a redaction elsewhere in the session.
 
 
 class LockLost(Exception):
@@ -60,11 +61,9 @@ class Folder:
         self.range_tokens = sum(row.tokens for row in rows[:length])
         return rows[:length], waits
 
-    def fold(
-        self, snapshot: Snapshot, policy: Policy, rows: list[Row], summarizer: Summarizer
-    ) -> Op[Summary]:
+    def fold(self, snapshot: Snapshot, policy: Policy, rows: list[Row], summarizer: Summarizer) -> Op[None]:
         started, start = time.monotonic(), snapshot.number("folded")
-        previous = next(iter((yield from read_summaries(self._handle, -1, -1))), None)
+        previous = yield from self._newest_summary()
         if (previous.end if previous else 0) != start:
             raise Changed
         limit, replaced = summary_limit(policy), self.range_tokens + (previous.tokens if previous else 0)
@@ -91,24 +90,43 @@ class Folder:
             output_tokens=sum(reply.output_tokens for reply in replies),
             seconds=round(time.monotonic() - started, 3),
         )
-        self.summaries.append((yield from self._commit(snapshot, summary, len(rows))))
-        return self.summaries[-1]
+        for _ in range(_MOST_COMMITS):
+            if committed := (yield from self._commit(snapshot, summary, len(rows))):
+                self.summaries.append(committed)
+                return
+            # Any redaction starts a new epoch. The summary is still good if what it was made from is.
+            earlier, snapshot = snapshot.state, (yield from require(self._handle))
+            if snapshot.state["created"] != earlier["created"] or snapshot.state["epoch"] == earlier["epoch"]:
+                break
+            if (yield from self._newest_summary()) != previous or (yield from self._reread(summary)) != rows:
+                break
+        raise Changed
+
+    def _newest_summary(self) -> Op[Summary | None]:
+        return next(iter((yield from read_summaries(self._handle, -1, -1))), None)
+
+    def _reread(self, summary: Summary) -> Op[list[Row]]:
+        scan = Scan(self._handle, summary.start, summary.end, length=128)
+        rows: list[Row] = []
+        while (page := (yield from scan.live_rows())) is not None:
+            rows += page
+        return rows
 
     def _ask(self, summarizer: Summarizer, request: SummaryRequest) -> Op[SummaryReply]:
         if not (yield from self._handle.renew("lock", self._holder, self._handle.backend.settings.lock_ttl)):
             raise LockLost  # Before paying for a summary that could not be committed.
         try:
             reply = guards.as_reply((yield Call(partial(summarizer, request))))
-        except SummaryError:
-            raise
         except Exception as error:
-            raise SummaryError(f"the summariser raised {type(error).__name__}") from error
+            failure = guards.as_failure(error)
+            raise failure from failure.__cause__
         self.counters.update(
             summary_input_tokens=reply.input_tokens, summary_output_tokens=reply.output_tokens
         )
         return reply
 
-    def _commit(self, snapshot: Snapshot, summary: Summary, live: int) -> Op[Summary]:
+    def _commit(self, snapshot: Snapshot, summary: Summary, live: int) -> Op[Summary | None]:
+        """None if the session has changed since `snapshot`."""
         args = {
             "holder": self._holder,
             "epoch": snapshot.state["epoch"],
@@ -123,7 +141,9 @@ class Folder:
             f.name: getattr(summary, f.name) for f in fields(summary) if f.name not in ("start", "end", "at")
         }
         answer = yield from self._handle.once("compact_commit", args, encode(rest)[1:])
+        if answer[0] == b"lock_lost":
+            raise LockLost
         if answer[0] != b"ok":
-            raise LockLost if answer[0] == b"lock_lost" else Changed
+            return None
         self.counters.clear()
         return replace(summary, at=float(answer[1]))

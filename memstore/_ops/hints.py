@@ -14,6 +14,17 @@ def claim_due(backend: Backend, limit: int, seconds: float) -> Op[list[str]]:
     return [session_id.decode(errors="replace") for session_id in ids]
 
 
+def postpone(backend: Backend, session_id: str, seconds: float) -> Op[None]:
+    yield from backend.link.script(
+        "postpone_due", backend.shared_keys, "", {"id": session_id, "seconds": seconds}
+    )
+
+
+def count_due(backend: Backend) -> Op[int]:
+    _, _, _, due, _ = yield from backend.link.script("inspect_backlog", backend.shared_keys, "", {})
+    return int(due)
+
+
 def sweep(backend: Backend, cursor: int) -> Op[int]:
     """One small step: restore some sessions' hints, and drop some stale ones. Gives the next cursor."""
     prefix, link = backend.settings.prefix, backend.link

@@ -1,21 +1,18 @@
 """The store as an operator sees it. The cost of these does not grow with the number of sessions."""
 
-from collections import defaultdict
 from dataclasses import dataclass
-from datetime import datetime
 from functools import partial
-from typing import Any
 
 from memstore._errors import IncompatibleData
 from memstore._ops.handle import Backend, Handle
+from memstore._ops.inspect_queue import QueueState, WorkerProcess, processes, read_queue
+from memstore._ops.limits import Pause, read_pauses
 from memstore._ops.sessions import Snapshot, read_snapshot, session_ids
 from memstore._policy import policy_from_state, threshold
 from memstore._store.connect import queue_client
 from memstore._store.drivers import Driver
 from memstore._store.effects import Call, Op, Pager
 from memstore._store.link import Link
-
-_SILENT_AFTER = 30  # Seconds. An idle thread reports about every ten.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,16 +32,6 @@ class SessionLine:
 
 
 @dataclass(frozen=True, kw_only=True)
-class WorkerProcess:
-    host: str
-    pid: int
-    threads: int
-    busy: int
-    silent_seconds: float
-    alive: bool
-
-
-@dataclass(frozen=True, kw_only=True)
 class Overview:
     at: float
     sessions: int
@@ -55,6 +42,10 @@ class Overview:
     oldest_due_seconds: float
     queued: int
     workers: list[WorkerProcess]
+    dispatching: bool
+    """Whether any process enqueues jobs."""
+    suspended: bool
+    pauses: list[Pause]
 
 
 def recent_ids(backend: Backend, limit: int) -> Op[list[str]]:
@@ -125,11 +116,12 @@ def overview(backend: Backend) -> Op[Overview]:
     yield from backend.link.script("list_sessions", backend.shared_keys, "", {"limit": 1})  # Checks its type.
     sessions = yield from backend.link.send(("ZCARD", backend.shared_keys["sessions"]))
     if backend.settings.queue_url:
-        _, queued, threads = yield Call(partial(_read_separate_queue, backend))
+        queue = yield Call(partial(_read_separate_queue, backend))
     elif backend.link.on_cluster:
-        queued, threads = 0, []
+        queue = QueueState()
     else:
-        _, queued, threads = yield from _read_queue(backend.link, backend.settings.prefix)
+        queue = yield from read_queue(backend.link, backend.settings.prefix)
+    workers = processes(queue.workers, backend.settings.summary_timeout)
     return Overview(
         at=float(now),
         sessions=sessions,
@@ -137,49 +129,14 @@ def overview(backend: Backend) -> Op[Overview]:
         scheduled=marks - due,
         oldest_due=earliest[0].decode(errors="replace") if due else None,
         oldest_due_seconds=float(now) - float(earliest[1]) if due else 0,
-        queued=queued,
-        workers=_processes(threads, float(now), backend.settings.summary_timeout),
+        queued=queue.queued,
+        workers=workers,
+        dispatching=queue.dispatched or any(worker.alive and not worker.stock for worker in workers),
+        suspended=queue.suspended,
+        pauses=(yield from read_pauses(backend)),
     )
 
 
-def _read_queue(link: Link, prefix: str) -> Op[list[Any]]:
-    from rq import Queue
-    from rq.worker_registration import WORKERS_BY_QUEUE_KEY
-
-    keys = {
-        "queue": (Queue.redis_queue_namespace_prefix + prefix).encode(),
-        "registry": (WORKERS_BY_QUEUE_KEY % prefix).encode(),
-    }
-    return link.script("inspect_queue", keys, "", {})
-
-
-def _read_separate_queue(backend: Backend) -> list[Any]:
+def _read_separate_queue(backend: Backend) -> QueueState:
     with queue_client(None, backend.settings) as client:
-        return Driver(client).run(_read_queue(Link(client, backend.settings), backend.settings.prefix))
-
-
-def _processes(threads: list[list[bytes]], now: float, summary_timeout: float) -> list[WorkerProcess]:
-    """RQ lists each thread as a worker, and keeps those of a killed process until they expire."""
-    grouped: dict[tuple[str, int], list[tuple[bool, float]]] = defaultdict(list)
-    for host, pid, state, heartbeat in threads:
-        silent = max(0, now - datetime.fromisoformat(heartbeat.decode()).timestamp())
-        grouped[host.decode(errors="replace"), int(pid)].append((state == b"busy", silent))
-    processes = []
-    for (name, number), seen in sorted(grouped.items()):
-        # A thread does not report during a job, so a process with every thread busy may be silent for longer.
-        patience = _SILENT_AFTER + (summary_timeout if all(busy for busy, _ in seen) else 0)
-        silent = min(silent for _, silent in seen)
-        alive = silent < patience
-        # A container's process comes back under the same host and pid, beside its own dead threads.
-        current = [busy for busy, quiet in seen if busy or quiet < patience or not alive]
-        processes.append(
-            WorkerProcess(
-                host=name,
-                pid=number,
-                threads=len(current),
-                busy=sum(current),
-                silent_seconds=silent,
-                alive=alive,
-            )
-        )
-    return processes
+        return Driver(client).run(read_queue(Link(client, backend.settings), backend.settings.prefix))

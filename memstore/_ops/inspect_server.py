@@ -7,6 +7,7 @@ from memstore._errors import Unavailable
 from memstore._ops.handle import Backend, Handle
 from memstore._ops.inspect import Overview
 from memstore._ops.inspect_findings import Finding
+from memstore._ops.limits import Pause
 from memstore._store.effects import Op
 
 _NEARLY_FULL = 0.85
@@ -149,13 +150,53 @@ def judge_workers(seen: Overview) -> Iterator[Finding]:
             said = f"{worker.host}:{worker.pid} has been silent for {worker.silent_seconds:.0f} s"
             fix = "start it again if it was killed; if it is running, check its log and its clock"
             yield Finding("warning", "workers", said, fix)
+        elif worker.trouble:
+            said = f"the RQ worker {worker.host}:{worker.pid} cannot compact: {worker.trouble}"
+            yield Finding("problem", "workers", said, "correct its environment, and restart it")
+    held = list(_holds(seen, has_workers=bool(alive)))
+    yield from held
 
     said = f"sessions due: {seen.due:,}"
     if seen.due:
         said += f"; {seen.oldest_due!r} has waited longest, {seen.oldest_due_seconds:,.0f} s"
     if seen.oldest_due_seconds < _LONG_WAIT:
         yield Finding("ok", "backlog", said)
+    elif alive and held:
+        yield Finding("warning", "backlog", said, held[0].fix)
     elif alive:
         yield Finding("warning", "backlog", said, "add workers, or raise their --concurrency")
     else:
         yield Finding("problem", "backlog", said, start)
+
+
+def _holds(seen: Overview, *, has_workers: bool) -> Iterator[Finding]:
+    """What keeps workers that are running from their work."""
+    if has_workers and not seen.dispatching:
+        said = "RQ's own workers are running, but nothing enqueues jobs for them"
+        level: Any = "problem" if seen.oldest_due_seconds >= _LONG_WAIT else "warning"
+        yield Finding(level, "dispatcher", said, "run `memstore dispatch` beside them")
+    if seen.suspended:
+        yield Finding(
+            "warning", "suspended", "`rq suspend` is in force, so workers take no jobs", "run `rq resume`"
+        )
+    for pause in seen.pauses:
+        if pause.recovering:
+            continue
+        said = f"{describe_pause(pause)}: {pause.reason}"
+        if pause.kind == "spend_limit":
+            fix = "raise the limit, or add credit, in the provider's console; workers try again by themselves"
+            yield Finding("problem", "spend-limit", said, fix)
+        elif pause.kind == "rate_limit":
+            fix = "workers come back by themselves; if it recurs, raise the limit or lower --concurrency"
+            yield Finding("warning", "rate-limit", said, fix)
+        else:
+            fix = "check the model's address and its provider's status; workers come back by themselves"
+            yield Finding("warning", "model", said, fix)
+
+
+def describe_pause(pause: Pause) -> str:
+    cause = {"rate_limit": "a rate limit", "spend_limit": "a spend limit"}.get(pause.kind, "an outage")
+    if pause.recovering:
+        return f"workers on {pause.scope} are coming back after {cause}"
+    wait = f"for {pause.seconds_left:,.0f} s more" if pause.seconds_left else "until a call is answered"
+    return f"{cause} pauses the workers on {pause.scope} {wait}"

@@ -1,9 +1,11 @@
-"""`memstore worker`, `up` and `down`."""
+"""`memstore worker`, `dispatch`, `up` and `down`."""
 
 import os
 import signal
 import sys
-from typing import Annotated, Any
+from collections.abc import Callable
+from functools import partial
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -11,6 +13,9 @@ from memstore._clients.base import settings_from
 from memstore._local import LocalServer
 from memstore._logs import configure_logging
 from memstore.cli._output import printable
+
+if TYPE_CHECKING:
+    from memstore_workers._service import Service
 
 app = typer.Typer()
 
@@ -38,6 +43,18 @@ def worker(
     _work(
         None, summarizer, burst, concurrency=concurrency, metrics_port=metrics_port, metrics_host=metrics_host
     )
+
+
+@app.command()
+def dispatch(
+    burst: Annotated[bool, typer.Option("--burst", help="Enqueue what is due now, and exit.")] = False,
+    metrics_port: MetricsPortOption = None,
+    metrics_host: MetricsHostOption = None,
+) -> None:
+    """Enqueue jobs for `rq worker`, as sessions come due."""
+    from memstore_workers import Dispatcher
+
+    _serve(Dispatcher, burst, metrics_port=metrics_port, metrics_host=metrics_host)
 
 
 @app.command()
@@ -70,11 +87,15 @@ def down() -> None:
 def _work(url: str | None, summarizer: str | None, burst: bool = False, **options: Any) -> None:
     from memstore_workers import Worker
 
+    sys.path.append(os.getcwd())  # noqa: PTH109 - so that module:object finds a file here, as `python -m` would.
+    _serve(partial(Worker, url, summarizer=summarizer), burst, **options)
+
+
+def _serve(make: "Callable[..., Service]", burst: bool, **options: Any) -> None:
     given = {name: value for name, value in options.items() if value is not None}
     settings = settings_from(given)
     configure_logging(settings.log_level, settings.log_format, settings.log_file)
-    sys.path.append(os.getcwd())  # noqa: PTH109 - so that module:object finds a file here, as `python -m` would.
-    process = Worker(url, summarizer=summarizer, **given)
+    process = make(**given)
 
     def stop(number: int, frame: object) -> None:
         process.stop()

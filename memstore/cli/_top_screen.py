@@ -6,7 +6,9 @@ from rich.console import Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from memstore._ops.inspect import Overview, SessionLine, WorkerProcess
+from memstore._ops.inspect import Overview, SessionLine
+from memstore._ops.inspect_queue import WorkerProcess
+from memstore._ops.inspect_server import describe_pause
 from memstore.cli._output import counted, duration, moment, one_line
 from memstore.cli._sessions import NO_SESSIONS
 
@@ -62,6 +64,11 @@ def _summary(frame: Frame) -> list[Text]:
     )
     listed = sorted(seen.workers, key=lambda worker: not worker.alive)
     more = len(listed) - _MOST_WORKERS
+    holds = [describe_pause(pause) for pause in seen.pauses]
+    if seen.suspended:
+        holds.append("`rq suspend` is in force; `rq resume` ends it")
+    if alive and not seen.dispatching:
+        holds.append("nothing enqueues jobs; `memstore dispatch` does")
     return [
         _line(("memstore top", "bold"), (f"  {one_line(frame.where)}  {moment(seen.at)}", "dim")),
         _line(("Sessions  ", "bold"), f"{seen.sessions:,}"),
@@ -73,11 +80,14 @@ def _summary(frame: Frame) -> list[Text]:
         _line(("Workers   ", "bold"), workers),
         *map(_worker, listed[:_MOST_WORKERS]),
         *([_line((f"{'':10}and {more} more", "dim"))] if more > 0 else []),
+        *(_line(("Held      ", "bold"), (one_line(hold), "yellow")) for hold in holds),
     ]
 
 
 def _worker(worker: WorkerProcess) -> Text:
     name = f"{'':10}{one_line(worker.host)}:{worker.pid}  "
+    if worker.trouble:
+        return _line((name, "dim"), (one_line(worker.trouble), "red"))
     if worker.alive:
         return _line((f"{name}{worker.busy} of {worker.threads} busy", "dim"))
     return _line((name, "dim"), (f"silent for {duration(worker.silent_seconds)}", "red"))

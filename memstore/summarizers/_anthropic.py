@@ -1,14 +1,19 @@
 """Summaries written by Claude."""
 
-import contextlib
+import re
 from typing import Any
 
-from memstore._errors import InvalidArgument, SummaryError
+from memstore._errors import InvalidArgument, RateLimited, SpendLimit, SummaryError
+from memstore._forks import PerProcess
 from memstore._quoting import escape_tag, quoted
-from memstore.summarizers._protocol import SECTIONS, SummaryReply, SummaryRequest
+from memstore.summarizers._protocol import SECTIONS, SummaryReply, SummaryRequest, reported_wait
 
 DEFAULT_MODEL = "claude-haiku-5-5"
 _THINKING_TOKENS = 4_000  # Thinking counts toward max_tokens.
+# A tier's cap is a 429 with one of these codes. A limit that the customer set, and empty credit, are
+# a 400 that only its words tell apart.
+_SPEND_CODES = re.compile("spend_limit|billing")
+_SPEND_WORDS = re.compile(r"reached your .{0,40}usage limit|credit balance|spend(ing)? (limit|cap)", re.I)
 
 _INSTRUCTION = f"""\
 You keep the memory of a conversation. Its older messages are about to leave the assistant's \
@@ -38,7 +43,7 @@ class AnthropicSummarizer:
     """Summarises with a Claude model, through the anthropic SDK.
 
     `client` is any of the SDK's blocking clients, such as `AnthropicBedrock`. Without one, a client
-    is made from the other arguments and the SDK's usual credentials.
+    is made from the other arguments and the SDK's usual credentials, anew in each process.
     """
 
     def __init__(
@@ -50,26 +55,26 @@ class AnthropicSummarizer:
         api_key: str | None = None,
         timeout: float = 120,
     ) -> None:
-        import anthropic  # Slow to import, and agents that only append never need it.
+        if type(client).__name__.startswith("Async"):
+            raise InvalidArgument("give AnthropicSummarizer a blocking client; it is run off the event loop")
+
+        def connect() -> Any:
+            # memstore does the retrying, so that a pause holds neither a thread nor the session's lock.
+            made = _new_client(base_url, api_key) if client is None else client
+            return made.with_options(max_retries=0, timeout=timeout)
 
         self.model = model or DEFAULT_MODEL
-        if client is None:
-            try:
-                client = anthropic.Anthropic(base_url=base_url, api_key=api_key)
-            except anthropic.AnthropicError as error:
-                raise _no_credentials(f"the Anthropic credentials cannot be loaded ({error})") from None
-            if not (client.api_key or client.auth_token or client.credentials):
-                raise _no_credentials("there are no Anthropic credentials")
-        elif type(client).__name__.startswith("Async"):
-            raise InvalidArgument("give AnthropicSummarizer a blocking client; it is run off the event loop")
-        # memstore does the retrying, so that a pause holds neither a thread nor the session's lock.
-        self._client = client.with_options(max_retries=0, timeout=timeout)
+        self._client = PerProcess(connect)
+
+    def _scope(self) -> str:
+        url = getattr(self._client.get(), "base_url", None)
+        return f"{self.model} at {url.netloc.decode()}" if hasattr(url, "netloc") and url else self.model
 
     def __call__(self, request: SummaryRequest) -> SummaryReply:
         import anthropic
 
         try:
-            reply = self._client.messages.create(
+            reply = self._client.get().messages.create(
                 model=self.model,
                 max_tokens=2 * request.max_tokens + _THINKING_TOKENS,
                 system=_INSTRUCTION,
@@ -83,12 +88,24 @@ class AnthropicSummarizer:
         return SummaryReply(
             text="".join(block.text for block in reply.content if block.type == "text"),
             model=reply.model,
-            input_tokens=usage.input_tokens
+            input_tokens=(usage.input_tokens or 0)
             + (usage.cache_creation_input_tokens or 0)
             + (usage.cache_read_input_tokens or 0),
             output_tokens=usage.output_tokens,
             stop_reason=reply.stop_reason,
         )
+
+
+def _new_client(base_url: str | None, api_key: str | None) -> Any:
+    import anthropic  # Slow to import, and agents that only append never need it.
+
+    try:
+        client = anthropic.Anthropic(base_url=base_url, api_key=api_key)
+    except anthropic.AnthropicError as error:
+        raise _no_credentials(f"the Anthropic credentials cannot be loaded ({error})") from None
+    if not (client.api_key or client.auth_token or client.credentials):
+        raise _no_credentials("there are no Anthropic credentials")
+    return client
 
 
 def _prompt(request: SummaryRequest) -> str:
@@ -109,11 +126,17 @@ def _no_credentials(problem: str) -> InvalidArgument:
 def _from_status(error: Any) -> SummaryError:
     status = error.status_code
     message = f"the model's API answered {status} ({type(error).__name__})"
+    if (
+        status == 402
+        or _SPEND_CODES.search(f"{error.error_code} {error.type}")
+        or (status < 500 and _SPEND_WORDS.search(str(error)))
+    ):
+        return SpendLimit(
+            f"the account has reached a spend limit or has no credit: {message}", permanent=True
+        )
     if status in (408, 409, 429) or status >= 500:
-        retry_after = 0.0
-        with contextlib.suppress(ValueError):
-            retry_after = min(float(error.response.headers.get("retry-after", 0)), 86_400)
-        return SummaryError(message, retry_after=retry_after)
+        kind = RateLimited if status == 429 else SummaryError
+        return kind(message, retry_after=reported_wait(error.response.headers.get("retry-after")))
     too_large = status == 413 or any(
         sign in str(error) for sign in ("too long", "context limit", "context_size")
     )

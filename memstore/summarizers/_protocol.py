@@ -10,6 +10,7 @@ from memstore._text import text_of
 from memstore._values import Entry
 
 SECTIONS = ("Goal", "Standing instructions", "Facts", "Decisions", "Open tasks")
+_LONGEST_WAIT = 86_400
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -52,3 +53,16 @@ class SummaryReply:
 
 
 Summarizer: TypeAlias = Callable[[SummaryRequest], str | SummaryReply | Awaitable[str | SummaryReply]]
+
+
+def reported_number(value: object) -> float:
+    """A figure from a summariser or a header, which may be text. It is 0 unless it is a number above 0."""
+    try:
+        number = 0.0 if isinstance(value, bool) else float(value)  # type: ignore[arg-type]
+    except Exception:
+        return 0
+    return number if number > 0 else 0  # NaN is not.
+
+
+def reported_wait(value: object) -> float:
+    return min(reported_number(value), _LONGEST_WAIT)

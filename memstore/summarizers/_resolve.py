@@ -27,6 +27,17 @@ def resolve_summarizer(given: Any, settings: "Settings") -> Summarizer:
     return summarizer
 
 
+def scope_of(summarizer: Summarizer) -> str:
+    """A name that is the same in all the workers that share this summariser's rate limit."""
+    function = getattr(summarizer, "func", summarizer)  # Of a `functools.partial`.
+    owner = getattr(function, "__self__", function)
+    if isinstance(owner, AnthropicSummarizer):
+        return owner._scope()
+    named = owner if hasattr(owner, "__qualname__") else type(owner)
+    model = getattr(owner, "model", None)
+    return f"{named.__module__}:{named.__qualname__}" + (f" with {model}" if isinstance(model, str) else "")
+
+
 def _named(name: str, settings: "Settings") -> Any:
     if name.lower() == "extractive":
         return ExtractiveSummarizer()

@@ -7,7 +7,7 @@ import pytest
 
 from memstore import Policy, SummaryError
 from memstore._logs import ROTATE_AT, configure_logging, log, logger
-from memstore_workers import jobs
+from support.jobs import due_in_fixture, failing, job_fixture  # noqa: F401
 from support.messages import FILLER, chat
 
 OVER, NEAR_BUDGET = chat(14), chat(22)
@@ -16,39 +16,6 @@ OVER, NEAR_BUDGET = chat(14), chat(22)
 
 def policy(**changes):
     return Policy(**{"context_tokens": 2500, "compact_at_tokens": 1000} | changes)
-
-
-@pytest.fixture
-def job(sync_store, caplog):
-    """Runs what a worker would for session "s", and gives the outcome."""
-    caplog.set_level(logging.INFO, "memstore")
-
-    def run(summarizer=lambda request: "Short.", stopping=lambda: False):
-        token = jobs.runtime.set(jobs.Runtime(sync_store, summarizer, stopping))
-        try:
-            return jobs.compact("s")
-        finally:
-            jobs.runtime.reset(token)
-
-    return run
-
-
-@pytest.fixture
-def due_in(db):
-    """Seconds until session "s" is due, or None if it is not marked."""
-
-    def seconds():
-        score, (now, microseconds) = db.zscore("memstore:due", "s"), db.time()
-        return score and max(0, score - now - microseconds / 1e6)
-
-    return seconds
-
-
-def failing(error):
-    def summarizer(request):
-        raise error
-
-    return summarizer
 
 
 def test_the_threshold_is_reached_at_exactly_its_value(sync_store, job, due_in):
@@ -149,16 +116,16 @@ def test_unreadable_history_is_a_persistence_failure(sync_store, job, db):
     assert (job(), session.status().last_error.code) == ("failed", "persistence")
 
 
-def test_a_busy_model_frees_the_worker_and_is_asked_again_later(sync_store, job, due_in, db):
+def test_a_busy_model_frees_the_worker_and_is_asked_again_later(sync_store, job, due_in, db, caplog):
     session = sync_store.session("s", policy=policy(max_retries=3))
     session.append(*NEAR_BUDGET)
     pauses = []
-    for retry_after in (40, 0, 0):
-        assert job(failing(SummaryError("busy", retry_after=retry_after))) == "deferred"
+    for _ in range(3):
+        assert job(failing(SummaryError("busy", retry_after=0))) == "deferred"
         assert session.status().lock_holder is None
-        pauses.append(float(db.hget("memstore:{s}:state", "cooldown_until")) - db.time()[0])
+        pauses.append(caplog.records[-1].fields["seconds"])
         db.hset("memstore:{s}:state", "cooldown_until", 0)
-    assert pauses == pytest.approx([40, 2, 4], abs=1.5)
+    assert pauses == [1, 2, 4]
     assert job(failing(SummaryError("busy", retry_after=0))) == "failed"
     assert due_in() > 200
 

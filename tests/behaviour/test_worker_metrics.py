@@ -11,7 +11,7 @@ import redis
 
 from memstore import InvalidArgument, MemStore, Policy
 from memstore.summarizers import SummaryReply
-from memstore_workers import Worker, _health, _process, _watch, jobs
+from memstore_workers import Worker, _health, _thread, _watch
 from support.messages import chat
 from support.scraping import Endpoint
 from support.servers import RedisServer, free_port
@@ -119,7 +119,7 @@ def test_an_outage_makes_it_unready_but_not_dead(start, tmp_path):
 def test_a_stuck_dispatcher_is_not_alive(start, monkeypatch, gate):
     monkeypatch.setattr(_health, "_PATIENCE", 1)
     served = start(retry_for=0)
-    monkeypatch.setattr(_process, "dispatch", lambda *arguments: gate.wait(150))
+    monkeypatch.setattr(served.worker, "_round", lambda burst: gate.wait(150))
     assert "dispatcher has been stuck" in served.wait_until("/healthz", 503)
     assert (served.get("/readyz")[0], served.metrics()["memstore_worker_alive"]) == (503, 0)
     gate.set()
@@ -130,7 +130,7 @@ def test_a_stuck_dispatcher_is_not_alive(start, monkeypatch, gate):
 def test_a_dead_thread_is_not_alive(start, monkeypatch, sync_store):
     served = start()
     assert served.get("/healthz")[0] == 200
-    monkeypatch.setattr(jobs, "compact", lambda session_id: 1 / 0)
+    monkeypatch.setattr(_thread.ThreadWorker, "_run", lambda *arguments: 1 / 0)
     sync_store.session("s", policy=SMALL).append(*chat(20))
     assert re.fullmatch(r"the thread memstore-job-\d has died\n", served.wait_until("/healthz", 503))
 

@@ -126,6 +126,9 @@ def test_nothing_attached_to_its_own_job_is_followed(client, queue, drain):
             listener.accept()
     assert "worker stopped jobs=3" in output
     assert client.exists(QUEUE, "rq:queue:other") == 0
+    kept = queue.finished_job_registry.get_job_ids()
+    assert len(kept) == 3 and "trap" not in str([client.hgetall(Job.key_for(id)) for id in kept])
+    assert not any(client.hexists(Job.key_for(id), field) for id in kept for field in ("meta", "webhooks"))
 
 
 def test_jobs_planted_in_the_registries_are_left_alone(client, queue, drain):
@@ -141,10 +144,9 @@ def test_jobs_planted_in_the_registries_are_left_alone(client, queue, drain):
         client.zadd(getattr(queue, f"{status}_job_registry").key, {status: 1, f"{status}:run": 1})
         client.rpush(queue.intermediate_queue_key, status)
     client.sadd("rq:workers:memstore", "rq:worker:long-dead")
-    client.set("rq:suspended", 1)
     before = {key: client.hgetall(key) for key in client.keys("rq:job:*")}
     assert "worker stopped jobs=1" in drain()
-    assert {key: client.hgetall(key) for key in client.keys("rq:job:*")} == before
+    assert {key: client.hgetall(key) for key in before} == before
     assert client.smembers("rq:workers:memstore") == set()
 
 

@@ -9,7 +9,7 @@ from collections import Counter
 import pytest
 
 from memstore import MemStore, Policy, Unavailable
-from memstore.testing import Reply, StandIn
+from memstore.testing import StandIn
 from memstore_workers import Worker, _sweeper
 from support.messages import assert_tiled, chat, stored
 from support.servers import LossyProxy, RedisServer, free_port
@@ -100,7 +100,7 @@ def test_one_process_runs_many_summaries_at_once_and_burst_ends(processes, sync_
     gated.open()
     worker.finish()
     assert Counter(len(session.summaries()) for session in sync_store.sessions()) == {1: 40}
-    assert (len(gated.requests), db.zcard("memstore:due"), db.keys("rq:job:*")) == (40, 0, [])
+    assert (len(gated.requests), db.zcard("memstore:due"), db.exists("rq:wip:memstore")) == (40, 0, 0)
 
 
 def test_sigterm_lets_the_summary_under_way_be_committed(processes, sync_store, gated):
@@ -128,15 +128,6 @@ def test_another_worker_finishes_what_a_dead_or_frozen_one_began(processes, sync
         first.send_signal(signal.SIGCONT)
         first.wait_for("compact FAILED code=commit")
     assert [summary.model for summary in session.summaries()] == ["extractive"]
-
-
-def test_a_rate_limit_on_one_session_holds_up_no_other(processes, sync_store, model):
-    for name in ("limited", "other"):
-        sync_store.session(name, policy=SMALL).append(*chat(20))
-    model.script(Reply(status=429, retry_after=200))
-    processes.worker("--burst", "--concurrency", 1, **model.env).finish()
-    assert [len(sync_store.session(name).summaries()) for name in ("limited", "other")] == [0, 1]
-    assert sync_store.session("limited").status().cooldown_left > 100
 
 
 def test_without_credentials_it_says_so_and_does_nothing(processes, sync_store):

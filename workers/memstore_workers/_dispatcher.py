@@ -1,21 +1,46 @@
-"""Turns due marks into RQ jobs. Every worker process runs one; they need no coordination."""
+"""`memstore dispatch`: feeds RQ's own workers, and runs no job itself."""
 
-from rq import Queue
+from collections import Counter
+from typing import Any
 
 from memstore import MemStore
-from memstore._ops import hints
-from memstore_workers._rq import enqueue
+from memstore._ops.inspect_queue import Listed, read_queue
+from memstore._ops.limits import Pause
+from memstore_workers._service import Service
 
-_CLAIM_SECONDS = 5  # After this, a session whose job never took its lock is dispatched again.
+_MOST_IN_A_BURST = 1000
+_RETRY_MISCONFIGURED_AFTER = 60  # Seconds.
 
 
-def dispatch(store: MemStore, queue: Queue, idle_threads: int) -> int:
-    """Enqueue no more than can start at once, so that a backlog waits in the due set, where each
-    session stands once. Says how many jobs are on their way to a thread."""
-    queued = queue.count
-    if idle_threads <= queued:
-        return queued
-    ids = store._driver.run(hints.claim_due(store._backend, idle_threads - queued, _CLAIM_SECONDS))
-    if ids:
-        enqueue(queue, ids)
-    return queued + len(ids)
+class Dispatcher(Service):
+    """Enqueues a job for each session that comes due. This is what `memstore dispatch` runs.
+
+    It needs no model, and keeps about one job queued for each idle `rq worker`. A burst enqueues all that
+    is due, up to 1,000 jobs, for workers that start later. The settings are those of `MemStore`.
+    """
+
+    _name = "dispatcher"
+
+    def __init__(self, redis_url: str | None = None, **settings: Any) -> None:
+        super().__init__(redis_url, settings)
+        self._queue_store = MemStore(self._queue.connection, **settings)
+
+    def _round(self, burst: bool) -> bool:
+        link = self._queue_store._backend.link
+        listed = self._queue_store._driver.run(read_queue(link, self._settings.prefix)).workers
+        workers = [worker for worker in listed if worker.stock]  # `memstore worker` feeds itself.
+        self._metrics.threads.set(len(workers))
+        self._metrics.busy.set(sum(worker.state == "busy" for worker in workers))
+        if not self._watch.suspended:
+            self._top_up(_MOST_IN_A_BURST if burst else _room(workers, self._watch.pauses))
+        self._jobs = self._enqueued
+        return True
+
+
+def _room(workers: list[Listed], pauses: dict[str, Pause]) -> int:
+    """The jobs that could start now. With every worker busy it is one, which has a long job give way."""
+    usable = [w for w in workers if not w.trouble or w.silent_seconds > _RETRY_MISCONFIGURED_AFTER]
+    idle = Counter(worker.scope for worker in usable if worker.state == "idle")
+    room = sum(min(count, pauses[scope].calls) if scope in pauses else count for scope, count in idle.items())
+    can_work = any(worker.scope not in pauses or pauses[worker.scope].calls for worker in usable)
+    return max(room, int(can_work or not workers))

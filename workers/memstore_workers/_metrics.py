@@ -7,6 +7,7 @@ from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Proc
 from prometheus_client.core import GaugeMetricFamily
 
 from memstore import Compaction
+from memstore._ops.limits import Kind
 from memstore_workers._health import Health
 from memstore_workers._watch import Watch
 
@@ -43,6 +44,7 @@ class Metrics:
         self.refused = Counter(
             "memstore_refused_jobs", "Jobs on the queue that were not memstore's.", registry=registry
         )
+        self.dispatched = Counter("memstore_dispatched_jobs", "Jobs that it enqueued.", registry=registry)
         self.threads = Gauge("memstore_worker_threads", "Threads that run jobs.", registry=registry)
         self.busy = Gauge("memstore_worker_busy_threads", "Threads in a job now.", registry=registry)
         # A series that starts at zero lets `increase` see its first event.
@@ -65,6 +67,12 @@ class Metrics:
             yield GaugeMetricFamily(
                 "memstore_backlog_age_seconds", "How long the oldest has been due.", backlog.age_seconds
             )
+            paused = GaugeMetricFamily("memstore_paused", "1 while workers hold back.", labels=["cause"])
+            causes = {pause.kind for pause in self._watch.pauses.values() if not pause.recovering}
+            for cause in get_args(Kind):
+                paused.add_metric([cause], cause in causes)
+            paused.add_metric(["suspended"], self._watch.suspended)
+            yield paused
         checks = GaugeMetricFamily(
             "memstore_redis_check", "0 if it is fine, 1 for a warning, 2 for a problem.", labels=["check"]
         )

@@ -1,32 +1,26 @@
-"""RQ, adapted to run many workers as threads of one process, and to obey nothing that is stored.
+"""memstore's RQ queue: what its jobs look like, and what it is asked besides."""
 
-RQ's own loop does what a job's hash says: it imports the function and the callbacks, posts to
-webhooks, and follows dependents, groups, retries and repeats. Its clean-up does the same for every job
-that a registry names. memstore needs none of that, as a session stays due until its work is done. So a
-thread reads one field of a job, takes a session id from it, and runs a function that is fixed here.
-"""
-
+import hashlib
 import json
 import logging
-import os
-import socket
-import threading
-import time
+import secrets
 import zlib
-from collections.abc import Callable
+from collections.abc import Iterator
+from contextlib import contextmanager
 
-from redis import Redis, ResponseError
-from rq import Queue, SimpleWorker, worker_registration
-from rq.job import Job, JobStatus
-from rq.utils import now
+from redis import Redis
+from redis.exceptions import NoPermissionError
+from rq import Queue
+from rq.suspension import WORKERS_SUSPENDED
 
 from memstore._logs import log
-from memstore_workers import jobs
 
-_REPORT_EVERY = 10  # Seconds, while idle.
-_IDLE_TTL, _BUSY_TTL = 90, 480  # How long a thread that has fallen silent stays listed.
-_JOB_TTL = 3600
-_REFUSED_TTL = 86_400
+COMPACT = "memstore_workers.jobs.compact"
+DISPATCHED = "memstore-"
+"""How the ids of the jobs that a dispatcher enqueues begin."""
+
+FINISHED_TTL, FAILED_TTL = 600, 86_400
+_QUEUED_TTL = 3600
 _LARGEST_JOB = 8192  # Bytes. Enough for the longest id, escaped.
 
 
@@ -36,96 +30,67 @@ def open_queue(connection: Redis, prefix: str) -> Queue:
     return queue
 
 
-def enqueue(queue: Queue, session_ids: list[str]) -> None:
-    """Jobs get no unique id and leave no result: the due mark and the lock are what count."""
+def job_stem(session_id: str) -> str:
+    """The start of the id of every job for this session. RQ allows few characters there."""
+    return DISPATCHED + hashlib.sha256(session_id.encode()).hexdigest()[:16]
+
+
+def enqueue(queue: Queue, session_ids: list[str], timeout: int = -1) -> None:
+    """Jobs need not be unique, and are never retried: the due mark and the lock are what count."""
     queue.enqueue_many(
-        [
-            Queue.prepare_data(jobs.COMPACT, (session_id,), timeout=-1, result_ttl=0, ttl=_JOB_TTL)
-            for session_id in session_ids
-        ]
+        Queue.prepare_data(
+            COMPACT,
+            (session_id,),
+            job_id=f"{job_stem(session_id)}-{secrets.token_hex(6)}",
+            timeout=timeout,
+            ttl=_QUEUED_TTL,
+            result_ttl=FINISHED_TTL,
+            failure_ttl=FAILED_TTL,
+        )
+        for session_id in session_ids
     )
 
 
-def forget_dead_threads(queue: Queue) -> None:
-    worker_registration.clean_worker_registry(queue)
-
-
-def _session_id_in(data: bytes) -> str | None:
-    """None unless this is exactly a call of memstore's job with one id."""
+def session_id_in(data: bytes) -> str | None:
+    """None unless a job's `data` is exactly a call of memstore's job with one id."""
     try:
         match json.loads(zlib.decompressobj().decompress(data, _LARGEST_JOB)):
-            case [jobs.COMPACT, None, [str(session_id)], dict(options)] if not options:
-                return session_id
+            case [str(function), None, [str(session_id)], dict(options)] if function == COMPACT:
+                return None if options else session_id
     except (zlib.error, ValueError, RecursionError):
         pass
     return None
 
 
-class ThreadWorker(SimpleWorker):
-    """One thread's place in RQ's registry, where `rq info` and `memstore doctor` find it."""
+class Right:
+    """Something that an older ACL forbids, and that compaction can do without."""
 
-    def __init__(
-        self, queue: Queue, perform: Callable[[str], object], on_refusal: Callable[[], None]
-    ) -> None:
-        super().__init__([queue], serializer="json", prepare_for_work=False)
-        self.hostname, self.pid, self.birth_date = socket.gethostname(), os.getpid(), now()
-        self._queue, self._perform, self._on_refusal = queue, perform, on_refusal
-        self._report_at = 0.0
+    def __init__(self, purpose: str) -> None:
+        self._purpose = purpose
+        self._denials: dict[str, object] = {}
 
-    def _set_connection(self, connection: Redis) -> Redis:
-        """RQ would raise the client's timeout to minutes. No wait here is longer than a second."""
-        return connection
+    def __bool__(self) -> bool:
+        return not self._denials
 
-    def serve(self, closing: threading.Event) -> None:
-        """Run jobs until `closing` is set. After an error from Redis it can be called again."""
-        self._report_at = 0.0
-        while not closing.is_set():
-            if time.monotonic() >= self._report_at:
-                self._report("idle", _IDLE_TTL)
-            if (session_id := self._take()) is not None:
-                self._report("busy", _BUSY_TTL)
-                self._perform(session_id)
-                self._report("idle", _IDLE_TTL)
-        self.register_death()  # type: ignore[no-untyped-call]
-
-    def _report(self, state: str, ttl: int) -> None:
-        """The whole record each time, so that it comes back after a wipe or a long job."""
-        self.last_heartbeat, self._report_at = now(), time.monotonic() + _REPORT_EVERY
-        with self.connection.pipeline() as pipeline:
-            pipeline.hset(self.key, mapping=self.serialize() | {"state": state})
-            pipeline.expire(self.key, ttl)
-            worker_registration.register(self, pipeline)
-            pipeline.execute()
-
-    def _take(self) -> str | None:
-        """Wait up to a second for a job, and give its session's id."""
-        if not (popped := self.connection.blpop([self._queue.key], 1)):
-            return None
-        job_id = popped[1].decode(errors="replace")  # type: ignore[union-attr]
-        key = Job.key_for(job_id)
+    @contextmanager
+    def tried(self) -> Iterator[None]:
+        """Ends quietly if Redis refuses. That is logged once, however many threads find it out."""
         try:
-            data = self.connection.hget(key, "data")
-        except ResponseError as error:
-            if "WRONGTYPE" not in str(error):
-                raise
-            data = None
-        if not isinstance(data, bytes):  # It expired, or was never a job.
-            return None
-        if (session_id := _session_id_in(data)) is None:
-            self._refuse(job_id, key)
-        else:
-            self.connection.delete(key)
-        return session_id
+            yield
+        except NoPermissionError as error:
+            if self._denials.setdefault("first", error) is error:
+                fix = "give its Redis user the rules in deploy/redis/acl.sh, and restart it"
+                log(logging.WARNING, "not_allowed", f"this process may not {self._purpose}", fix=fix)
 
-    def _refuse(self, job_id: str, key: str) -> None:
-        """It may be another program's, sent here by mistake, so it is kept for a day as a failed job."""
-        self._on_refusal()
-        log(logging.WARNING, "job_refused", f"refused a job that is not {jobs.COMPACT}", job=job_id[:64])
-        failed, at = self._queue.failed_job_registry.key, time.time()
-        with self.connection.pipeline() as pipeline:
-            pipeline.hset(key, "status", JobStatus.FAILED.value)
-            pipeline.expire(key, _REFUSED_TTL)
-            pipeline.zadd(failed, {job_id: at + _REFUSED_TTL})
-            pipeline.zremrangebyscore(failed, 0, at)
-            pipeline.expire(failed, _REFUSED_TTL)
-            pipeline.execute()
+
+class Suspension:
+    """Whether `rq suspend` is in force."""
+
+    def __init__(self, connection: Redis) -> None:
+        self._connection, self._right = connection, Right("see `rq suspend`")
+
+    def __call__(self) -> bool:
+        if self._right:
+            with self._right.tried():
+                return bool(self._connection.exists(WORKERS_SUSPENDED))
+        return False

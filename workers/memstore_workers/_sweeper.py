@@ -7,11 +7,10 @@ a backlog it sweeps for a hundredth of the time, as more marks would only wait.
 
 import time
 
-from rq import Queue
+from rq import Queue, worker_registration
 
 from memstore import MemStore
 from memstore._ops import hints
-from memstore_workers._rq import forget_dead_threads
 
 _SLICE_SECONDS = 0.1
 _REST_PER_WORK, _REST_PER_WORK_IF_BEHIND = 9, 99
@@ -40,6 +39,6 @@ class Sweeper:
         rest = (time.monotonic() - started) * (_REST_PER_WORK_IF_BEHIND if behind else _REST_PER_WORK)
         if not cursor:
             rest = max(rest, _REST_AFTER_PASS)
-            forget_dead_threads(self._queue)
+            worker_registration.clean_worker_registry(self._queue)
         redis.set(self._cursor_key, cursor, ex=86_400)
         redis.set(self._rest_key, 1, px=round(min(rest, _LONGEST_REST) * 1000))

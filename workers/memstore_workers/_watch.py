@@ -1,4 +1,4 @@
-"""What a worker sees of the whole store: the backlog, and whether Redis is fit to hold the data."""
+"""What a worker sees of the store: the backlog, the pauses, and whether Redis is fit to hold the data."""
 
 import logging
 import time
@@ -8,6 +8,7 @@ from memstore import MemStore
 from memstore._logs import log
 from memstore._ops.inspect_findings import Finding
 from memstore._ops.inspect_server import check_server
+from memstore._ops.limits import Pause
 
 _BACKLOG_EVERY = 1  # Seconds.
 _CHECK_EVERY = 30
@@ -25,6 +26,8 @@ class Watch:
         self._run, self._backend = store._driver.run, store._backend
         self.backlog: Backlog | None = None
         self.findings: list[Finding] = []
+        self.pauses: dict[str, Pause] = {}
+        self.suspended = False
         self._backlog_at = self._check_at = 0.0
 
     def read_backlog(self) -> None:

@@ -1,7 +1,8 @@
 -- Takes the compaction lock for A.holder, for A.ms. Unless A.manual, only if the session is due.
 -- Answers {'ok'}, {'absent'}, {'busy', holder} or {'not_due', verdict}. A repeat keeps the lock.
 --include due
-local refusal = open_session(K.lock, 'string', K.summaries, 'list') or wrong_hints()
+--include mend
+local refusal = open_session(K.lock, 'string', K.summaries, 'list', K.agents, 'hash') or wrong_hints()
 if refusal then return refusal end
 if not S.format then
   hint('ZREM', K.due, A.id)
@@ -15,6 +16,7 @@ if holder then
   hint('ZADD', K.due, 'XX', seconds(now + redis.call('PTTL', K.lock) / 1000), A.id)
   return {'busy', holder}
 end
+mend_counts()
 local reason = verdict()
 if not A.manual and reason ~= 'due' then
   reset_due()

@@ -14,7 +14,7 @@ if number('folded') ~= A.start or A.stop > number('count') then return {'changed
 local retracted = 0
 for _, stored in ipairs(runs_in(A.start, A.stop)) do
   local run = cjson.decode(stored)
-  retracted = retracted + run['end'] - run.start
+  retracted = retracted + math.min(run['end'], A.stop) - math.max(run.start, A.start)
 end
 if A.stop - A.start - retracted ~= A.live then return {'changed'} end
 

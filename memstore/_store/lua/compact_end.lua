@@ -1,6 +1,7 @@
 -- Records how a compaction went, frees A.holder's lock, and marks the session if work remains.
--- A.counters are added to the state. A.cooldown is {kind, seconds, count}; A.error is {code, message}.
--- One who has lost the lock to another leaves the cooldown and the mark to that one.
+-- A.counters are added to the state. A.error is {code, message}, and A.cooldown is
+-- {kind, seconds, count, backoffs, stalls}. One who has lost the lock leaves the cooldown to whoever has
+-- it or has had it since, unless the session would then be due at once.
 --include once
 --include due
 --include parts
@@ -21,11 +22,12 @@ elseif A.succeeded then
   redis.call('HDEL', K.state, 'error_code', 'error')
 end
 if not holder or holder == A.holder then
-  if A.cooldown then
+  if A.cooldown and (holder or verdict() == 'due') then
     set('cooldown_kind', A.cooldown.kind)
     set('cooldown_until', seconds(now + A.cooldown.seconds))
     set('cooldown_count', A.cooldown.count)
-    set('backoffs', A.cooldown.kind == 'backoff' and number('backoffs') + 1 or 0)
+    set('backoffs', A.cooldown.backoffs)
+    set('stalls', A.cooldown.stalls)
   end
   reset_due()
 end

@@ -19,8 +19,10 @@ local function verdict()
   local kind, arrived = S.cooldown_kind, number('count') - number('cooldown_count')
   if (kind == 'stuck' or kind == 'dry_run') and arrived == 0 then return kind end
   if number('cooldown_until') > now then
-    -- A stuck session can shrink again once what blocked it is no longer among the recent messages.
+    -- A stuck session can shrink again once what blocked it is no longer among the recent messages,
+    -- and any new message may be the result that a job was waiting for.
     local gives_way = kind == 'quiet' or (kind == 'stuck' and arrived >= policy('keep_recent'))
+      or (kind == 'waiting' and arrived > 0)
     if not (urgent and gives_way) then return 'cooldown', number('cooldown_until') end
   end
   if urgent then return 'due', now end
