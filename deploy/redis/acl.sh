@@ -41,9 +41,13 @@ compacting='+eval +evalsha +time +type +exists +del +expire +pexpire +pexpireat 
     +hget +hmget +hgetall +hkeys +hrandfield +hset +hdel +llen +lindex +lrange +rpush
     +zadd +zrem +zcount +zrange +zrangebyscore +zrevrangebyscore'
 
-# The rest of the library: appends, turns, undoing, copies and mail.
+# The rest of the library: appends, turns, undoing, copies and mail. Only the first release blocks
+# with BLPOP and XREAD.
 sessions='+rename +unlink +hexists +hlen +hsetnx +lset +ltrim +blpop +zremrangebyscore +zrevrange
     +xadd +xack +xclaim +xdel +xgroup|create +xlen +xpending +xrange +xread +xreadgroup'
+
+# Waking those who wait for mail or a turn. Without it they poll.
+waking="+publish +subscribe +unsubscribe &$prefix:*"
 
 # The sweep, the check of the server, and RQ. SCAN shows the name of every key, others' too.
 working='+scan +zrandmember +zcard +info +multi +exec +blpop +sadd +srem +smembers +zremrangebyscore
@@ -60,8 +64,8 @@ workers="~rq:queue:$prefix ~rq:workers:$prefix %R~rq:worker:* %R~rq:suspended"
 {
     # Redis 7.0 replays its append-only file with this user's rights, so it keeps them but cannot log in.
     echo user default off resetpass '~*' +@all
-    echo user agent on "#$agent" "~$prefix:*" $connection $compacting $sessions
+    echo user agent on "#$agent" "~$prefix:*" $connection $compacting $sessions $waking
     echo user worker on "#$worker" "~$prefix:*" $queue $connection $compacting $working
-    echo user operator on "#$operator" "~$prefix:*" $workers $connection $compacting $sessions $inspecting
+    echo user operator on "#$operator" "~$prefix:*" $workers $connection $compacting $sessions $waking $inspecting
     echo user admin on "#$admin" '~*' '&*' +@all
 }

@@ -5,6 +5,7 @@ Workers and `Session.compact` run the same job. `folding.py` does one range, and
 """
 
 import logging
+import os
 import secrets
 import traceback
 from collections.abc import Callable
@@ -136,7 +137,8 @@ class _Job:
     def run(self) -> Op[Compaction]:
         ttl = self._handle.backend.settings.lock_ttl
         args = {"holder": self._holder, "ms": round(ttl * 1000), "manual": self._caller is Caller.BY_HAND}
-        answer = yield from self._handle.script("compact_begin", args)
+        # A worker has other sessions to serve, so it does not wait for this one's server.
+        answer = yield from self._handle.script("compact_begin", args, patient=self._shift is None)
         if answer[0] == b"busy":
             self._log(logging.DEBUG, "busy", "busy")
             return Compaction(outcome="busy", reason=f"{holder_label(answer[1])} is compacting it")
@@ -145,7 +147,7 @@ class _Job:
             self._log(logging.DEBUG, "not_due", "not due", reason=reason)
             return Compaction(outcome="nothing", reason=reason)
 
-        stop_renewing = yield self._handle.keep("lock", self._holder, ttl)
+        stop_renewing, pid = (yield self._handle.keep("lock", self._holder, ttl)), os.getpid()
         try:
             return (yield from self._attempts())
         except SessionNotFound:
@@ -162,7 +164,8 @@ class _Job:
             raise
         finally:
             stop_renewing()
-            yield from self._release()
+            if os.getpid() == pid:  # A summariser may have forked, and the lock is the parent's.
+                yield from self._release()
 
     def fail_without_lock(self, error: Exception) -> Op[Report]:
         """Nothing can be written to the session, so its mark alone is put off."""

@@ -117,7 +117,7 @@ def overview(backend: Backend) -> Op[Overview]:
     sessions = yield from backend.link.send(("ZCARD", backend.shared_keys["sessions"]))
     if backend.settings.queue_url:
         queue = yield Call(partial(_read_separate_queue, backend))
-    elif backend.link.on_cluster:
+    elif backend.link.sharded:
         queue = QueueState()
     else:
         queue = yield from read_queue(backend.link, backend.settings.prefix)

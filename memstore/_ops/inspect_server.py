@@ -47,7 +47,7 @@ def check_server(backend: Backend, *, config: bool = True) -> Op[list[Finding]]:
     while info:
         fsync = (yield from _ask(backend, node, "CONFIG GET", "appendfsync")) if config else None
         findings += [
-            judge_server(info, backend.link.address, on_cluster=backend.link.on_cluster),
+            judge_server(info, backend.link.address, sharded=backend.link.sharded),
             _eviction(info),
             _persistence(info, (fsync or {}).get("appendfsync")),
             _memory(info),
@@ -55,21 +55,21 @@ def check_server(backend: Backend, *, config: bool = True) -> Op[list[Finding]]:
         ]
         node += 1
         info = yield from _ask(backend, node, "INFO")
-    if backend.link.on_cluster and not backend.settings.queue_url:
+    if backend.link.sharded and not backend.settings.queue_url:
         said = (
-            "RQ cannot run on a Cluster and no other Redis is set for it, so workers cannot start or be seen"
+            "RQ cannot run on a sharded Redis and no other is set for it, so workers cannot start or be seen"
         )
         findings.append(Finding("warning", "queue", said, "set MEMSTORE_QUEUE_URL to a single Redis"))
     return list(dict.fromkeys(findings))  # A Cluster's primaries are mostly alike.
 
 
-def judge_server(info: dict[str, Any], address: str, *, on_cluster: bool = False) -> Finding:
+def judge_server(info: dict[str, Any], address: str, *, sharded: bool = False) -> Finding:
     version = str(info.get("redis_version", 0))
     name = f"Valkey {info['valkey_version']}" if "valkey_version" in info else f"Redis {version}"
     where = f"{name} at {address}"
     if int(version.partition(".")[0]) < 7:
         return Finding("problem", "server", f"{where} is too old", "upgrade to Redis 7 or later, or Valkey")
-    if info.get("cluster_enabled") and not on_cluster:
+    if info.get("cluster_enabled") and not sharded:
         return Finding("problem", "server", f"{where} is a Cluster node", "use a redis+cluster:// URL")
     if info.get("role", "master") != "master":
         fix = "point MEMSTORE_REDIS_URL at the primary"

@@ -168,7 +168,9 @@ def test_every_command_in_the_source_is_granted_and_no_other(server):
             if isinstance(node, ast.Tuple) and node.elts and isinstance(node.elts[0], ast.Constant):
                 used |= {node.elts[0].value} & known
     of_redis_py = {"CLIENT", "SELECT", "CLUSTER", "COMMAND", "ASKING"}
-    assert granted("operator") - of_redis_py == (used | {"INFO", "CONFIG"}) - {"ZRANDMEMBER"}  # The sweep's.
+    of_the_first_release, of_the_sweep = {"BLPOP", "XREAD"}, {"ZRANDMEMBER"}
+    used |= {"INFO", "CONFIG", "SUBSCRIBE", "UNSUBSCRIBE"} | of_the_first_release
+    assert granted("operator") - of_redis_py == used - of_the_sweep
 
     scripts = {path.stem for path in (PACKAGE / "_store" / "lua").glob("*.lua")}
     of_a_worker = {"clock", "claim_due", "inspect_backlog", "rehint", "renew", "status", "read_runs"}

@@ -5,7 +5,9 @@ import http.client
 import itertools
 import signal
 import socket
+import sys
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 
@@ -13,9 +15,11 @@ from support.servers import free_port
 from support.waiting import wait_until
 
 WORKERS, CLIENTS, BATCH = 3, 6, 60
+UWSGI = Path(sys.executable).with_name("uwsgi")
 SERVERS = {  # uWSGI forks in C, where Python's hooks do not run.
     "uwsgi": lambda address: [
-        *("-c", "import pyuwsgi; pyuwsgi.run()", "--master", "--need-app", "--processes", WORKERS),
+        *("-c", "import os, sys; os.execv(sys.argv[1], sys.argv[1:])", UWSGI, "--home", sys.prefix),
+        *("--master", "--need-app", "--processes", WORKERS),
         *("--http-socket", address, "--module", "support.wsgi_app"),
     ],
     "gunicorn": lambda address: [
@@ -27,6 +31,8 @@ SERVERS = {  # uWSGI forks in C, where Python's hooks do not run.
 
 @pytest.fixture(params=SERVERS)
 def port(request, processes):
+    if request.param == "uwsgi" and not UWSGI.exists():
+        pytest.skip("uWSGI is not installed; `.venv-dev/bin/pip install uwsgi` compiles it")
     port = free_port()
     server = processes.python(*SERVERS[request.param](f"127.0.0.1:{port}"))
 
