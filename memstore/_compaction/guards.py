@@ -61,7 +61,7 @@ def as_failure(error: Exception) -> SummaryError:
     wait = None if given is None else reported_wait(given)
     kind = RateLimited if wait or isinstance(error, RateLimited) else SummaryError
     failure = (SpendLimit if isinstance(error, SpendLimit) else kind)(
-        error_text(error),
+        error_text(error) or f"the summariser raised {type(error).__name__}",
         retry_after=wait,
         too_large=bool(getattr(error, "too_large", False)),
         permanent=bool(getattr(error, "permanent", False)),

@@ -29,7 +29,8 @@ def job_fixture(sync_store, caplog):
     caplog.set_level(logging.INFO, "memstore")
 
     def run(summarizer=lambda request: "Short.", stopping=lambda: False, id="s", others_wait=lambda: False):
-        return Runner(sync_store, summarizer).run(id, summarizer, stopping, others_wait).outcome
+        runner = Runner(sync_store, summarizer)
+        return runner.run(id, runner.summarize, stopping, others_wait).outcome
 
     return run
 
