@@ -10,6 +10,7 @@ from memstore._context.parts import summary_item
 from memstore._errors import RateLimited, SpendLimit, SummaryError
 from memstore._messages import whole_characters
 from memstore._values import Summary
+from memstore.summarizers._anthropic import from_sdk
 from memstore.summarizers._protocol import SummaryReply, reported_number, reported_wait
 
 _WRAPPING = summary_item("", ("",)).tokens
@@ -53,6 +54,8 @@ def error_text(error: BaseException) -> str:
 
 def as_failure(error: Exception) -> SummaryError:
     """What a summariser raised, with every field of its declared type. The cause is for `status` alone."""
+    if known := from_sdk(error):  # A summariser of the user's own may call the SDK.
+        return known
     if not isinstance(error, SummaryError):
         failure = SummaryError(f"the summariser raised {type(error).__name__}")
         failure.__cause__ = error

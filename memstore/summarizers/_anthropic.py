@@ -1,6 +1,7 @@
 """Summaries written by Claude."""
 
 import re
+import sys
 from typing import Any
 
 from memstore._errors import InvalidArgument, RateLimited, SpendLimit, SummaryError
@@ -10,8 +11,8 @@ from memstore.summarizers._protocol import SECTIONS, SummaryReply, SummaryReques
 
 DEFAULT_MODEL = "claude-haiku-5-5"
 _THINKING_TOKENS = 4_000  # Thinking counts toward max_tokens.
-# A tier's cap is a 429 with one of these codes. A limit that the customer set, and empty credit, are
-# a 400 that only its words tell apart.
+# A tier's cap is a 429 that has one of these codes, or says not to retry. A limit that the customer set,
+# and empty credit, are a 400 that only its words tell apart.
 _SPEND_CODES = re.compile("spend_limit|billing")
 _SPEND_WORDS = re.compile(r"reached your .{0,40}usage limit|credit balance|spend(ing)? (limit|cap)", re.I)
 
@@ -80,10 +81,10 @@ class AnthropicSummarizer:
                 system=_INSTRUCTION,
                 messages=[{"role": "user", "content": _prompt(request)}],
             )
-        except anthropic.APIStatusError as error:
-            raise _from_status(error) from error
-        except anthropic.APIConnectionError as error:
-            raise SummaryError(f"the model did not answer ({type(error).__name__})", retry_after=0) from None
+        except anthropic.APIError as error:
+            if (failure := from_sdk(error)) is None:
+                raise
+            raise failure from failure.__cause__
         usage = reply.usage
         return SummaryReply(
             text="".join(block.text for block in reply.content if block.type == "text"),
@@ -123,11 +124,27 @@ def _no_credentials(problem: str) -> InvalidArgument:
     )
 
 
+def from_sdk(error: Exception) -> SummaryError | None:
+    """What an error of the SDK's asks for. None for any other error."""
+    if "anthropic" not in sys.modules:
+        return None
+    import anthropic  # Waits if another thread is still importing it.
+
+    if isinstance(error, anthropic.APIConnectionError):
+        return SummaryError(f"the model did not answer ({type(error).__name__})", retry_after=0)
+    if not isinstance(error, anthropic.APIStatusError):
+        return None
+    failure = _from_status(error)
+    failure.__cause__ = error
+    return failure
+
+
 def _from_status(error: Any) -> SummaryError:
     status = error.status_code
     message = f"the model's API answered {status} ({type(error).__name__})"
     if (
         status == 402
+        or (status == 429 and error.response.headers.get("x-should-retry") == "false")
         or _SPEND_CODES.search(f"{error.error_code} {error.type}")
         or (status < 500 and _SPEND_WORDS.search(str(error)))
     ):

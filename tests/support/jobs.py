@@ -1,12 +1,15 @@
-"""A worker's job, run in the test's own thread."""
+"""A worker's job, run in the test's own thread, and whole workers in its process."""
 
 import logging
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 
 import pytest
 
 from memstore import Policy
 from memstore_workers._runner import Runner
 from support.messages import chat
+from support.waiting import wait_until
 
 
 def failing(error):
@@ -21,6 +24,25 @@ def due_session(store, id="s", **changes):
     session = store.session(id, policy=Policy(**{"context_tokens": 2000} | changes))
     session.append(*chat(20))
     return session
+
+
+@contextmanager
+def running(service):
+    """A `Worker` or a `Dispatcher`, in a thread until the block ends."""
+    with ThreadPoolExecutor(1) as pool:
+        ended = pool.submit(service.run)
+        try:
+            yield service
+        finally:
+            service.stop()
+        ended.result()
+
+
+def wait_for_rounds(service, count=3):
+    """Until it has had that many chances to enqueue, so that a test can show that it took none."""
+    for _ in range(count):
+        last = service._health._round_at
+        wait_until(lambda last=last: service._health._round_at != last, "a round of dispatching")
 
 
 @pytest.fixture(name="job")

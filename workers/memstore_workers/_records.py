@@ -67,7 +67,9 @@ class Records:
             with self._right.tried(), self._redis.pipeline() as pipeline:
                 job = self._rewritten(stored, pipeline)
                 job.prepare_for_execution(worker, pipeline)
-                execution = Execution.create(job, _ABANDONED_AFTER, pipeline, worker)
+                # It is not listed as the worker's current job: rq-dashboard would read that as a pickle,
+                # and its page of workers would fail.
+                execution = Execution.create(job, _ABANDONED_AFTER, pipeline)
                 pipeline.expire(self._queue.started_job_registry.key, FAILED_TTL)
                 pipeline.execute()
                 return execution
@@ -76,7 +78,6 @@ class Records:
 
     def beat(self, execution: Execution, pipeline: Pipeline) -> None:
         execution.heartbeat(self._queue.started_job_registry, _ABANDONED_AFTER, pipeline)
-        pipeline.expire(execution.worker_executions_key, _ABANDONED_AFTER)
 
     def finish(self, execution: Execution, report: Report) -> None:
         with self._right.tried(), self._redis.pipeline() as pipeline:
