@@ -91,7 +91,9 @@ def what_next(
             return rest._replace(kind="backoff", seconds=pause, backoffs=backoffs)
         case Cause.LIMITED | Cause.BUSY:
             earlier = tally.attempt - 1 if caller is Caller.BY_HAND else backoffs
-            pause = max(retry_after, _doubling(1, max(earlier, stalls) if polls else earlier, _LONGEST_BACKOFF))
+            pause = max(
+                retry_after, _doubling(1, max(earlier, stalls) if polls else earlier, _LONGEST_BACKOFF)
+            )
             if earlier >= policy.max_retries:
                 return failure
             if caller is Caller.BY_HAND:

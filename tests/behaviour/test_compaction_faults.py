@@ -99,7 +99,10 @@ ERRORS = [
 @pytest.mark.parametrize(
     "summarizer",
     [
-        *(pytest.param(lambda _, a=a: a, id=f"returns {n}: {type(a).__name__}") for n, a in enumerate(UNUSABLE)),
+        *(
+            pytest.param(lambda _, a=a: a, id=f"returns {n}: {type(a).__name__}")
+            for n, a in enumerate(UNUSABLE)
+        ),
         *(pytest.param(failing(e), id=f"raises {n}: {type(e).__name__}") for n, e in enumerate(ERRORS)),
     ],
 )
@@ -114,7 +117,12 @@ def test_a_summariser_that_goes_wrong_fails_visibly_and_rests(sync_store, job, r
 
 @pytest.mark.parametrize(
     ("wait", "least"),
-    [("30", 30), (Decimal(30), 30), (math.inf, 3600), *((w, 1) for w in (math.nan, -1, "soon", True, [], 1e-9))],
+    [
+        ("30", 30),
+        (Decimal(30), 30),
+        (math.inf, 3600),
+        *((w, 1) for w in (math.nan, -1, "soon", True, [], 1e-9)),
+    ],
     ids=repr,
 )
 def test_any_retry_after_gives_a_real_pause(sync_store, job, rests, wait, least):
@@ -139,7 +147,12 @@ def test_a_bug_in_a_job_is_shown_and_followed_by_a_pause(
     monkeypatch.setattr(owner, name, broken)
     outcome, pause = rests(job)
     status = session.status()
-    assert (outcome, pause > 1, status.last_error.code, status.lock_holder) == ("failed", True, "internal", None)
+    assert (outcome, pause > 1, status.last_error.code, status.lock_holder) == (
+        "failed",
+        True,
+        "internal",
+        None,
+    )
     assert "unexpected KeyError at " in caplog.text and "secret" not in caplog.text
 
 
@@ -162,7 +175,9 @@ def test_a_range_that_keeps_changing_is_left_for_a_while(sync_store, job, rests)
     assert (outcome, pause > 1, next(seqs)) == ("cancelled", True, 2)
 
 
-def test_an_open_call_near_the_budget_is_waited_for_until_its_result_comes(sync_store, job, rests, due_in, db):
+def test_an_open_call_near_the_budget_is_waited_for_until_its_result_comes(
+    sync_store, job, rests, due_in, db
+):
     session = sync_store.session("s", policy=Policy(context_tokens=4000, keep_recent=1, **EAGER))
     session.append(FILLER * 150, assistant(call("a"), call("b")), user(result("a", FILLER * 30)))
     job()  # It folds what it can.

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import re
+import runpy
 import signal
 import subprocess
 import sys
@@ -15,6 +16,7 @@ import redis
 import rq
 from click.testing import CliRunner
 from rq.cli import main as rq_main
+from rq.cli.helpers import get_redis_from_config
 from rq.job import Job
 
 from memstore import MemStore, SummaryError
@@ -110,11 +112,22 @@ def findings_of(cli):
 def test_a_stock_worker_compacts_with_the_model_and_prefix_of_its_environment(stock, processes, url, model):
     with MemStore(url, prefix="shop") as store, redis.Redis.from_url(url) as client:
         session = due_session(store)
-        stock("worker", "shop", "--url", url, MEMSTORE_PREFIX="shop", MEMSTORE_SUMMARIZER="anthropic", **model.env)
+        stock(
+            "worker",
+            "shop",
+            "--url",
+            url,
+            MEMSTORE_PREFIX="shop",
+            MEMSTORE_SUMMARIZER="anthropic",
+            **model.env,
+        )
         dispatcher = processes.command("dispatch", MEMSTORE_PREFIX="shop")  # It has no credentials.
         finished = open_queue(client, "shop").finished_job_registry
         wait_until(finished.get_job_ids, "a finished job")
-        assert ([summary.model for summary in session.summaries()], len(model.requests)) == (["claude-haiku-5-5"], 1)
+        assert ([summary.model for summary in session.summaries()], len(model.requests)) == (
+            ["claude-haiku-5-5"],
+            1,
+        )
     dispatcher.terminate()
     assert "dispatcher stopped" in dispatcher.finish()
 
@@ -131,10 +144,54 @@ def test_a_stock_pool_compacts_each_session_once(stock, sync_store, url, queue, 
     assert queue.failed_job_registry.count == 0
 
 
-def test_the_settings_module_stops_a_worker_that_could_not_compact(stock):
-    worker = stock("worker", *SETTINGS, MEMSTORE_SUMMARIZER="no_such:thing")
-    assert worker.wait(150) == 1
-    assert re.fullmatch("memstore: .*no_such.*\n", worker.log.read_text())
+@pytest.fixture
+def load_settings(url, monkeypatch):
+    monkeypatch.setattr(_stock, "process_runner", _stock._from_environment)
+
+    def load(**env):
+        for name, value in ({"redis_url": url, "summarizer": "extractive"} | env).items():
+            monkeypatch.setenv(f"MEMSTORE_{name.upper()}", value)
+        return runpy.run_module(SETTINGS[1])
+
+    return load
+
+
+@pytest.mark.parametrize(
+    ("env", "words"),
+    [
+        ({"summarizer": "no_such:thing"}, "no_such"),
+        ({"summarizer": "anthropic"}, "ANTHROPIC_API_KEY"),
+        ({"redis_url": "redis+cluster://127.0.0.1:1"}, "MEMSTORE_QUEUE_URL"),
+        ({"queue_url": "http://:hunter2@127.0.0.1:1"}, "not valid"),
+    ],
+)
+def test_the_settings_module_stops_a_worker_that_could_not_compact(load_settings, env, words):
+    with pytest.raises(SystemExit, match=f"^memstore: .*{words}") as stopped:
+        load_settings(**env)
+    assert "hunter2" not in str(stopped.value)
+
+
+def test_the_settings_module_leads_rq_to_the_queue_through_sentinel(load_settings):
+    address = "redis+sentinel://worker:pw@127.0.0.1:1,127.0.0.1:2/main/3"
+    settings = load_settings(queue_url=address, sentinel_password="other", prefix="shop")
+    pool = get_redis_from_config(settings).connection_pool
+    sentinels = [client.get_connection_kwargs() for client in pool.sentinel_manager.sentinels]
+    assert [(each["port"], each["password"]) for each in sentinels] == [(1, "other"), (2, "other")]
+    login = [pool.connection_kwargs[name] for name in ("username", "password", "db")]
+    assert (settings["QUEUES"], pool.service_name, login) == (["shop"], "main", ["worker", "pw", 3])
+
+
+def test_a_burst_waits_for_a_job_that_is_slow_to_start(sync_store, url, monkeypatch):
+    session, start = due_session(sync_store), Records.start
+    worker = Worker(url, summarizer="extractive", concurrency=1, metrics=False)
+
+    def slowly(*arguments):
+        wait_for_rounds(worker, 5)
+        return start(*arguments)
+
+    monkeypatch.setattr(Records, "start", slowly)
+    worker.run(burst=True)
+    assert len(session.summaries()) == 1
 
 
 def test_the_documented_rights_are_enough_for_a_stock_pool(stock, tmp_path):
@@ -145,7 +202,7 @@ def test_the_documented_rights_are_enough_for_a_stock_pool(stock, tmp_path):
         session = due_session(store)
         stock("worker-pool", *SETTINGS, MEMSTORE_REDIS_URL=server.url_of("worker"))
         with running(Dispatcher(server.url_of("worker"), metrics=False)):
-            wait_until(lambda: admin.zcard("rq:finished:memstore"), "a finished job", 10)
+            wait_until(lambda: admin.zcard("rq:finished:memstore"), "a finished job")
         assert session.summaries()
         assert {what for _, _, what in server.denials()} <= {"client|list"}  # RQ does without it.
 
@@ -168,7 +225,7 @@ def test_rqs_timeout_ends_the_job_and_is_not_taken_for_an_error_to_retry(sync_st
     session, calls = due_session(sync_store), []
     enqueue(queue, ["s"], timeout=1)
     in_place(lambda request: calls.append(request) or time.sleep(150))
-    assert "timeout of 1 s" in only_job(queue.failed_job_registry).latest_result().exc_string
+    assert "JobTimeoutException" in only_job(queue.failed_job_registry).latest_result().exc_string
     assert len(calls) <= 1 and session.summaries() == []
 
 
@@ -190,7 +247,9 @@ def test_doctor_names_a_stock_worker_that_is_set_up_wrongly(
 
 
 @pytest.mark.parametrize("dispatched", [True, False])
-def test_a_stock_job_gives_way_only_if_a_dispatcher_will_bring_it_back(sync_store, queue, in_place, dispatched):
+def test_a_stock_job_gives_way_only_if_a_dispatcher_will_bring_it_back(
+    sync_store, queue, in_place, dispatched
+):
     long, small = due_session(sync_store, "long", chunk_tokens=500), due_session(sync_store, "small")
     long.append(*chat(40))
     if dispatched:
@@ -291,7 +350,9 @@ def test_only_the_newest_jobs_are_kept(queue, db, monkeypatch, outcome):
     records.tidy()
     registry = queue.failed_job_registry if outcome == "failed" else queue.finished_job_registry
     assert registry.get_job_ids() == ids[-3:]
-    assert sorted(db.keys("rq:*memstore-*")) == sorted(f"rq:{k}:{i}" for k in ("job", "results") for i in ids[-3:])
+    assert sorted(db.keys("rq:*memstore-*")) == sorted(
+        f"rq:{k}:{i}" for k in ("job", "results") for i in ids[-3:]
+    )
 
 
 def test_a_dead_workers_job_becomes_a_failed_one(queue, db):

@@ -72,7 +72,9 @@ def test_a_rate_limit_holds_other_sessions_and_other_workers_but_not_other_model
     assert [session.status().failures for session in sessions] == [0, 0, 0]
 
 
-def test_a_limited_worker_makes_one_call_a_thread_at_most_and_later_catches_up(sync_store, url, db, end_pause):
+def test_a_limited_worker_makes_one_call_a_thread_at_most_and_later_catches_up(
+    sync_store, url, db, end_pause
+):
     sessions = [due_session(sync_store, f"s{number}") for number in range(20)]
     model = Model(SummaryError("slow down", retry_after=900))
     with running(Worker(url, summarizer=model, concurrency=3, metrics=False)) as worker:
@@ -81,8 +83,15 @@ def test_a_limited_worker_makes_one_call_a_thread_at_most_and_later_catches_up(s
         assert 1 <= (refused := len(model.calls)) <= 3
         model.error = None
         end_pause()
-        db.zadd("memstore:due", {session.id: 0 for session in sessions})
-        wait_until(lambda: sum(bool(s.summaries()) for s in sessions) == 20 - refused, "the other sessions")
+
+        def have_caught_up():
+            for session in (left := [session for session in sessions if not session.summaries()]):
+                db.hset(f"memstore:{{{session.id}}}:state", "cooldown_until", 0)  # Each one's own pause.
+                db.zadd("memstore:due", {session.id: 0})
+            return not left
+
+        wait_until(have_caught_up, "every session's summary")
+    assert len(model.calls) == refused + len(sessions)
 
 
 def test_workers_come_back_one_call_first_and_twice_as_many_each_time(sync_store, end_pause):
@@ -163,7 +172,9 @@ def findings_of(cli):
         (402, {}, "billing_error", "Payment is needed."),
     ],
 )
-def test_a_spend_limit_is_a_failure_that_doctor_names(sync_store, job, cli, make, status, headers, kind, message):
+def test_a_spend_limit_is_a_failure_that_doctor_names(
+    sync_store, job, cli, make, status, headers, kind, message
+):
     first, second = due_session(sync_store), due_session(sync_store, "t")
     summarizer = make(answering(status, headers, {"type": kind, "message": message}))
     assert (job(summarizer), job(summarizer, id="t")) == ("failed", "deferred")

@@ -64,7 +64,9 @@ def test_progress_wipes_out_the_earlier_jobs_troubles():
     for cause, policy, caller, tally, wait in cases(6):
         fresh = Tally(tally.attempt, progressed=True)
         troubled = fresh._replace(backoffs=tally.backoffs, stalls=tally.stalls)
-        assert what_next(cause, policy, caller, troubled, wait) == what_next(cause, policy, caller, fresh, wait)
+        assert what_next(cause, policy, caller, troubled, wait) == what_next(
+            cause, policy, caller, fresh, wait
+        )
 
 
 @pytest.mark.parametrize("seed", range(3))

@@ -7,6 +7,7 @@ import secrets
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
 
 from redis import Redis
 from redis.exceptions import NoPermissionError
@@ -14,6 +15,11 @@ from rq import Queue
 from rq.suspension import WORKERS_SUSPENDED
 
 from memstore._logs import log
+from memstore._store.connect import configured_url, queue_client
+from memstore._store.urls import several_hosts
+
+if TYPE_CHECKING:
+    from memstore._settings import Settings
 
 COMPACT = "memstore_workers.jobs.compact"
 DISPATCHED = "memstore-"
@@ -28,6 +34,20 @@ def open_queue(connection: Redis, prefix: str) -> Queue:
     queue = Queue(prefix, connection, serializer="json")
     queue.redis_server_version = (7, 0, 0)  # The least that memstore runs on. Asking would need INFO.
     return queue
+
+
+def connection_settings(settings: "Settings") -> tuple[str | None, dict[str, Any] | None]:
+    """RQ's `REDIS_URL` and `SENTINEL` for the queue's Redis. One is None, as RQ has no URL for Sentinel."""
+    url = (settings.queue_url.get_secret_value() if settings.queue_url else configured_url(settings)).strip()
+    with queue_client(url, settings) as client:  # It refuses a Cluster, and a URL that is not valid.
+        if (target := several_hosts(url)) is None:
+            return url, None
+        return None, {
+            "INSTANCES": target.hosts,
+            "MASTER_NAME": target.service,
+            "CONNECTION_KWARGS": target.options,
+            "SENTINEL_KWARGS": client.connection_pool.sentinel_manager.sentinel_kwargs,
+        }
 
 
 def job_stem(session_id: str) -> str:

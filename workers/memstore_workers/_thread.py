@@ -42,6 +42,7 @@ class ThreadWorker(SimpleWorker):
         self.hostname, self.pid, self.birth_date = socket.gethostname(), os.getpid(), now()
         self._queue, self._records, self._scope = queue, records, scope
         self._perform, self._on_refusal = perform, on_refusal
+        self.has_job = False
         self._running: Execution | None = None
         self._reported, self._report_at = "", 0.0
         self._reporting = threading.Lock()  # During a job, another thread reports for this one.
@@ -58,7 +59,14 @@ class ThreadWorker(SimpleWorker):
         self._report("idle")
         if not (popped := self.connection.blpop([self._queue.key], 1)):
             return
-        if (stored := self._records.read(popped[1].decode(errors="replace"))) is None:  # type: ignore[union-attr]
+        self.has_job = True
+        try:
+            self._serve(popped[1].decode(errors="replace"))  # type: ignore[union-attr]
+        finally:
+            self.has_job = False
+
+    def _serve(self, job_id: str) -> None:
+        if (stored := self._records.read(job_id)) is None:
             return
         if stored.session_id is None:
             self._on_refusal()

@@ -63,8 +63,9 @@ class Worker(Service):
             return not busy and (pause is None or not self._waits_out(pause.seconds_left))
         self._taking.set()
         queued = self._top_up(min(room, pause.calls) if pause else room)
-        # A job that has just left the queue is not yet counted as busy, so look twice.
-        self._quiet_rounds = 0 if busy or queued else self._quiet_rounds + 1
+        # A job that has just left the queue may not have reached its thread, so look twice.
+        is_quiet = not (busy or queued or any(thread.has_job for thread in self._threads))
+        self._quiet_rounds = self._quiet_rounds + 1 if is_quiet else 0
         return self._quiet_rounds > 2
 
     def _waits_out(self, seconds: float) -> bool:

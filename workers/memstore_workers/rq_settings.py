@@ -7,15 +7,15 @@ import importlib
 import sys
 
 from memstore import MemStoreError
-from memstore._store.connect import configured_url
+from memstore_workers._rq import connection_settings
 from memstore_workers._stock import process_runner
 
 try:
     _settings = process_runner().store._backend.settings
+    REDIS_URL, SENTINEL = connection_settings(_settings)
 except MemStoreError as _error:
     raise SystemExit(f"memstore: {_error}") from None
 if "anthropic" in sys.modules:
     importlib.import_module("anthropic.resources")  # The SDK puts this off until its first request.
 
 QUEUES = [_settings.prefix]
-REDIS_URL = _settings.queue_url.get_secret_value() if _settings.queue_url else configured_url(_settings)
