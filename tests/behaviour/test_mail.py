@@ -1,4 +1,4 @@
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 
 import pytest
 import redis
@@ -116,15 +116,13 @@ def test_after_gives_only_new_mail_and_leaves_the_rest(store, method):
 
 
 @pytest.mark.parametrize("method", ["receive", "deliver"])
-def test_a_wait_may_outlast_the_socket_timeout(make_store, url, sync_store, db, method):
+def test_a_wait_may_outlast_the_socket_timeout(make_store, url, sync_store, method):
     (reader,) = boxes(make_store(f"{url}{'&' if '?' in url else '?'}socket_timeout=0.2"), "a")
     read = getattr(reader, method)
     assert read(wait=0.01) == []
-    db.config_resetstat()
     with ThreadPoolExecutor() as pool:
         waiting = pool.submit(read, wait=120)
-        # Each blocks for half the timeout.
-        wait_until(lambda: db.info("commandstats").get("cmdstat_xread", {}).get("calls", 0) > 3, "four reads")
+        assert not wait([waiting], timeout=0.7).done
         boxes(sync_store, "lead")[0].send("a", "at last")
         assert bodies(waiting.result()) == ["at last"]
 

@@ -350,3 +350,18 @@ def test_a_forked_child_does_not_pass_for_its_parent(processes, sync_store):
         session.append("parent")
     """).finish()
     assert stored(sync_store.session("s")) == [user("before"), user("child"), user("parent")]
+
+
+@pytest.mark.parametrize("written", ["the oldest", "all"])
+def test_a_listing_has_each_session_once_though_they_are_written_meanwhile(sync_store, written):
+    ids = [f"s{number}" for number in range(250)]
+    for id in ids:
+        sync_store.session(id).append("Hi")
+    listed = []
+    for session in sync_store.sessions():
+        if len(listed) % 100 == 0:
+            for id in ids if written == "all" else ids[:1]:
+                sync_store.session(id).append("Still typing")
+        sync_store.session().append("A new session, which must not keep the listing going.")
+        listed.append(session.id)
+    assert sorted(listed) == sorted(ids)

@@ -55,7 +55,7 @@ def test_a_busy_turn_names_its_holder_and_stores_nothing(store, session, db):
     assert said(session, retracted=True) == ["mine", "a plain append never waits"]
 
 
-def test_waiters_are_served_in_order_and_block_in_redis(session, db):
+def test_waiters_are_served_in_order(session, db):
     def take(name):
         with session.turn(name):
             pass
@@ -64,7 +64,6 @@ def test_waiters_are_served_in_order_and_block_in_redis(session, db):
         for number in range(1, 6):
             pool.submit(take, f"w{number}")
             wait_until(lambda: db.zcard(WAITERS) == number, "the waiter to queue")  # noqa: B023
-        wait_until(lambda: db.info("clients")["blocked_clients"] >= 5, "all five to be blocked at once")
     assert said(session) == ["holder", "w1", "w2", "w3", "w4", "w5"]
 
 

@@ -72,7 +72,7 @@ class LossyProxy:
     """Passes everything on. While `lose(request)` is true, Redis runs it and the client is cut off."""
 
     def __init__(self, port):
-        self._port = port
+        self.port = port
         self._listener = socket.create_server(("127.0.0.1", 0))
         self.url = f"redis://127.0.0.1:{self._listener.getsockname()[1]}/0"
         self.lose = lambda request: False
@@ -104,7 +104,7 @@ class LossyProxy:
 
         with (
             client,
-            socket.create_connection(("127.0.0.1", self._port)) as server,
+            socket.create_connection(("127.0.0.1", self.port)) as server,
             contextlib.suppress(OSError),
         ):
             threading.Thread(target=replies, daemon=True).start()

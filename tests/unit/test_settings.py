@@ -1,5 +1,7 @@
 import inspect
+import re
 import typing
+from dataclasses import replace
 
 import pytest
 import typing_extensions
@@ -7,7 +9,7 @@ from anthropic.types import ContentBlockParam
 from anthropic.types.beta import BetaContentBlockParam
 
 import memstore
-from memstore import InvalidArgument, Policy
+from memstore import ConversationMemory, InvalidArgument, Policy, _settings
 from memstore._context.fields import BLOCK_FIELDS
 from memstore._settings import load_settings
 from memstore.testing import fake_store
@@ -90,3 +92,50 @@ def test_the_fields_that_contexts_keep_are_the_sdk_s():
             hints = typing_extensions.get_type_hints(block)
             fields = BLOCK_FIELDS[typing.get_args(hints["type"])[0]]
             assert fields.required.keys() | fields.optional.keys() == hints.keys()
+
+
+@pytest.mark.parametrize("budget", [200_000, 8_000])
+def test_a_threshold_that_nobody_chose_follows_the_budget(budget):
+    expected = Policy(keep_recent=2, context_tokens=budget)
+    assert load_settings(policy=Policy(keep_recent=2), context_tokens=budget).default_policy() == expected
+    assert replace(Policy(keep_recent=2), context_tokens=budget) == expected
+    assert replace(Policy(compact_at_tokens=3000), context_tokens=budget).compact_at_tokens == 3000
+
+    session = fake_store().session(policy=Policy(keep_recent=2))
+    session.append("Hi")
+    assert replace(session.status().policy, context_tokens=budget) == expected
+
+
+def test_conversation_memory_keeps_its_store_s_ttl():
+    memory = ConversationMemory(store=fake_store(ttl=3600), summarizer="extractive")
+    memory.add("user", "Hi")
+    assert memory.session.status().policy.ttl == 3600
+
+
+def test_a_policy_that_ends_an_expiry_is_logged(caplog):
+    store = fake_store(ttl=3600)
+    store.session("s").append("Hi")
+    store.session("s", policy=Policy(context_tokens=8000)).append("Hi")
+    assert "no longer expires" in caplog.text
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [
+        b"MEMSTORE_LOCK_TL=hunter2\n",
+        b"\xef\xbb\xbfMEMSTORE_LOCK_TL=hunter2\r\n",
+        b"\nexport memstore_lock_tl = 'hunter2'",
+    ],
+)
+def test_a_misspelt_name_is_logged_once_without_its_value(monkeypatch, tmp_path, caplog, saved):
+    monkeypatch.setattr(_settings, "_reported", set())
+    (tmp_path / ".env").write_bytes(saved)
+    monkeypatch.setenv("MEMSTORE_CONTEXT_TOKEN", "hunter2")
+    for name in ("MEMSTORE_SERVICE_HOST", "MEMSTORE_REDIS_PORT_6379_TCP", "MEMSTORE_PORT"):  # Kubernetes's.
+        monkeypatch.setenv(name, "tcp://127.0.0.1:1")
+    load_settings(), load_settings()
+    assert [re.search(r"rename it to (\w+)", line)[1] for line in caplog.messages] == [
+        "MEMSTORE_LOCK_TTL",
+        "MEMSTORE_CONTEXT_TOKENS",
+    ]
+    assert "hunter2" not in caplog.text
