@@ -20,6 +20,11 @@ def _pipeline(client: Any, commands: list[Command]) -> Any:
     return pipeline
 
 
+def _packed(command: Command) -> bytes:
+    """redis-py names some commands with two words, such as "CONFIG GET"."""
+    return bytes(hiredis.pack_command(command if command[0] in _HOT else (*command[0].split(), *command[1:])))
+
+
 class _Base:
     def __init__(self, client: Any) -> None:
         self._client = client
@@ -68,7 +73,7 @@ class DirectSender(Sender):
         try:
             if connection.should_reconnect():
                 connection.disconnect()
-            connection.send_packed_command([b"".join(map(hiredis.pack_command, send.commands))])
+            connection.send_packed_command([b"".join(map(_packed, send.commands))])
             replies = [self._read(connection, command[0]) for command in send.commands]
         except BaseException:
             connection.disconnect()  # A reply may be on its way.

@@ -18,7 +18,6 @@ if TYPE_CHECKING:
 
 _RETRY_WINDOW = 300  # Seconds. Scripts remember an operation for twice as long.
 _MOST_NODES = 2**14
-_KEYLESS = frozenset({"PING", "TIME"})
 _jitter = random.SystemRandom()
 
 
@@ -34,7 +33,7 @@ class Wire:
 
     def send(self, command: Command, *, patient: bool = True) -> Op[Any]:
         """Send a command that is safe to repeat, riding out a short outage. Its key comes first."""
-        where = None if command[0] in _KEYLESS else command[1]
+        where = None if command[0] == "TIME" else command[1]
         return (yield from self._exchange(Send([command], where, patient=patient)))[0]
 
     def send_each(self, commands: list[Command]) -> Op[list[Any]]:

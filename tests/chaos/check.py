@@ -72,10 +72,12 @@ def _messages(calls, rows):
 
     # If one write was acknowledged before another began, it comes first.
     earliest, witness = math.inf, None
-    for tag, _ in sorted(places.items(), key=lambda item: item[1], reverse=True):
+    for tag, seqs in sorted(places.items(), key=lambda item: item[1], reverse=True):
         if earliest < min((call.began for call in writers[tag]), default=-math.inf):
             yield "reordered", f"{witness} was acknowledged before {tag} was sent, but comes after it"
-        acknowledged = min((call.ended for call in writers[tag] if call.outcome == "ok"), default=math.inf)
+        # A write that was stored after its call ended had been lost, and was sent again under its key.
+        ends = [call.ended for call in writers[tag] if call.outcome == "ok"]
+        acknowledged = min([end for end in ends if rows[seqs[0]]["at"] <= end] or ends, default=math.inf)
         if acknowledged < earliest:
             earliest, witness = acknowledged, tag
 

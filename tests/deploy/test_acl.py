@@ -156,7 +156,7 @@ def granted(user):
 
 
 def commands_in(lua, known):
-    return set(re.findall(r"'([A-Z]+)'", lua)) & known
+    return set(re.findall(r"'([A-Z]+)'", lua)) & known - {"READONLY"}  # There it is an error's name.
 
 
 def test_every_command_in_the_source_is_granted_and_no_other(server):
@@ -169,7 +169,7 @@ def test_every_command_in_the_source_is_granted_and_no_other(server):
                 used |= {node.elts[0].value} & known
     of_redis_py = {"CLIENT", "SELECT", "CLUSTER", "COMMAND", "ASKING"}
     of_the_first_release, of_the_sweep = {"BLPOP", "XREAD"}, {"ZRANDMEMBER"}
-    used |= {"INFO", "CONFIG", "SUBSCRIBE", "UNSUBSCRIBE"} | of_the_first_release
+    used |= {"INFO", "CONFIG", "SUBSCRIBE", "UNSUBSCRIBE", "PING"} | of_the_first_release
     assert granted("operator") - of_redis_py == used - of_the_sweep
 
     scripts = {path.stem for path in (PACKAGE / "_store" / "lua").glob("*.lua")}

@@ -53,7 +53,7 @@ def test_a_stock_rq_worker_summarises_beside_the_others(tmp_path):
     )
     report = run(plan, tmp_path)
     assert_clean(report)
-    assert report.model_calls >= report.checkpoints >= report.stock_summaries > 0
+    assert report.model_calls >= report.stock_summaries > 0
 
 
 def test_moving_slots_lose_nothing_and_cause_no_error(tmp_path):

@@ -18,6 +18,7 @@ from memstore._ops import hints
 from memstore._ops.inspect_queue import dispatcher_key
 from memstore._ops.limits import Limits
 from memstore._store.connect import address_of, configured_url, queue_client
+from memstore._store.failures import will_pass
 from memstore_workers._health import Health
 from memstore_workers._http import serving
 from memstore_workers._metrics import Metrics
@@ -105,11 +106,19 @@ class Service(ABC):
         """Enqueue what there is room for. Says whether a burst would be over."""
 
     def _try_queue(self) -> None:
-        """As RQ does, with two keys in one transaction."""
-        with self._queue.connection.pipeline() as pipeline:
-            pipeline.llen(self._queue.key)
-            pipeline.exists(self._queue.redis_queues_keys)
-            pipeline.execute()
+        """As RQ does, with two keys in one transaction. Like the store, it rides out a short outage."""
+        deadline = time.monotonic() + self._settings.retry_for
+        while True:
+            try:
+                with self._queue.connection.pipeline() as pipeline:
+                    pipeline.llen(self._queue.key)
+                    pipeline.exists(self._queue.redis_queues_keys)
+                    pipeline.execute()
+                return
+            except RedisError as error:
+                if time.monotonic() > deadline or not will_pass(error, on_cluster=False):
+                    raise
+                time.sleep(_POLL_SECONDS)
 
     def _start(self, target: Callable[[], None], name: str) -> None:
         thread = threading.Thread(target=target, name=name, daemon=True)
