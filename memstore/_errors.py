@@ -76,5 +76,9 @@ class RateLimited(SummaryError):
     """The model asked all its callers to wait, so the request is not to blame."""
 
 
+class Outage(SummaryError):
+    """The model is in trouble, or this request troubles it."""
+
+
 class SpendLimit(SummaryError):
     """The account may spend no more, so every call will fail until a person or a new month mends it."""

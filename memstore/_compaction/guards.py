@@ -4,10 +4,10 @@ import re
 from bisect import bisect_right
 from typing import Any
 
-from memstore._blocks import Message, is_blank
+from memstore._blocks import Message
 from memstore._compaction.identifiers import collect_identifiers
 from memstore._context.parts import summary_item
-from memstore._errors import RateLimited, SpendLimit, SummaryError
+from memstore._errors import Outage, RateLimited, SpendLimit, SummaryError
 from memstore._messages import whole_characters
 from memstore._values import Summary
 from memstore.summarizers._anthropic import from_sdk
@@ -25,7 +25,11 @@ def as_reply(answer: Any) -> SummaryReply:
     """The answer with every field of its declared type. A count that is none costs no summary: it is 0."""
     reply = SummaryReply(answer) if isinstance(answer, str) else answer
     if not isinstance(reply, SummaryReply) or not isinstance(reply.text, str):
-        kind = type(answer).__name__
+        kind = (
+            "SummaryReply whose text is not a string"
+            if isinstance(reply, SummaryReply)
+            else type(answer).__name__
+        )
         raise SummaryError(
             f"the summariser returned a {kind}; return a string or a SummaryReply", permanent=True
         )
@@ -62,8 +66,8 @@ def as_failure(error: Exception) -> SummaryError:
         return failure
     given = getattr(error, "retry_after", None)
     wait = None if given is None else reported_wait(given)
-    kind = RateLimited if wait or isinstance(error, RateLimited) else SummaryError
-    failure = (SpendLimit if isinstance(error, SpendLimit) else kind)(
+    kind = RateLimited if wait else SummaryError
+    failure = (type(error) if type(error) in (Outage, RateLimited, SpendLimit) else kind)(
         error_text(error) or f"the summariser raised {type(error).__name__}",
         retry_after=wait,
         too_large=bool(getattr(error, "too_large", False)),
@@ -86,7 +90,7 @@ def checked_text(reply: SummaryReply, limit: int) -> str:
     if reply.stop_reason != "end_turn":
         too_large = reply.stop_reason == "model_context_window_exceeded"
         raise SummaryError(f"the summary was cut off (stop_reason {reply.stop_reason})", too_large=too_large)
-    if is_blank(reply.text):
+    if not any(character.isprintable() and character != " " for character in reply.text):
         raise SummaryError("the summary was blank")
     text = reply.text.strip()
     if (tokens := summary_item(text).tokens) > limit:

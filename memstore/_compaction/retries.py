@@ -13,6 +13,7 @@ _LONGEST_BACKOFF = 60  # Also the longest that a compaction by hand waits for a 
 _SHORTEST_REST, _LONGEST_REST = 2, 30
 _LONGEST_HOLD = 5  # A worker with another model may be free to take the session.
 _UNREACHABLE_PAUSE = 15
+_MOST_LIMITED = 8  # Jobs in a row. A request that is larger than the limit itself is never let through.
 
 
 class Cause(Enum):
@@ -49,6 +50,8 @@ class Tally(NamedTuple):
     """The jobs in a row before this one that were put off by a busy model."""
     stalls: int = 0
     """The jobs in a row before this one that committed nothing."""
+    invested: bool = False
+    """Whether it has paid for some parts of a long message, which are lost if it ends."""
 
 
 class Again(NamedTuple):
@@ -84,6 +87,13 @@ def what_next(
     failure = rest._replace(kind="failure", seconds=max(policy.fail_cooldown, least, retry_after))
 
     match cause:
+        case Cause.HELD | Cause.LIMITED | Cause.BUSY if tally.invested:
+            pause = max(retry_after, _doubling(1, tally.attempt - 1, _LONGEST_BACKOFF))
+            return (
+                Again(pause) if tally.attempt <= policy.max_retries and pause <= _LONGEST_BACKOFF else failure
+            )
+        case Cause.LIMITED if caller is Caller.WORKER and stalls >= _MOST_LIMITED:
+            return failure
         case Cause.HELD:
             return Rest("backoff", max(1, min(retry_after, _LONGEST_HOLD)), backoffs, stalls)
         case Cause.LIMITED if caller is Caller.WORKER:  # No fault of the session's, so it costs no retry.

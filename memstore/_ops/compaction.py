@@ -10,6 +10,7 @@ import secrets
 import traceback
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
@@ -30,10 +31,9 @@ from memstore._ops.handle import Handle, holder_label, holder_name
 from memstore._ops.limits import Limits
 from memstore._ops.sessions import VERDICTS, Snapshot, require
 from memstore._policy import Policy, policy_from_state, summary_limit, threshold
-from memstore._rows import Row
 from memstore._store.effects import Call, Op, Sleep
 from memstore._values import Compaction, Failure
-from memstore.summarizers._protocol import Summarizer
+from memstore.summarizers._protocol import Summarizer, SummaryReply, SummaryRequest
 from memstore.summarizers._resolve import resolve_summarizer
 
 _TOO_RECENT = "all that is left is too recent to summarise"
@@ -63,6 +63,13 @@ class _Ending(NamedTuple):
     detail: BaseException | None = None
     """Its text may quote the conversation, so it is stored but not logged."""
     retry_after: float = 0
+
+
+class _Halted(Exception):
+    """The next call to the summariser may not be made."""
+
+    def __init__(self, ending: _Ending) -> None:
+        self.ending = ending
 
 
 def compact_now(handle: Handle, given: Any, dry_run: bool) -> Op[Compaction]:
@@ -184,8 +191,8 @@ class _Job:
         return snapshot
 
     def _tally(self, attempt: int) -> Tally:
-        counts = [self._last.number(name) for name in ("backoffs", "stalls")] if self._last else []
-        return Tally(attempt, bool(self._folder.summaries), *counts)
+        backoffs, stalls = (self._last.number(name) if self._last else 0 for name in ("backoffs", "stalls"))
+        return Tally(attempt, bool(self._folder.summaries), backoffs, stalls, bool(self._folder.parts))
 
     def _attempts(self) -> Op[Compaction]:
         snapshot = yield from self._measure()
@@ -193,12 +200,17 @@ class _Job:
             self._log(logging.INFO, "idle", "idle", tokens=snapshot.size, threshold=threshold(self._policy))
         if self._dry_run or self._policy.dry_run:
             return (yield from self._rehearse(snapshot))
-        attempt = 1
+        attempt, furthest = 1, (0, 0)
         while True:
             most = self._policy.max_retries + 1
             self._log(logging.INFO, "attempt", f"attempt {attempt}/{most}", tokens=snapshot.size)
             self._folder.counters.update(attempts=1, retries=int(attempt > 1))
             ending = yield from self._attempt(snapshot)
+            if self._folder.parts and furthest < (len(self._folder.summaries), len(self._folder.parts)):
+                attempt, furthest = (
+                    1,
+                    (len(self._folder.summaries), len(self._folder.parts)),
+                )  # Each has its own.
             step = what_next(
                 ending.cause, self._policy, self._caller, self._tally(attempt), ending.retry_after
             )
@@ -230,6 +242,8 @@ class _Job:
             return _Ending(Cause.INTERRUPTED, "the lock ran out before the summary was committed", "commit")
         except SummaryError as error:
             return self._after_error(error)
+        except _Halted as halted:
+            return halted.ending
 
     def _fold_all(self, snapshot: Snapshot) -> Op[_Ending]:
         """Fold, chunk by chunk, what could be folded when the attempt began."""
@@ -238,12 +252,9 @@ class _Job:
             rows, waits = yield from self._folder.next_range(snapshot, self._policy, count)
             if not rows:
                 break
-            if self._stopping and (yield Call(self._stopping)):
-                return _Ending(Cause.GAVE_WAY, "the worker is stopping, or suspended")
             if self._shift and self._folder.summaries and (yield Call(self._shift.others_wait)):
                 return _Ending(Cause.GAVE_WAY, "other sessions are waiting")
-            if wait := (yield from self._fold_unless_paused(snapshot, rows)):
-                return _Ending(Cause.HELD, "the workers on this model are pausing", retry_after=wait)
+            yield from self._folder.fold(snapshot, self._policy, rows, self._ask)
             snapshot, progressed = (yield from self._measure()), True
             summary = self._folder.summaries[-1]
             figures = {"start": summary.start, "end": summary.end, "seconds": summary.seconds}
@@ -256,23 +267,23 @@ class _Job:
             return _Ending(Cause.CALL_OPEN, "a tool call is still waiting for its result")
         return _Ending(Cause.STUCK if is_above else Cause.DONE, _TOO_RECENT)
 
-    def _fold_unless_paused(self, snapshot: Snapshot, rows: list[Row]) -> Op[float]:
-        """Gives 0, or the seconds for which a shared pause forbids the call."""
-        fold = self._folder.fold(snapshot, self._policy, rows, (yield Call(self._summarizer)))
+    def _ask(self, request: SummaryRequest) -> Op[SummaryReply]:
+        if self._stopping and (yield Call(self._stopping)):
+            raise _Halted(_Ending(Cause.GAVE_WAY, "the worker is stopping, or suspended"))
+        asking = self._folder.ask((yield Call(self._summarizer)), request)
         if self._shift is None:
-            yield from fold
-            return 0
+            return (yield from asking)
         limits, scope, _ = self._shift
         wait, admitted_at = yield from limits.admit(scope)
         if wait:
-            return wait
+            raise _Halted(_Ending(Cause.HELD, "the workers on this model are pausing", retry_after=wait))
         try:
-            yield from fold
+            reply = yield from asking
         except SummaryError as error:
             yield from limits.report(scope, admitted_at, error)
             raise
         yield from limits.report(scope, admitted_at, None)
-        return 0
+        return reply
 
     def _after_error(self, error: SummaryError) -> _Ending:
         assert self._last is not None
@@ -335,7 +346,8 @@ class _Job:
             "created": self._first and self._first.state["created"],
             "counters": dict(self._folder.counters),
             "succeeded": bool(self._folder.summaries),
-            "error": self._error and {"code": self._error.code, "message": self._error.message},
+            "epoch": self._last and self._last.state["epoch"],
+            "error": self._error and {**asdict(self._error), "reason": self.trouble},
         }
         if self._rest and self._rest.kind:
             args["cooldown"] = self._rest._asdict() | {"count": self._folder.read_up_to}

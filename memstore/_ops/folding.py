@@ -2,6 +2,8 @@
 
 import time
 from collections import Counter
+from collections.abc import Callable
+from copy import deepcopy
 from dataclasses import fields, replace
 from functools import partial
 
@@ -35,6 +37,9 @@ class Folder:
         self._chunk: int | None = None
         self._brevity = 1.0
         self._range_end = 0
+        self._parts_of: object = None
+        self.parts: list[SummaryReply] = []
+        """The answers so far for a range that takes several calls. A further attempt goes on from them."""
         self.summaries: list[Summary] = []
         self.counters: Counter[str] = Counter()
         """What is yet to be added to the session's counters."""
@@ -61,7 +66,13 @@ class Folder:
         self.range_tokens = sum(row.tokens for row in rows[:length])
         return rows[:length], waits
 
-    def fold(self, snapshot: Snapshot, policy: Policy, rows: list[Row], summarizer: Summarizer) -> Op[None]:
+    def fold(
+        self,
+        snapshot: Snapshot,
+        policy: Policy,
+        rows: list[Row],
+        ask: Callable[[SummaryRequest], Op[SummaryReply]],
+    ) -> Op[None]:
         started, start = time.monotonic(), snapshot.number("folded")
         previous = yield from self._newest_summary()
         if (previous.end if previous else 0) != start:
@@ -69,11 +80,18 @@ class Folder:
         limit, replaced = summary_limit(policy), self.range_tokens + (previous.tokens if previous else 0)
         room = int(guards.text_room(limit, replaced) * self._brevity)
 
-        text, replies = previous.text if previous else "", []
-        for entries in in_requests([row.entry() for row in rows], self._chunk or policy.chunk_tokens):
-            request = SummaryRequest(previous=text, entries=tuple(entries), max_tokens=room)
-            replies.append((yield from self._ask(summarizer, request)))
-            text = guards.checked_text(replies[-1], limit)
+        chunk = self._chunk or policy.chunk_tokens
+        if self._parts_of != (parts_of := (previous, rows, chunk)):
+            self._parts_of, self.parts = parts_of, []
+        text = self.parts[-1].text if self.parts else previous.text if previous else ""
+        for entries in in_requests([row.entry() for row in rows], chunk)[len(self.parts) :]:
+            # The summariser may change what it is given.
+            reply = yield from ask(
+                SummaryRequest(previous=text, entries=deepcopy((*entries,)), max_tokens=room)
+            )
+            text = guards.checked_text(reply, limit)
+            self.parts.append(replace(reply, text=text))
+        replies, self.parts = self.parts, []
         identifiers = guards.identifiers_beside(
             text, [row.message for row in rows], previous, limit, replaced
         )
@@ -112,7 +130,7 @@ class Folder:
             rows += page
         return rows
 
-    def _ask(self, summarizer: Summarizer, request: SummaryRequest) -> Op[SummaryReply]:
+    def ask(self, summarizer: Summarizer, request: SummaryRequest) -> Op[SummaryReply]:
         if not (yield from self._handle.renew("lock", self._holder, self._handle.backend.settings.lock_ttl)):
             raise LockLost  # Before paying for a summary that could not be committed.
         try:

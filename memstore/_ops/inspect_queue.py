@@ -65,7 +65,7 @@ def read_queue(link: Link, prefix: str) -> Op[QueueState]:
     args = {"suspended": WORKERS_SUSPENDED, "dispatcher": dispatcher_key(prefix)}
     _, now, queued, suspended, dispatched, found = yield from link.script("inspect_queue", keys, "", args)
     workers = []
-    for ttl_ms, *fields in found:
+    for ttl_ms, *fields, only_fails in found:
         host, pid, beat, state, address, kind, scope, trouble = (f.decode(errors="replace") for f in fields)
         silent = max(0, float(now) - datetime.fromisoformat(beat).timestamp())
         # The first release's threads do not name their kind, and nor does a stock worker before its first
@@ -74,6 +74,8 @@ def read_queue(link: Link, prefix: str) -> Op[QueueState]:
             state != "busy" and silent + ttl_ms / 1000 > _LONGEST_THREAD_LEASE
         )
         stock = kind == "stock" if kind else looks_stock
+        if stock and only_fails and not kind:
+            trouble = "its jobs fail before they reach memstore; it needs memstore, and `--serializer json`"
         workers.append(Listed(host, int(pid), state, silent, stock, scope, trouble))
     return QueueState(queued, bool(suspended), bool(dispatched), tuple(workers))
 

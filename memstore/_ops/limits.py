@@ -16,7 +16,7 @@ from memstore._store.effects import Op
 from memstore._store.keys import shared_key
 
 _SPEND_PAUSE = 300  # Seconds between the single calls that find out whether the limit was raised.
-_BLIND_FOR = 30
+_BLIND_FOR = 10  # Seconds for which a server that has failed is left alone.
 
 Kind = Literal["rate_limit", "outage", "spend_limit"]
 
@@ -60,11 +60,13 @@ def read_pauses(backend: Backend) -> Op[list[Pause]]:
 
 
 class Limits:
-    """A worker's use of the pauses. While they cannot be read it works without them, and says so."""
+    """A worker's use of the pauses. While they cannot be shared, it still keeps to its own."""
 
     def __init__(self, backend: Backend) -> None:
         self._backend = backend
         self._blind_until = 0.0
+        self._unshared: dict[str, float] = {}
+        """When each pause ends that Redis could not be told of."""
 
     def _tried(self, op: Op[list[Any]]) -> Op[list[Any]]:
         if time.monotonic() >= self._blind_until:
@@ -80,6 +82,8 @@ class Limits:
 
     def admit(self, scope: str) -> Op[tuple[float, float]]:
         """Ask to make a call. Gives the seconds to wait, or 0 to go ahead, and Redis's time."""
+        if (wait := self._unshared.get(scope, 0) - time.monotonic()) > 0:
+            return wait, 0
         answer = yield from self._tried(_script(self._backend, "limit_admit", {"scope": scope}))
         return (float(answer[1]), float(answer[2])) if answer else (0, 0)
 
@@ -93,6 +97,8 @@ class Limits:
             seconds = min(error.retry_after, LONGEST_SHARED_PAUSE)
             args |= {"kind": kind, "seconds": seconds, "reason": str(error)}
         answer = yield from self._tried(_script(self._backend, "limit_report", args))
+        if not answer and args.get("kind") in ("rate_limit", "spend_limit"):
+            self._unshared[scope] = time.monotonic() + max(1, args["seconds"])
         if answer and answer[0] == b"paused":
             fields = {"scope": scope, "cause": args["kind"], "seconds": round(float(answer[1]), 1)}
             log(logging.WARNING, "paused", "all workers on this model pause", **fields)

@@ -18,6 +18,7 @@ from typing import Any, TypeVar, cast
 
 from memstore._errors import InvalidArgument, MemStoreError
 from memstore._forks import PerProcess
+from memstore._store.background import wait_for
 from memstore._store.cluster import is_cluster
 from memstore._store.connect import sentinels_of
 from memstore._store.connections import Connections
@@ -94,7 +95,7 @@ class Driver:
     def _perform(self, effect: Effect) -> Any:
         if isinstance(effect, Call):
             result = effect.function()
-            return asyncio.run(_awaited(result)) if inspect.isawaitable(result) else result
+            return wait_for(result) if inspect.isawaitable(result) else result
         if isinstance(effect, Keep):
             self._keeper_of(effect.key).add(kept := Kept(effect), effect.interval)
             return kept.stop
@@ -108,10 +109,6 @@ class Driver:
         connections = self._connections.get()
         server, keepers = connections.server_of(key), connections.keepers
         return keepers.get(server) or keepers.setdefault(server, Keeper(self.run, self._keeper_of))
-
-
-async def _awaited(result: Awaitable[T]) -> T:
-    return await result
 
 
 class BaseAsyncDriver:

@@ -2,12 +2,21 @@
 
 import re
 import sys
+import time
+from collections.abc import Mapping
+from email.utils import mktime_tz, parsedate_tz
 from typing import Any
 
-from memstore._errors import InvalidArgument, RateLimited, SpendLimit, SummaryError
+from memstore._errors import InvalidArgument, Outage, RateLimited, SpendLimit, SummaryError
 from memstore._forks import PerProcess
 from memstore._quoting import escape_tag, quoted
-from memstore.summarizers._protocol import SECTIONS, SummaryReply, SummaryRequest, reported_wait
+from memstore.summarizers._protocol import (
+    SECTIONS,
+    SummaryReply,
+    SummaryRequest,
+    reported_number,
+    reported_wait,
+)
 
 DEFAULT_MODEL = "claude-haiku-5-5"
 _THINKING_TOKENS = 4_000  # Thinking counts toward max_tokens.
@@ -152,9 +161,17 @@ def _from_status(error: Any) -> SummaryError:
             f"the account has reached a spend limit or has no credit: {message}", permanent=True
         )
     if status in (408, 409, 429) or status >= 500:
-        kind = RateLimited if status == 429 else SummaryError
-        return kind(message, retry_after=reported_wait(error.response.headers.get("retry-after")))
+        return (RateLimited if status == 429 else Outage)(
+            message, retry_after=_wait_in(error.response.headers)
+        )
     too_large = status == 413 or any(
         sign in str(error) for sign in ("too long", "context limit", "context_size")
     )
     return SummaryError(message, too_large=too_large, permanent=not too_large)
+
+
+def _wait_in(headers: Mapping[str, str]) -> float:
+    given = headers.get("retry-after", "")
+    if date := parsedate_tz(given):
+        return reported_wait(mktime_tz(date) - time.time())
+    return reported_wait(reported_number(headers.get("retry-after-ms")) / 1000 or given)

@@ -11,6 +11,7 @@ import pytest
 from memstore import Policy, SummaryError
 from memstore._ops import compaction
 from memstore._ops.folding import Folder
+from memstore._store.effects import Call
 from memstore.summarizers import SummaryReply
 from support.jobs import due_in_fixture, due_session, failing, job_fixture  # noqa: F401
 from support.messages import FILLER, assert_tiled, assistant, call, chat, result, user
@@ -232,3 +233,93 @@ def test_a_checkpoint_that_the_first_release_stored_with_a_nan_is_read_and_mende
     assert [summary.text for summary in session.summaries()] == ["Anew."]
     assert_tiled(session.summaries())
     assert session.status().summary_output_tokens == 7
+
+
+def long_message_in(store):
+    session = store.session("s", policy=Policy(context_tokens=2000, chunk_tokens=1000, max_retries=1))
+    session.append(user(FILLER * 400), *chat(5))
+    return session
+
+
+def test_a_rate_limit_between_the_parts_of_a_long_message_wastes_none(sync_store, job, monkeypatch, db):
+    monkeypatch.setattr(compaction, "Sleep", lambda seconds: Call(lambda: db.delete("memstore:limits")))
+    session, asked = long_message_in(sync_store), []
+
+    def limited(request):
+        asked.append(request.previous)
+        if len(asked) % 3 == 0:
+            raise SummaryError("slow down", retry_after=5)
+        return f"After call {len(asked)}."
+
+    job(limited)
+    assert session.summaries()[0].end == 1
+    assert (asked.count(""), asked[:4]) == (1, ["", "After call 1.", "After call 2.", "After call 2."])
+    assert len(asked) > 6
+    assert session.status().failures == 0
+
+
+def test_paid_parts_that_must_be_given_up_count_as_a_failure(sync_store, job):
+    session, answers = long_message_in(sync_store), iter(["The first part."])
+    assert job(lambda r: next(answers, None) or failing(SummaryError("wait", retry_after=900))(r)) == "failed"
+    assert session.status().cooldown_left > 800
+
+
+def test_a_worker_stops_between_the_parts_of_a_long_message(sync_store, job):
+    asked = []
+    long_message_in(sync_store)
+    assert job(lambda request: asked.append(request) or "Short.", lambda: bool(asked)) == "cancelled"
+    assert len(asked) == 1
+
+
+def test_jobs_that_keep_dying_end_in_a_failure_and_a_rest(sync_store, job, db):
+    session = due_session(sync_store, **EAGER)
+    for _ in range(3):
+        began = session._handle.script("compact_begin", {"holder": "doomed", "ms": 60_000})
+        assert sync_store._driver.run(began) == [b"ok"]
+        db.delete("memstore:{s}:lock")
+    assert job() == "nothing"
+    status = session.status()
+    assert (status.failures, status.cooldown_left > 0, "died" in status.last_error.message) == (1, True, True)
+    db.hset(STATE, "cooldown_until", 0)
+    assert (job(), session.status().last_error) == ("compacted", None)
+
+
+def test_an_error_cannot_bring_back_what_was_redacted_during_its_call(sync_store, job, db):
+    session = due_session(sync_store, max_retries=0)
+
+    def quoting(request):
+        session.redact(0)
+        raise ValueError(f"cannot take {request.messages[0]}")
+
+    assert job(quoting) == "failed"
+    assert session.status().last_error.message == "the summariser raised ValueError"
+
+
+def test_a_summariser_may_change_its_request(sync_store, job):
+    session, calls = due_session(sync_store), []
+
+    def careless(request):
+        calls.append(request.messages[0].clear())
+        session.redact(session.append("A later secret."))
+        return "Short."
+
+    assert job(careless, lambda: bool(calls)) == "compacted"
+
+
+def test_every_call_of_an_async_summariser_runs_on_one_loop(sync_store, job):
+    loops = []
+
+    async def summarize(request):
+        loops.append(asyncio.get_running_loop())
+        return "Short."
+
+    for id in "st":
+        due_session(sync_store, id)
+        assert job(summarize, id=id) == "compacted"
+    assert loops[0] is loops[1]
+    assert loops[0].is_running()
+
+
+def test_a_summary_that_cannot_be_seen_is_blank(sync_store, job):
+    session = due_session(sync_store, max_retries=0)
+    assert (job(lambda request: "\u200b \ufeff"), session.summaries()) == ("failed", [])

@@ -74,7 +74,7 @@ def test_other_calls_are_refused_and_kept_as_failed_jobs(client, queue, drain):
         encoded("trap.run", None, [], {}),
         encoded(COMPACT + ".__globals__.clear", None, ["s"], {}),
         encoded(COMPACT, "an instance", ["s"], {}),
-        encoded(COMPACT, None, [], {"session_id": "s"}),
+        encoded(COMPACT, None, [], {"session_id": "s", "more": 1}),
         encoded(COMPACT, None, ["s"], {"more": 1}),
         *(encoded(COMPACT, None, given, {}) for given in ([], [None], [7], [["s"]], ["s", "t"], "s", None)),
         encoded(COMPACT, None, ["s" * 10**7], {}),

@@ -377,3 +377,21 @@ def test_a_worker_compacts_under_an_acl_that_hides_the_registries_and_the_suspen
         assert [len(session.summaries()) for session in sessions] == [1, 1, 1]
         assert admin.keys("rq:job:*") == []
     assert [record.action for record in caplog.records if record.levelname != "INFO"] == ["not_allowed"] * 2
+
+
+def test_doctor_names_a_stock_worker_that_lacks_the_json_serializer(sync_store, queue, cli):
+    due_session(sync_store)
+    enqueue(queue, ["s"])
+    pickling = rq.Queue("memstore", queue.connection)
+    worker = rq.SimpleWorker([pickling])
+    worker.register_birth()
+    worker.execute_job(*rq.Queue.dequeue_any([pickling], None, queue.connection))
+    found = findings_of(cli)["workers"]
+    assert (found["level"], "--serializer json" in found["message"]) == ("problem", True)
+
+
+def test_a_job_may_name_its_session_by_keyword(sync_store, queue, url):
+    session = due_session(sync_store)
+    job = queue.enqueue(COMPACT, session_id="s")
+    Worker(url, summarizer="extractive", concurrency=1, metrics=False).run(burst=True)
+    assert (job.get_status(), bool(session.summaries())) == ("finished", True)

@@ -1,6 +1,8 @@
 """Workers share their model's limits, and share their threads fairly among sessions."""
 
 import json
+import time
+from email.utils import formatdate
 
 import anthropic
 import httpx2
@@ -233,3 +235,25 @@ def test_a_small_session_waits_for_one_chunk_of_each_backlog_at_most(sync_store,
     for session in backlogs:
         assert_tiled(session.summaries())
         assert "below the threshold" in session.status().reason
+
+
+def test_one_5xx_with_a_retry_after_pauses_only_its_session(sync_store, job):
+    session = due_session(sync_store)
+    assert job(AnthropicSummarizer(client=answering(503, {"retry-after": "600"}, {}))) == "deferred"
+    assert session.status().cooldown_left > 300
+    assert sync_store._driver.run(Limits(sync_store._backend).pauses()) == {}
+
+
+@pytest.mark.parametrize("header", ["retry-after", "retry-after-ms"])
+def test_a_wait_may_be_a_date_or_in_milliseconds(sync_store, job, header):
+    session = due_session(sync_store)
+    wait = formatdate(time.time() + 900, usegmt=True) if header == "retry-after" else "900000"
+    assert job(AnthropicSummarizer(client=answering(429, {header: wait}, {}))) == "deferred"
+    assert 600 < session.status().cooldown_left <= 900
+
+
+def test_a_pause_that_cannot_be_shared_still_holds_its_own_worker(sync_store, db):
+    db.set(LIMITS, "in the way")
+    calls = Calls(sync_store)
+    calls.end(calls.start(1), RateLimited("429", retry_after=900))
+    assert calls.start(3) == []

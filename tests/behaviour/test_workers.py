@@ -231,7 +231,7 @@ def test_the_queue_follows_an_address_that_moves_to_a_new_primary(processes, syn
         worker = processes.worker("--summarizer", "extractive", MEMSTORE_QUEUE_URL=address.url)
         with old.client() as client:
             wait_until(lambda: client.scard("rq:workers") == 16, "the threads to be listed")
-            address._port = new.port
+            address.port = new.port
             client.replicaof("127.0.0.1", free_port())
             wait_until(lambda: len(client.client_list()) == 1, "the worker to leave the old primary")
         sync_store.session("s", policy=SMALL).append(*chat(20))

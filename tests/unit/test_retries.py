@@ -25,6 +25,7 @@ def cases(seed, callers=tuple(Caller)):
             for caller in callers:
                 counts = [chance.choice((0, 0, 1, 2, 7, 10**6)) for _ in range(2)]
                 tally = Tally(chance.randint(1, policy.max_retries + 1), chance.random() < 0.3, *counts)
+                tally = tally._replace(invested=chance.random() < 0.2)
                 yield cause, policy, caller, tally, chance.choice(WAITS)
 
 
@@ -46,10 +47,10 @@ def test_a_job_makes_no_more_attempts_than_its_policy_allows():
         assert isinstance(what_next(cause, policy, caller, last, wait), Rest), (cause, caller, last)
 
 
-def test_only_a_compaction_by_hand_waits_while_it_holds_the_lock():
-    steps = [(case[2], what_next(*case)) for case in cases(4)]
-    waits = [(caller, step.after) for caller, step in steps if isinstance(step, Again) and step.after]
-    assert {caller for caller, _ in waits} == {Caller.BY_HAND}
+def test_a_job_waits_with_the_lock_only_by_hand_or_to_keep_paid_parts():
+    steps = [(case, what_next(*case)) for case in cases(4)]
+    waits = [(case, step.after) for case, step in steps if isinstance(step, Again) and step.after]
+    assert {case[2] for case, _ in waits if not case[3].invested} == {Caller.BY_HAND}
     assert max(seconds for _, seconds in waits) <= 60
 
 
@@ -89,3 +90,7 @@ def test_any_run_of_jobs_that_get_nowhere_slows_to_two_a_minute(seed):
 def test_a_rate_limit_uses_up_none_of_a_sessions_retries():
     step = what_next(Cause.LIMITED, Policy(max_retries=0), Caller.WORKER, Tally(), 20)
     assert (step.kind, step.seconds, step.backoffs) == ("backoff", 20, 0)
+
+
+def test_a_session_that_is_always_limited_fails_in_the_end():
+    assert what_next(Cause.LIMITED, Policy(), Caller.WORKER, Tally(stalls=8), 10).kind == "failure"

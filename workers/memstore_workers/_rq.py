@@ -77,6 +77,8 @@ def session_id_in(data: bytes) -> str | None:
         match json.loads(zlib.decompressobj().decompress(data, _LARGEST_JOB)):
             case [str(function), None, [str(session_id)], dict(options)] if function == COMPACT:
                 return None if options else session_id
+            case [str(function), None, [], {"session_id": str(session_id), **others}] if function == COMPACT:
+                return None if others else session_id
     except (zlib.error, ValueError, RecursionError):
         pass
     return None

@@ -2,6 +2,7 @@
 -- Answers {'ok'}, {'absent'}, {'busy', holder} or {'not_due', verdict}. A repeat keeps the lock.
 --include due
 --include mend
+local MOST_DEATHS, LEAST_REST = 3, 30 -- Jobs in a row that never ended; seconds.
 local refusal = open_session(K.lock, 'string', K.summaries, 'list', K.agents, 'hash') or wrong_hints()
 if refusal then return refusal end
 if not S.format then
@@ -17,11 +18,22 @@ if holder then
   return {'busy', holder}
 end
 mend_counts()
+if not A.manual and number('unended') >= MOST_DEATHS and verdict() == 'due' then
+  set('unended', MOST_DEATHS - 1)
+  add('failures', 1)
+  set('error_code', 'internal')
+  set('error', 'several jobs in a row died before they ended; look for a summariser that crashes, or a lack of memory')
+  set('cooldown_kind', 'failure')
+  set('cooldown_until', seconds(now + math.max(policy('fail_cooldown') or 0, LEAST_REST)))
+  save()
+end
 local reason = verdict()
 if not A.manual and reason ~= 'due' then
   reset_due()
   return {'not_due', reason}
 end
 redis.call('SET', K.lock, A.holder, 'PX', A.ms)
+add('unended', 1)
+save()
 hint('ZADD', K.due, 'XX', seconds(now + A.ms / 1000), A.id)
 return {'ok'}

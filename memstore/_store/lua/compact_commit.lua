@@ -25,6 +25,7 @@ set('folded', A.stop)
 set('summary_tokens', A.tokens)
 set('revision', A.op)
 add('compacted', 1)
+set('unended', 1)
 for field, amount in pairs(A.counters) do add(field, amount) end
 save()
 local answer = remember({'ok', string.format('%.3f', now)})

@@ -1,6 +1,8 @@
 -- Records how a compaction went, frees A.holder's lock, and marks the session if work remains.
--- A.counters are added to the state. A.error is {code, message}, and A.cooldown is
--- {kind, seconds, count, backoffs, stalls}. One who has lost the lock leaves the cooldown to whoever has
+-- A.counters are added to the state. A.cooldown is {kind, seconds, count, backoffs, stalls}.
+-- A.error is {code, message, reason}. The message may quote the log, so it is kept only if nothing has
+-- been erased since A.epoch.
+-- One who has lost the lock leaves the cooldown to whoever has
 -- it or has had it since, unless the session would then be due at once.
 --include once
 --include due
@@ -14,10 +16,11 @@ end
 
 local holder = redis.call('GET', K.lock)
 if holder == A.holder then redis.call('DEL', K.lock) end
+redis.call('HDEL', K.state, 'unended')
 for field, amount in pairs(A.counters) do add(field, amount) end
 if A.error then
   set('error_code', A.error.code)
-  set('error', A.error.message)
+  set('error', S.epoch == A.epoch and A.error.message or A.error.reason)
 elseif A.succeeded then
   redis.call('HDEL', K.state, 'error_code', 'error')
 end
