@@ -10,20 +10,35 @@ from typing import Generic, TypeVar
 
 T = TypeVar("T")
 
+_forks: list[None] = []
+os.register_at_fork(after_in_child=lambda: _forks.append(None))
+
+
+def process_id() -> int:
+    """The pid, and the forks that Python has seen, since a process can get the pid of an ancestor."""
+    return os.getpid() + (len(_forks) << 32)
+
+
+class _Held(Generic[T]):
+    def __init__(self, value: T, inherited: "_Held[T] | None") -> None:
+        self.process, self.value = process_id(), value
+        # Kept and never used. Closing an asyncio socket would unregister it from the selector that the
+        # parent still shares.
+        self.inherited = inherited
+        self.successors: dict[int, _Held[T]] = {}
+
 
 class PerProcess(Generic[T]):
     """Holds a value with locks, threads or sockets in it, and makes a new one in each process."""
 
     def __init__(self, make: Callable[[], T]) -> None:
         self._make = make
-        self._current = (os.getpid(), make())
-        # A parent's value is kept and never used. Closing an asyncio socket would unregister it from
-        # the selector that the parent still shares.
-        self._values = dict([self._current])
+        self._held = _Held(make(), None)
 
     def get(self) -> T:
-        pid, value = self._current
-        if pid != (own := os.getpid()):
-            value = self._values.setdefault(own, self._make())  # Racing threads get the same one.
-            self._current = own, value
-        return value
+        held = self._held
+        if held.process != (own := process_id()):
+            held = self._held = held.successors.setdefault(
+                own, _Held(self._make(), held)
+            )  # One for all threads.
+        return held.value

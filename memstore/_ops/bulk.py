@@ -49,6 +49,7 @@ class StagedList:
     def discard(self) -> Op[None]:
         with contextlib.suppress(MemStoreError):  # It expires anyway.
             yield from self._handle.backend.link.send(("UNLINK", self._handle.keys.named(self.name)))
+            yield from self._handle.backend.link.send(("HDEL", self._handle.keys["staging"], self.name))
 
 
 def with_staging(handle: Handle, name: str, write: Callable[[StagedList], Op[T]]) -> Op[T]:

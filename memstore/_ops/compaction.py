@@ -5,7 +5,6 @@ Workers and `Session.compact` run the same job. `folding.py` does one range, and
 """
 
 import logging
-import os
 import secrets
 import traceback
 from collections.abc import Callable
@@ -24,6 +23,7 @@ from memstore._errors import (
     SummaryError,
     Unavailable,
 )
+from memstore._forks import process_id
 from memstore._logs import log
 from memstore._ops import hints
 from memstore._ops.folding import Changed, Folder, LockLost
@@ -154,7 +154,7 @@ class _Job:
             self._log(logging.DEBUG, "not_due", "not due", reason=reason)
             return Compaction(outcome="nothing", reason=reason)
 
-        stop_renewing, pid = (yield self._handle.keep("lock", self._holder, ttl)), os.getpid()
+        stop_renewing, pid = (yield self._handle.keep("lock", self._holder, ttl)), process_id()
         try:
             return (yield from self._attempts())
         except SessionNotFound:
@@ -171,7 +171,7 @@ class _Job:
             raise
         finally:
             stop_renewing()
-            if os.getpid() == pid:  # A summariser may have forked, and the lock is the parent's.
+            if process_id() == pid:  # A summariser may have forked, and the lock is the parent's.
                 yield from self._release()
 
     def fail_without_lock(self, error: Exception) -> Op[Report]:

@@ -63,6 +63,7 @@ class Staging:
             "origin": origin,
         }
         yield from self._target.once("install", args)
+        yield from self.discard()
 
     def discard(self) -> Op[None]:
         for staged in self._lists.values():

@@ -2,7 +2,6 @@
 
 import contextlib
 import math
-import os
 import secrets
 import time
 import weakref
@@ -14,6 +13,7 @@ from memstore._blocks import Block, Message, blocks_of_type, is_prompt
 from memstore._checks import check_name, check_seconds
 from memstore._context.result import Context
 from memstore._errors import InvalidArgument, InvalidMessage, MemStoreError, TurnBusy, TurnLost
+from memstore._forks import process_id
 from memstore._messages import decode, encode, prepare, to_json
 from memstore._ops.append import Batch, append_prepared, content_digest, prepare_all
 from memstore._ops.handle import Handle, holder_label, holder_name
@@ -81,7 +81,7 @@ class TurnState:
         """Once this has returned an operation, the caller must run `end`, whatever becomes of it."""
         if self._entered_by is not None:
             raise InvalidArgument("a turn can be entered only once; call session.turn() again")
-        self._entered_by, self._token = os.getpid(), secrets.token_urlsafe(9)
+        self._entered_by, self._token = process_id(), secrets.token_urlsafe(9)
         self._lease, self._writer = holder_name(self._token, self.handle.agent), self.handle.take_writer()
         return self._begin()
 
@@ -219,7 +219,7 @@ class TurnState:
 
         The turn belongs to the process that entered it. A forked child that leaves the block leaves it be.
         """
-        if os.getpid() != self._entered_by:
+        if process_id() != self._entered_by:
             self._fence = None
             return
         try:

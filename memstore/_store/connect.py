@@ -9,7 +9,7 @@ import redis.asyncio
 
 from memstore._errors import InvalidArgument, Unavailable
 from memstore._local import LocalServer
-from memstore._store.cluster import LazyCluster, async_cluster, is_cluster
+from memstore._store.cluster import AsyncCluster, LazyCluster, is_cluster
 from memstore._store.sentinel import AsyncSentinel, Sentinel
 from memstore._store.urls import Target, several_hosts
 
@@ -85,7 +85,7 @@ def _sentinel_client(api: Any, target: Target, settings: "Settings") -> Any:
 
 def _cluster_client(api: Any, target: Target) -> Any:
     redis.asyncio.RedisCluster("unused", **target.options)  # Refuses unknown options, without connecting.
-    return (LazyCluster if api is redis else async_cluster)(target.hosts, _OPTIONS | target.options)
+    return (LazyCluster if api is redis else AsyncCluster)(target.hosts, _OPTIONS | target.options)
 
 
 def queue_client(url: str | None, settings: "Settings") -> Any:

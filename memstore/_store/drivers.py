@@ -9,7 +9,6 @@ import asyncio
 import contextlib
 import copy
 import inspect
-import os
 import threading
 import time
 import weakref
@@ -17,7 +16,7 @@ from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, 
 from typing import Any, TypeVar, cast
 
 from memstore._errors import InvalidArgument, MemStoreError
-from memstore._forks import PerProcess
+from memstore._forks import PerProcess, process_id
 from memstore._store.background import wait_for
 from memstore._store.cluster import is_cluster
 from memstore._store.connect import sentinels_of
@@ -35,7 +34,7 @@ class _ProcessConnections(Connections):
         super().__init__(client, owned=owned)
         is_plain = not (is_cluster(client) or sentinels_of(client))
         self.sender = DirectSender(client) if owned and is_plain else Sender(client)
-        self.keepers: dict[str, Keeper] = {}
+        self.keepers: dict[str | None, Keeper] = {}
 
 
 class Driver:
@@ -78,7 +77,7 @@ class Driver:
             with Place(connections.starting) as place:
                 place.go_in()
                 connections.client.initialize()
-        with Place(connections.gate_for(send)) as place:
+        with Place(connections.gate_for(send), send.first) as place:
             place.go_in(send.patient)
             return connections.sender.send(send)
 
@@ -97,7 +96,7 @@ class Driver:
             result = effect.function()
             return wait_for(result) if inspect.isawaitable(result) else result
         if isinstance(effect, Keep):
-            self._keeper_of(effect.key).add(kept := Kept(effect), effect.interval)
+            self._keeper_of(effect).add(kept := Kept(effect), effect.interval)
             return kept.stop
         if isinstance(effect, Wait):
             return effect.waiter.wait(self.listen(effect))
@@ -105,9 +104,9 @@ class Driver:
             return time.sleep(effect.seconds)
         return self.reconnect()
 
-    def _keeper_of(self, key: bytes) -> Keeper:
+    def _keeper_of(self, keep: Keep) -> Keeper:
         connections = self._connections.get()
-        server, keepers = connections.server_of(key), connections.keepers
+        server, keepers = connections.server_of(keep.key) if keep.is_lease else None, connections.keepers
         return keepers.get(server) or keepers.setdefault(server, Keeper(self.run, self._keeper_of))
 
 
@@ -208,11 +207,11 @@ class AsyncDriver(BaseAsyncDriver):
         self._abandoned: list[Any] = []
 
     async def close(self) -> None:
-        if connections := self._open.get((os.getpid(), asyncio.get_running_loop())):
+        if connections := self._open.get((process_id(), asyncio.get_running_loop())):
             await connections.close(disconnect=connections.owned)
 
     async def _here(self) -> _LoopConnections:
-        here = os.getpid(), asyncio.get_running_loop()
+        here = process_id(), asyncio.get_running_loop()
         if connections := self._open.get(here):
             return connections
         for pid, loop in list(self._open):
@@ -228,7 +227,8 @@ class AsyncDriver(BaseAsyncDriver):
 
     def _take_the_client_from(self, pid: int, loop: asyncio.AbstractEventLoop) -> None:
         """The caller's one client still has connections that belong to that loop."""
-        if is_cluster(self._client) or (pid == os.getpid() and loop.is_running()):
+        is_bound = is_cluster(self._client) or getattr(self._client, "single_connection_client", False)
+        if is_bound or (pid == process_id() and loop.is_running()):
             raise InvalidArgument(
                 "this store's asyncio Redis client is in use by another event loop, so nothing was sent; "
                 "give AsyncMemStore a URL, or make a client and a store for each loop"
@@ -236,7 +236,7 @@ class AsyncDriver(BaseAsyncDriver):
         clients = [self._client, *getattr(sentinels_of(self._client), "sentinels", ())]
         pools = [client.connection_pool for client in clients]
         connections = self._open.pop((pid, loop))
-        if pid != os.getpid():
+        if pid != process_id():
             self._abandoned += [connections, *map(copy.copy, pools)]
         for pool in pools:
             pool.reset()
@@ -247,7 +247,7 @@ class AsyncDriver(BaseAsyncDriver):
             with Place(connections.starting) as place:
                 await place.go_in_async()
                 await connections.client.initialize()
-        with Place(connections.gate_for(send)) as place:
+        with Place(connections.gate_for(send), send.first) as place:
             await place.go_in_async(send.patient)
             return await connections.sender.send(send)
 
@@ -275,6 +275,6 @@ async def _closing_with_the_loop(
         is_current = (alive := driver()) is not None and alive._open.get(here) is connections
         if alive and is_current:
             del alive._open[here]
-        if here[0] == os.getpid():
+        if here[0] == process_id():
             with contextlib.suppress(Exception):  # Nobody is left to tell.
                 await connections.close(disconnect=connections.owned or is_current)

@@ -30,6 +30,8 @@ class Send:
     """Each has connections of its own, so that no kind of traffic can starve another."""
     patient: bool = True
     """If not, it is tried once, and fails at once on a server that is known to hang."""
+    first: bool = False
+    """Whether it goes to the head of the line for a connection."""
     again: bool = False
     """Whether it has failed before, so that the way to its server may have changed."""
 
@@ -71,6 +73,8 @@ class Keep:
     interval: float
     key: bytes
     """The key that it works on. Work on one node of a Cluster never waits for another's."""
+    is_lease: bool = True
+    """Leases never wait for other work."""
 
     @property
     def after_a_failure(self) -> float:

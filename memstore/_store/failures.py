@@ -26,6 +26,10 @@ def _is_denied(error: BaseException | None) -> bool:
     )
 
 
+def crosses_slots(error: Exception) -> bool:
+    return isinstance(error, exceptions.ClusterCrossSlotError) or str(error).startswith("CROSSSLOT")
+
+
 def will_pass(error: Exception, *, on_cluster: bool) -> bool:
     if isinstance(error, exceptions.AskError):
         return on_cluster
@@ -60,7 +64,7 @@ def explain(error: Exception, address: str, on_cluster: bool, connection_limit: 
             f"{where} cannot be used ({said}); check that it is running and that "
             f"MEMSTORE_REDIS_URL is right. {_UNKNOWN}"
         )
-    if isinstance(error, exceptions.ClusterCrossSlotError):
+    if crosses_slots(error):
         return Unavailable(
             f"{where} is sharded, which RQ cannot run on; set MEMSTORE_QUEUE_URL to a single Redis"
         )

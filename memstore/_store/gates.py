@@ -34,6 +34,7 @@ class Gate:
                 self._inside.add(place)
                 return True
             self._line[place] = None
+            self._line.move_to_end(place, last=not place.first)
             return False
 
     def leave(self, place: "Place", error: BaseException | None) -> None:
@@ -59,11 +60,11 @@ class Gate:
 class Place(Bell):
     """One caller's place at a gate, given up when its block ends."""
 
-    __slots__ = ("gate", "timeout")
+    __slots__ = ("first", "gate", "timeout")
 
-    def __init__(self, gate: Gate) -> None:
+    def __init__(self, gate: Gate, first: bool = False) -> None:
         super().__init__()
-        self.gate = gate
+        self.gate, self.first = gate, first
         self.timeout: str | None = None
 
     def go_in(self, patient: bool = True) -> None:

@@ -7,17 +7,18 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from memstore._errors import IncompatibleData, MemStoreError
+from memstore._forks import PerProcess
 from memstore._logs import log
 from memstore._store.effects import Command, Keep, Op
 
 _RETRY_SECONDS = 1
-_FORGET_AFTER = 30  # Seconds without a retry, as when the event loop that made them has ended.
-_MOST_OWED = 10_000
+_LEFT_ALONE_FOR = 6  # Seconds after a try. The retries end with their event loop, and then a write tries.
+_MOST_OWED, _MENDED_BY_A_WRITE = 10_000, 16
 
 
 @dataclass
 class _Outage:
-    tried_at: float = field(default_factory=time.monotonic)
+    until: float = 0
     sessions: set[str] = field(default_factory=set)
 
 
@@ -30,14 +31,14 @@ class Hints:
 
     def __init__(self, send: Callable[[Command], Op[object]], mend: Callable[[str, bool], Op[object]]):
         self._send, self._mend = send, mend
-        self._outages: dict[bytes, _Outage] = {}
+        self._outages: PerProcess[dict[bytes, _Outage]] = PerProcess(dict)
 
     def apply(self, hints: list[list[bytes]], key_of: Callable[[str], bytes], session: str) -> Op[None]:
         may_have_overwritten = False
         for command, name, *rest in hints:
             key = key_of(name.decode())
-            outage = self._outages.get(key)
-            if outage and time.monotonic() - outage.tried_at < _FORGET_AFTER:
+            outage = self._outages.get().get(key)
+            if outage and time.monotonic() < outage.until:
                 if len(outage.sessions) < _MOST_OWED:
                     outage.sessions.add(session)
                 continue
@@ -45,13 +46,15 @@ class Hints:
                 yield from self._send((command.decode(), key, *rest))
             except MemStoreError as error:
                 yield from self._failed(key, session, error)
-            else:
-                may_have_overwritten |= command == b"ZREM" or rest[0] not in (b"NX", b"LT", b"GT")
+                continue
+            may_have_overwritten |= command == b"ZREM" or rest[0] not in (b"NX", b"LT", b"GT")
+            if outage:
+                yield from self._mend_owed(key, _MENDED_BY_A_WRITE)
         if may_have_overwritten:  # Another writer's hint may have landed between the script and ours.
             yield from self._try_to_mend(session, restoring=True)
 
     def _failed(self, key: bytes, session: str, error: MemStoreError) -> Op[None]:
-        if key not in self._outages:
+        if key not in (outages := self._outages.get()):
             reason = str(error).partition(";")[0]
             log(
                 logging.WARNING,
@@ -62,23 +65,36 @@ class Hints:
             )
         if isinstance(error, IncompatibleData):  # Waiting does not mend that.
             return
-        outage = self._outages.get(key)
-        if outage is None or time.monotonic() - outage.tried_at >= _FORGET_AFTER:
-            outage = self._outages[key] = _Outage(sessions=outage.sessions if outage else set())
-            yield Keep(partial(self._catch_up, key, outage), _RETRY_SECONDS, key)
+        outage = outages.setdefault(key, _Outage())
         outage.sessions.add(session)
+        was_known, outage.until = time.monotonic() < outage.until, time.monotonic() + _LEFT_ALONE_FOR
+        if not was_known:
+            yield Keep(partial(self._catch_up, key, outage), _RETRY_SECONDS, key, is_lease=False)
 
     def _catch_up(self, key: bytes, outage: _Outage) -> Op[bool]:
-        outage.tried_at = time.monotonic()
+        outage.until = time.monotonic() + _LEFT_ALONE_FOR
         yield from self._send(("TYPE", key))
-        if self._outages.get(key) is outage:
-            self._outages.pop(key, None)
-        for session in list(outage.sessions):
-            yield from self._try_to_mend(session, restoring=False)
+        outage.until = 0
+        yield from self._mend_owed(key, _MOST_OWED)
         return False
 
-    def _try_to_mend(self, session: str, *, restoring: bool) -> Op[None]:
+    def _mend_owed(self, key: bytes, most: int) -> Op[None]:
+        outages = self._outages.get()
+        if (outage := outages.pop(key, None)) is None:  # Mending has hints too, which must not start on it.
+            return
+        try:
+            for session in list(outage.sessions)[:most]:
+                is_mended = yield from self._try_to_mend(session, restoring=False)
+                outage.sessions.discard(session)
+                if not is_mended and most < _MOST_OWED:
+                    break
+        finally:
+            if outage.sessions:
+                outages.setdefault(key, _Outage()).sessions |= outage.sessions
+
+    def _try_to_mend(self, session: str, *, restoring: bool) -> Op[bool]:
         try:
             yield from self._mend(session, restoring)
         except MemStoreError:
-            return
+            return False
+        return True

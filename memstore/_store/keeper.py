@@ -6,7 +6,6 @@ import threading
 import time
 from collections.abc import Callable
 
-from memstore._errors import MemStoreError
 from memstore._store.effects import Keep, Op
 
 _MOST_THREADS = 8
@@ -25,10 +24,10 @@ class Kept:
 class Keeper:
     """Serves one server, with a thread that lives while there is work, and more if that one falls behind.
 
-    `keeper_of` gives the keeper for a key, which on a Cluster can change.
+    `keeper_of` gives the keeper for some work, which on a Cluster can change.
     """
 
-    def __init__(self, run: Callable[[Op[bool]], bool], keeper_of: Callable[[bytes], "Keeper"]) -> None:
+    def __init__(self, run: Callable[[Op[bool]], bool], keeper_of: Callable[[Keep], "Keeper"]) -> None:
         self._run, self._keeper_of = run, keeper_of
         self._changed = threading.Condition()
         self._due: list[tuple[float, int, Kept]] = []
@@ -53,10 +52,10 @@ class Keeper:
                 continue
             try:
                 seconds = keep.interval if self._run(keep.renew()) else None
-            except MemStoreError:
+            except Exception:  # The thread has other leases to keep.
                 seconds = keep.after_a_failure
             if seconds is not None:
-                self._keeper_of(keep.key).add(kept, seconds)
+                self._keeper_of(keep).add(kept, seconds)
 
     def _next_due(self) -> Kept | None:
         with self._changed:

@@ -120,14 +120,16 @@ class Link(Wire):
         if confirms := self._min_replicas and name in _CONFIRMED:
             given["confirm"], purpose = True, "replicas"
         rest = (len(script.keys), *map(keys.__getitem__, script.keys), encode(given), *payloads)
+        may_cross = not self.sharded
         command, deadline = ("EVALSHA", script.sha, *rest), time.monotonic() + self._replica_timeout
         while True:
             if confirms:
                 block = min(deadline - time.monotonic(), self.longest_block)
                 then = ("WAIT", self._min_replicas, max(1, round(1000 * block)))
             send = Send([command, then] if then else [command], keys[script.keys[0]], purpose, patient)
+            send.first = command[0] == "EVAL"  # Or all those in line would find the script missing too.
             try:
-                replies = yield from self._exchange(send)
+                replies = yield from self._exchange(send, may_cross=may_cross)
             except NoScriptError:
                 command = ("EVAL", script.source, *rest)
                 continue

@@ -64,7 +64,8 @@ class Wire:
     def explain(self, error: Exception) -> MemStoreError:
         return failures.explain(error, self.address, self.on_cluster, self._connection_limit)
 
-    def _exchange(self, send: Send) -> Op[Any]:
+    def _exchange(self, send: Send, *, may_cross: bool = False) -> Op[Any]:
+        """With `may_cross`, a refusal of keys in several slots is raised as `ClusterCrossSlotError`."""
         started = time.monotonic()
         deadline, pause = None, 0.01
         while True:
@@ -75,10 +76,10 @@ class Wire:
                         raise reply
                 return replies
             except failures.REDIS_ERRORS as error:
-                if isinstance(error, NoScriptError) or (
-                    isinstance(error, ClusterCrossSlotError) and not self.sharded
-                ):
+                if isinstance(error, NoScriptError):
                     raise
+                if may_cross and failures.crosses_slots(error):
+                    raise ClusterCrossSlotError from None
                 now = time.monotonic()
                 deadline = deadline or min(now + self._retry_for * send.patient, started + _RETRY_WINDOW)
                 hangs = isinstance(error, RedisTimeoutError) and not send.patient

@@ -1,10 +1,12 @@
 """A process that has used a store, and is then copied. Each program runs in an interpreter of its own."""
 
 import copy
+import os
 import textwrap
 
 import pytest
 
+from memstore._forks import PerProcess
 from support.turns import said
 
 FORKS = {
@@ -131,3 +133,13 @@ def test_a_snapshot_that_keeps_its_pid_loses_nothing(sync_store):
         session.append(f"{clone}1")
         session.append(f"{clone}2")
     assert said(session) == ["before", "A1", "A2", "B1", "B2", "C1", "C2"]
+
+
+def test_a_process_with_the_pid_of_an_ancestor_gets_none_of_its_values(monkeypatch):
+    values, pids = PerProcess(object), [os.getpid(), 1, os.getpid()]
+    seen = []
+    for pid in pids:
+        with monkeypatch.context() as patch:
+            patch.setattr(os, "getpid", lambda pid=pid: pid)
+            seen.append(values.get())
+    assert len(set(seen)) == 3

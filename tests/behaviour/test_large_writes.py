@@ -89,6 +89,7 @@ def test_a_writer_that_dies_at_any_step_leaves_all_or_nothing(url, sync_store, d
         assert said(sync_store.session("s")) in (["First", "Last"], ["First", *MANY, "Last"])
         lengths.append(sync_store.session("s").status().messages)
         sync_store.session("s").delete()
+        assert session_keys(db) == set()
     assert lengths == sorted(lengths)
     assert min(map(lengths.count, (2, len(MANY) + 2))) >= 4
 

@@ -170,3 +170,14 @@ def test_a_caller_s_client_that_another_loop_is_using_is_refused_before_any_writ
 
     asyncio.run(main())
     assert said(sync_store.session("s")) == ["First"]
+
+
+@pytest.mark.standalone("it counts one server's commands")
+def test_a_burst_does_not_send_a_missing_script_with_every_call(url, db):
+    async def main():
+        async with AsyncMemStore(url) as store:
+            await asyncio.gather(*(store.session().append("Hi") for _ in range(500)))
+
+    db.script_flush(), db.config_resetstat()
+    asyncio.run(main())
+    assert db.info("commandstats")["cmdstat_eval"]["calls"] < 150

@@ -1,5 +1,6 @@
 """A Redis that is partly down, behind, restricted, sharded, or missing a key."""
 
+import asyncio
 import contextlib
 import itertools
 import signal
@@ -11,7 +12,8 @@ import redis
 from redis.cluster import LoadBalancingStrategy
 
 import memstore
-from memstore import IncompatibleData, MemStore, NotReplicated, Policy, Unavailable
+from memstore import AsyncMemStore, IncompatibleData, MemStore, NotReplicated, Policy, Unavailable
+from memstore._store import hints
 from memstore._store.scripts import load_script
 from memstore_workers import Worker
 from support.messages import chat, dump
@@ -71,6 +73,26 @@ def test_a_hung_node_with_the_shared_sets_holds_up_one_write_and_is_then_caught_
                 store.session(id).append("Hi")
             assert tried.count("ZADD") == 1
         wait_until(lambda: db.zcard("memstore:sessions") == len(ids), "the missed sessions to be listed")
+
+
+def test_a_new_client_does_not_wait_for_a_hung_node(make_store, cluster):
+    hung = next(n for n in cluster.nodes if n is not cluster.node_of("memstore:sessions"))
+    (id,) = ids_on(cluster, cluster.node_of("memstore:sessions"), 1)
+    with frozen(hung):
+        for _ in range(8):
+            make_store(f"{cluster.url}?socket_timeout=600").session(id).append("Hi")
+    assert make_store(cluster.url).session(id).delete()
+
+
+def test_sessions_that_were_missed_are_listed_though_the_event_loop_has_ended(cluster, monkeypatch):
+    cluster.empty()
+    monkeypatch.setattr(hints, "_LEFT_ALONE_FOR", 0)
+    hung, store = cluster.node_of("memstore:sessions"), AsyncMemStore(f"{cluster.url}?socket_timeout=1")
+    missed, later = ids_on(cluster, next(node for node in cluster.nodes if node is not hung), 2)
+    with frozen(hung):
+        asyncio.run(store.session(missed).append("Hi"))
+    asyncio.run(store.session(later).append("Hi"))
+    assert {session.id for session in MemStore(cluster.url).sessions()} == {missed, later}
 
 
 def test_a_client_that_reads_from_replicas_cannot_bring_back_redacted_text(tmp_path):
@@ -164,6 +186,14 @@ def test_a_sharded_redis_behind_one_endpoint(make_store, sharded, tmp_path):
             assert ("errorstat_CROSSSLOT" in client.info("errorstats")) != told
 
 
+def test_a_burst_of_first_calls_finds_out_that_it_is_sharded(sharded):
+    async def main():
+        async with AsyncMemStore(sharded.url) as store:
+            return await asyncio.gather(*(store.session().append("Hi") for _ in range(100)))
+
+    assert asyncio.run(main()) == [0] * 100
+
+
 def test_on_a_sharded_redis_no_script_of_a_session_names_a_shared_key():
     scripts = [
         load_script(path.stem, True) for path in (Path(memstore.__file__).parent / "_store/lua").glob("*.lua")
@@ -236,3 +266,12 @@ def test_a_shutdown_that_seems_older_than_its_reader_still_arrives(store, db):
     db.xadd("memstore:{s}:shutdowns", fields | {"body": '"Stop"'}, id="1000-0")
     db.hset("memstore:{s}:state", "mail_id", "1000-0")
     assert [mail.body for mail in reader.receive()] == ["Stop"]
+
+
+def test_a_late_reader_gets_a_shutdown_that_was_sent_after_the_clock_stepped_back(store, db):
+    lead, ahead = store.session("s", agent="lead").mailbox, time.time() + 5
+    lead.send("a", "Work")
+    db.hset("memstore:{s}:agents", "a", ahead)
+    db.hset("memstore:{s}:state", "mail_id", f"{ahead * 1000:.0f}-0")
+    lead.broadcast("Stop", kind="shutdown")
+    assert [mail.body for mail in store.session("s", agent="a").mailbox.receive()] == ["Work", "Stop"]

@@ -9,7 +9,6 @@ from contextlib import ExitStack
 from typing import Any, TypeVar
 
 from redis import RedisError
-from redis.exceptions import ClusterCrossSlotError
 
 from memstore import MemStore, MemStoreError, Unavailable
 from memstore._clients.base import settings_from
@@ -18,7 +17,7 @@ from memstore._ops import hints
 from memstore._ops.inspect_queue import dispatcher_key
 from memstore._ops.limits import Limits
 from memstore._store.connect import address_of, configured_url, queue_client
-from memstore._store.failures import will_pass
+from memstore._store.failures import crosses_slots, will_pass
 from memstore_workers._health import Health
 from memstore_workers._http import serving
 from memstore_workers._metrics import Metrics
@@ -133,7 +132,7 @@ class Service(ABC):
             # After a failover, old connections lead to a replica, though the address has moved on.
             self._queue.connection.connection_pool.disconnect(inuse_connections=False)
             where = f"the queue's Redis at {address_of(self._queue.connection)}"
-            if isinstance(error, ClusterCrossSlotError) or "CROSSSLOT" in str(error):
+            if crosses_slots(error) or "CROSSSLOT" in str(error):
                 raise Unavailable(
                     f"{where} is sharded, which RQ cannot use; set MEMSTORE_QUEUE_URL to a single Redis"
                 ) from None

@@ -5,11 +5,12 @@
 local refusal = read_state() or wrong_type(K.messages, 'list', K.agents, 'hash') or wrong_hints()
 if refusal then return refusal end
 local created = S.created or 'damaged'
-local exists = redis.call('EXISTS', K.state, K.messages, K.summaries, K.agents, K.pins) > 0
+local exists = redis.call('EXISTS', K.state, K.messages, K.summaries, K.agents, K.pins, K.staging) > 0
 if exists and not A.created then return {'found', created} end
 if exists and A.created ~= created then return confirmed({'ok'}) end
 
-redis.call('UNLINK', K.ops, K.lock, K.turn, K.waiters, K.waiting, unpack(lasting_keys(true)))
+for _, list in ipairs(redis.call('HKEYS', K.staging)) do redis.call('UNLINK', session_key(list)) end
+redis.call('UNLINK', K.staging, K.ops, K.lock, K.turn, K.waiters, K.waiting, unpack(lasting_keys(true)))
 if exists then version = -math.max(microseconds(), version + 1) end
 forget_session()
 return (exists or A.created) and confirmed({'ok'}) or {'absent'}

@@ -40,6 +40,13 @@ redis.call('HSET', K.agents, A.sender, 'joined')
 if A.kind == 'shutdown' then
   fields[#fields + 1] = ARGV[2]
   redis.call('XADD', K.shutdowns, 'MAXLEN', 100, id, unpack(fields))
+  if now * 1000 < ms then -- The clock has stepped back, and mail that waits for a first reader must not look newer.
+    for _, agent in ipairs(redis.call('HKEYS', K.agents)) do
+      if (tonumber(redis.call('HGET', K.agents, agent)) or 0) >= now then
+        redis.call('HSET', K.agents, agent, seconds(now - 0.001))
+      end
+    end
+  end
   if A.to then redis.call('HSETNX', K.agents, A.to, seconds(now - 0.001)) end
 elseif is_large then
   begin_bulk(session_key(A.staged.list), {kind = 'broadcast', id = id, fields = fields, to = recipients})

@@ -6,5 +6,7 @@ local length = redis.call('LLEN', key)
 if length == A.offset + (#ARGV - 1) * A.times then return {'ok'} end
 if length ~= A.offset then return {'staging_lost'} end
 for _ = 1, A.times do redis.call('RPUSH', key, unpack(ARGV, 2)) end
+redis.call('HSET', session_key('staging'), A.list, '')
 redis.call('EXPIRE', key, 3600)
+redis.call('EXPIRE', session_key('staging'), 3600)
 return {'ok'}
