@@ -10,9 +10,9 @@ from typing import Any
 import redis
 
 from memstore import Session
-from memstore._blocks import blocks_of
 from memstore._local.server import LocalServer
-from memstore._text import block_text
+from memstore._messages.blocks import blocks_of
+from memstore._messages.text import block_text
 
 # With a small budget, most compactions warn that the recent messages alone are over the threshold.
 logging.getLogger("memstore").setLevel(logging.CRITICAL)

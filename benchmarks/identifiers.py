@@ -17,7 +17,7 @@ from typing import Any
 from _common import append_and_compact, throwaway_server, visible_text
 
 from memstore import MemStore, MemStoreError, Policy
-from memstore._blocks import blocks_of_type
+from memstore._messages.blocks import blocks_of_type
 from memstore._transcripts import from_openai
 from memstore.policies import estimate_tokens
 

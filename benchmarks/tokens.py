@@ -19,8 +19,8 @@ from pathlib import Path
 from statistics import median
 from typing import Any
 
-from memstore import _tokens
-from memstore._blocks import blocks_of
+from memstore._messages import tokens as _tokens
+from memstore._messages.blocks import blocks_of
 
 NEWER_TOKENIZER = "4.8"
 MARGIN = 1.14

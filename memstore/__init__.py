@@ -2,8 +2,7 @@
 
 from memstore._clients.aio import AsyncMailbox, AsyncMemStore, AsyncSession, AsyncTurn
 from memstore._clients.blocking import Mailbox, MemStore, Session, Turn
-from memstore._context.result import Context
-from memstore._conversation import ConversationMemory
+from memstore._clients.conversation_memory import ConversationMemory
 from memstore._errors import (
     Conflict,
     ContextTooLarge,
@@ -21,7 +20,7 @@ from memstore._errors import (
 )
 from memstore._policy import Policy
 from memstore._transcripts.snapshots import SavedTranscript, TranscriptManager
-from memstore._values import Answer, Compaction, Entry, Failure, Hit, Mail, Repair, Status, Summary
+from memstore._values import Answer, Compaction, Context, Entry, Failure, Hit, Mail, Repair, Status, Summary
 
 __all__ = [
     "Answer",

@@ -9,7 +9,7 @@ from typing import Any
 from memstore._checks import check_count, check_seconds
 from memstore._errors import IncompatibleData, InvalidArgument
 
-_STATE_PREFIX = "policy."
+STATE_PREFIX = "policy."
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -97,6 +97,16 @@ def chosen_fields(policy: Policy) -> dict[str, Any]:
     return values | {"compact_at_tokens": None} if "_derived" in vars(policy) else values
 
 
+def check_fields(given: Mapping[str, Any]) -> None:
+    """Some fields of a policy, each by itself."""
+    known = [field.name for field in fields(Policy)]
+    if unknown := sorted(given.keys() - known):
+        raise InvalidArgument(
+            f"a policy has no field named {unknown[0]!r}; its fields are {', '.join(known)}"
+        )
+    Policy(**{"context_tokens": 2**40 - 1, **given})
+
+
 def threshold(policy: Policy) -> int:
     assert policy.compact_at_tokens is not None
     return policy.compact_at_tokens
@@ -111,14 +121,18 @@ def result_limit(policy: Policy) -> int:
 
 
 def policy_to_state(policy: Policy) -> dict[str, str]:
-    """The policy as fields of a session's `state` hash. Short values keep that hash compact."""
-    return {_STATE_PREFIX + field.name: json.dumps(getattr(policy, field.name)) for field in fields(Policy)}
+    return fields_to_state({field.name: getattr(policy, field.name) for field in fields(Policy)})
+
+
+def fields_to_state(values: Mapping[str, Any]) -> dict[str, str]:
+    """As fields of a session's `state` hash. Short values keep that hash compact."""
+    return {STATE_PREFIX + name: json.dumps(value) for name, value in values.items()}
 
 
 def policy_from_state(state: Mapping[str, str]) -> Policy:
-    names = [field.name for field in fields(Policy) if _STATE_PREFIX + field.name in state]
+    names = [field.name for field in fields(Policy) if STATE_PREFIX + field.name in state]
     try:
-        policy = Policy(**{name: json.loads(state[_STATE_PREFIX + name]) for name in names})
+        policy = Policy(**{name: json.loads(state[STATE_PREFIX + name]) for name in names})
     except ValueError as error:
         raise IncompatibleData(
             f"the stored policy is not valid ({error}); write to it with a Policy"

@@ -16,7 +16,7 @@ from pydantic import BeforeValidator, Field, SecretStr, ValidationError, create_
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from memstore._errors import InvalidArgument
-from memstore._logs import log
+from memstore._logging import log
 from memstore._policy import Policy, chosen_fields
 
 _Seconds = Annotated[float, Field(ge=0.05, le=86_400)]

@@ -1,10 +1,14 @@
 """The values that memstore hands to its callers. Times are Unix seconds, by Redis's clock."""
 
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any, Literal
+from datetime import UTC, datetime
+from typing import Any, Literal, NamedTuple
 
-from memstore._blocks import Message
+from memstore._messages.blocks import Message
 from memstore._policy import Policy
+
+_WHEN_WRITTEN = datetime.min.replace(tzinfo=UTC)
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -17,6 +21,12 @@ class Entry:
     message: Message
     tokens: int = 0
     """The local estimate of its size."""
+    when: datetime = _WHEN_WRITTEN
+    """When it was said: as given to `append`, or else `at`."""
+    speaker: str | None = None
+    """Who said it, as given to `append`."""
+    meta: Any = None
+    """The caller's own JSON, which no model sees."""
     turn: str | None = None
     """The id of the turn that wrote it, if one did."""
     reply: dict[str, Any] | None = None
@@ -28,19 +38,23 @@ class Entry:
     retracted: bool = False
     redacted: bool = False
 
+    def __post_init__(self) -> None:
+        if self.when is _WHEN_WRITTEN:
+            object.__setattr__(self, "when", datetime.fromtimestamp(self.at, UTC))
+
 
 @dataclass(frozen=True, kw_only=True, slots=True)
 class Summary:
-    """A checkpoint. It folded the messages from `start` up to `end` into the summary before it,
-    so the newest one stands in for everything before its `end`."""
+    """What was made of the messages from `start` up to `end` and the summary before them.
+    So the newest one stands in for everything before its `end`."""
 
     start: int
     end: int
     text: str
     identifiers: tuple[str, ...] = ()
-    """Ids, paths and numbers from the folded messages, newest first, collected without a model."""
+    """Ids, paths and numbers from the summarised messages, newest first, collected without a model."""
     messages: int = 0
-    """How many messages it stands in for, those of earlier checkpoints included."""
+    """How many messages it stands in for, those of earlier summaries included."""
     tokens: int = 0
     at: float = 0
     model: str | None = None
@@ -65,7 +79,7 @@ class Compaction:
     reason: str
     """The outcome in words."""
     summaries: tuple[Summary, ...] = ()
-    """The checkpoints that were committed."""
+    """The summaries that were committed."""
     tokens_before: int = 0
     tokens_after: int = 0
     error: Failure | None = None
@@ -88,8 +102,12 @@ class Status:
     updated_at: float | None = None
     messages: int = 0
     """Entries in the log, retracted ones included."""
+    last_seq: int = -1
+    """The newest entry that is not retracted. Give it to `append` as `after`."""
+    stamp: str = ""
+    """Changes whenever an entry is retracted or redacted, or the session is made anew."""
     summarized: int = 0
-    """The `end` of the newest checkpoint."""
+    """The `end` of the newest summary."""
     summaries: int = 0
     tokens: int = 0
     """What is compared with the threshold: the summary, the messages after it, `system` and `tools`."""
@@ -152,3 +170,112 @@ class Answer:
     """The last reply, as stored."""
     stop_reason: str
     """The API's, or "max_rounds"."""
+
+
+class Receipt(NamedTuple):
+    """What the reply to a context is stored with."""
+
+    session: str
+    fingerprint: str
+    as_stored: bool
+    nudged: bool
+    summaries: int
+    estimate: int
+    """The context's tokens, before the session's scale."""
+    budget: int
+    overhead: int | None = None
+    """The tokens that the context spent outside the history."""
+
+
+class Context(Mapping[str, Any]):
+    """The arguments of one request: `messages`, and `system` and `tools` when there are any.
+
+    Pass it as `client.messages.create(model=..., max_tokens=..., **context)`. It is made of plain
+    lists and dicts, which are the caller's to change.
+    """
+
+    __slots__ = (
+        "_receipt",
+        "_request",
+        "fill",
+        "last_seq",
+        "natives",
+        "omitted",
+        "repairs",
+        "seqs",
+        "tokens",
+    )
+
+    tokens: int
+    """The estimated size of the request."""
+    fill: float
+    """`tokens` as a share of the budget, from 0 to 1."""
+    omitted: int
+    """How many messages are neither here nor in the summary, because compaction is behind."""
+    repairs: list[Repair]
+    """What was changed so that the API accepts the request and it fits."""
+    last_seq: int
+    """The newest message's `seq`, or -1 if there is none. Give it to `append` as `after`."""
+    seqs: list[int | None]
+    """For each message, the entry that it came from, or None if memstore made it."""
+    natives: list[dict[str, Any] | None]
+    """With `context(native=...)`, the framework's own item for each message that is sent as stored."""
+
+    def __init__(
+        self,
+        request: dict[str, Any],
+        receipt: Receipt,
+        *,
+        tokens: int,
+        omitted: int,
+        repairs: list[Repair],
+        last_seq: int,
+        seqs: list[int | None],
+        natives: list[dict[str, Any] | None],
+    ) -> None:
+        self._request = request
+        self._receipt = receipt
+        self.tokens = tokens
+        self.fill = tokens / receipt.budget
+        self.omitted = omitted
+        self.repairs = repairs
+        self.last_seq = last_seq
+        self.seqs = seqs
+        self.natives = natives
+
+    @property
+    def messages(self) -> list[Any]:
+        """The request's messages. Typed loosely, so that they pass for the SDK's `MessageParam`."""
+        messages: list[Any] = self._request["messages"]
+        return messages
+
+    @property
+    def receipt(self) -> dict[str, Any]:
+        """What a reply to this context is stored with, as JSON. Another process can give it as `context=`.
+
+        Its `session` is the session's id. The other fields are memstore's own.
+        """
+        return self._receipt._asdict()
+
+    def count_tokens(self, client: Any, model: str) -> int:
+        """The exact size, from the API's `count_tokens`. It is a network call."""
+        return int(client.messages.count_tokens(model=model, **self).input_tokens)
+
+    async def count_tokens_async(self, client: Any, model: str) -> int:
+        """`count_tokens` with an asyncio client."""
+        return int((await client.messages.count_tokens(model=model, **self)).input_tokens)
+
+    def __getitem__(self, name: str) -> Any:
+        return self._request[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._request)
+
+    def __len__(self) -> int:
+        return len(self._request)
+
+    def __repr__(self) -> str:
+        return (
+            f"<Context: {len(self.messages)} messages, {self.tokens} tokens ({self.fill:.0%}), "
+            f"{self.omitted} omitted, {len(self.repairs)} repairs>"
+        )

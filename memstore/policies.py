@@ -8,12 +8,13 @@ from collections import defaultdict, deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
-from memstore._blocks import Message, blocks_of, is_blank, is_prompt
 from memstore._checks import check_count
 from memstore._compaction.lists import summarize_list
 from memstore._errors import InvalidArgument
-from memstore._quoting import REMINDER_TAG, reminder_text
-from memstore._tokens import estimate_tokens
+from memstore._messages.blocks import Message, blocks_of, is_blank, is_prompt
+from memstore._messages.rounds import Shape, pair_calls
+from memstore._messages.text import REMINDER_TAG, reminder_text
+from memstore._messages.tokens import estimate_tokens
 
 __all__ = [
     "estimate_tokens",
@@ -189,16 +190,15 @@ def _whole_from(messages: Sequence[Message]) -> list[bool]:
 
 def _block_pairs(messages: Sequence[Message]) -> Iterator[tuple[int, int]]:
     """The indexes of each result and its call, for Claude's blocks and OpenAI's `tool_calls`."""
-    calls: dict[str, int] = {}
-    for index, message in enumerate(messages):
+
+    def shape(message: Message) -> Shape:
         lists = [value for name in ("content", "tool_calls") if isinstance(value := message.get(name), list)]
-        for part in (part for parts in lists for part in parts):
-            if message["role"] == "assistant" and (name := _id(part, "id")):
-                calls[name] = index
-            if (name := _id(part, "tool_use_id")) in calls:
-                yield index, calls[name]
-        if (name := _id(message, "tool_call_id")) in calls:
-            yield index, calls[name]
+        parts = [part for parts in lists for part in parts]
+        calls = [_id(part, "id") for part in parts] if message["role"] == "assistant" else []
+        results = [*(_id(part, "tool_use_id") for part in parts), _id(message, "tool_call_id")]
+        return Shape(message["role"], calls=tuple(filter(None, calls)), results=tuple(results))
+
+    return ((result, call) for result, _, call in pair_calls(map(shape, messages)) if call is not None)
 
 
 def _tool_message_pairs(messages: Sequence[Message]) -> Iterator[tuple[int, int]]:

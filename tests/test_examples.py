@@ -7,7 +7,7 @@ from pathlib import Path
 
 import httpx2
 
-from memstore._text import text_of
+from memstore._messages.text import text_of
 from memstore.testing import Reply, StandIn
 from support.messages import call, dump
 

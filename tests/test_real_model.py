@@ -8,7 +8,7 @@ import os
 import pytest
 
 from memstore import Policy
-from memstore._text import text_of
+from memstore._messages.text import text_of
 from support.terminal import CTRL_C, CTRL_D, Terminal
 
 URL = os.environ.get("MEMSTORE_TEST_MODEL_URL")

@@ -1,5 +1,4 @@
-"""The public classes. Each method hands one operation to a driver; the logic is in `_ops`.
+"""The public classes. Each method hands one operation to a driver, and has no logic of its own.
 
-`blocking.py` carries the documentation, and `aio.py` is its twin for asyncio. A test keeps their
-signatures equal.
+`blocking.py` is written by hand, and `scripts/twin.py` makes `aio.py` from it.
 """

@@ -1,35 +1,35 @@
 """What the blocking and asyncio classes have in common: everything that does no I/O."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from memstore._blocks import Block, Message
 from memstore._errors import InvalidArgument
-from memstore._ops.handle import Backend, Handle
-from memstore._ops.mail import MailboxState
-from memstore._ops.turns import TurnState
-from memstore._store.connect import client_from_url, configured_url, started_local_url
+from memstore._mail.mailbox import MailboxState
+from memstore._messages.blocks import Block, Message
+from memstore._redis.connection.clients import client_from_url, configured_url, started_local_url
+from memstore._sessions.handle import Backend, Handle
+from memstore._turns.turn import TurnState
 
 if TYPE_CHECKING:
     from memstore._settings import Settings
 
 
-def settings_from(given: dict[str, Any]) -> "Settings":
+def settings_from(given: Mapping[str, Any]) -> "Settings":
     from memstore._settings import load_settings
 
     return load_settings(**given)
 
 
-def local_url(given: dict[str, Any]) -> str:
+def local_url(given: Mapping[str, Any]) -> str:
     return started_local_url(settings_from(given).data_dir)
 
 
 class StoreBase:
     _is_async: bool
 
-    def __init__(self, redis: Any, given: dict[str, Any]) -> None:
+    def __init__(self, redis: Any, given: Mapping[str, Any]) -> None:
         settings = settings_from(given)
         redis = configured_url(settings) if redis is None else redis
         self._connect: Callable[[], Any] | None = None
@@ -43,7 +43,7 @@ class StoreBase:
         self._backend = Backend(self._client, settings)
 
     def __repr__(self) -> str:
-        return f"<{type(self).__name__} at {self._backend.link.address}>"
+        return f"<{type(self).__name__} at {self._backend.redis.address}>"
 
 
 class SessionBase:
@@ -62,7 +62,9 @@ class SessionBase:
         return self._handle.agent
 
     def _fork_target(self, id: str | None) -> Handle:
-        return Handle(self._handle.backend, id, self._handle.agent, self._handle.policy)
+        return Handle(
+            self._handle.backend, id, self._handle.agent, self._handle.policy, None, self._handle.fields
+        )
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self.id!r}" + (f" as {self.agent!r}>" if self.agent else ">")

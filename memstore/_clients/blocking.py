@@ -1,34 +1,42 @@
-"""The blocking API."""
+"""The blocking API. After a change here, `python scripts/twin.py` writes `aio.py` from it."""
 
 import warnings
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator, Mapping
+from datetime import datetime
 from types import TracebackType
-from typing import Any, Self
+from typing import Any, Self, Unpack
 
-from memstore._checks import check_count, check_name
+from memstore._checks import check_name
 from memstore._clients.base import SessionBase, StoreBase, TurnBase, local_url
-from memstore._clients.steps import BlockingSteps, check_client
-from memstore._context.result import Context
-from memstore._ops import (
-    append,
-    compaction,
-    copies,
-    log,
-    mail,
-    recall_tool,
-    search,
-    sessions,
-    transcripts,
-    undo,
-)
-from memstore._ops.context import build_context
-from memstore._ops.handle import Handle
-from memstore._ops.tool_loop import ToolLoop
-from memstore._ops.turns import TurnState
+from memstore._clients.model_calls import BlockingSteps, check_client
+from memstore._compaction.job import compact_now
+from memstore._context.build import build_context
+from memstore._mail.mailbox import MailboxState
+from memstore._mail.stored import whole_stream
 from memstore._policy import Policy
-from memstore._store.drivers import Driver
-from memstore._transcripts.files import File
-from memstore._values import Answer, Compaction, Entry, Hit, Mail, Status, Summary
+from memstore._redis import scripts
+from memstore._redis.drivers import Driver
+from memstore._search import find, recall_tool
+from memstore._sessions import append, copying, listing, log, notes, status, undo
+from memstore._sessions.handle import Handle
+from memstore._transcripts import exporting, importing
+from memstore._turns.tool_loop import ToolLoop
+from memstore._turns.turn import TurnState
+from memstore._types import (
+    BlockingRedis,
+    File,
+    Form,
+    Json,
+    MessageInput,
+    ModelClient,
+    PolicyFields,
+    Role,
+    StoreSettings,
+    System,
+    Tools,
+)
+from memstore._values import Answer, Compaction, Context, Entry, Hit, Mail, Status, Summary
+from memstore.summarizers import Summarizer
 
 
 class MemStore(StoreBase):
@@ -40,12 +48,12 @@ class MemStore(StoreBase):
 
     _is_async = False
 
-    def __init__(self, redis: Any = None, **settings: Any) -> None:
+    def __init__(self, redis: str | BlockingRedis | None = None, **settings: Unpack[StoreSettings]) -> None:
         super().__init__(redis, settings)
         self._driver = Driver(self._client, self._connect)
 
     @classmethod
-    def local(cls, **settings: Any) -> Self:
+    def local(cls, **settings: Unpack[StoreSettings]) -> Self:
         """Start the local server if it is not running, and connect to it."""
         return cls(local_url(settings), **settings)
 
@@ -56,31 +64,50 @@ class MemStore(StoreBase):
         agent: str | None = None,
         policy: Policy | None = None,
         origin: str | None = None,
+        **fields: Unpack[PolicyFields],
     ) -> "Session":
         """A handle on a session, which comes to exist with its first write. No id makes a new one.
 
-        Handles with different `agent` names see each other's replies as labelled text. A `policy`
-        governs this handle's contexts, and is stored with its next write for workers and other handles.
+        Handles with different `agent` names see each other's replies as labelled text. Any field of `Policy`
+        may be a keyword, and is laid over the stored policy; a `policy` replaces that whole. Either governs
+        this handle's contexts, and is stored with its next write for workers and other handles.
         """
-        return Session(Handle(self._backend, id, agent, policy, origin), self._driver)
+        return Session(Handle(self._backend, id, agent, policy, origin, fields), self._driver)
 
     def sessions(self) -> Iterator["Session"]:
         """Every session, the most recently written first, fetched a page at a time.
 
         Each that exists throughout comes once. One that is written to before its turn comes at the end.
         """
-        for id in self._driver.iterate(sessions.session_ids(self._backend)):
+        for id in self._driver.iterate(listing.session_ids(self._backend)):
             yield self.session(id)
 
-    def resume(self, id: str, *, agent: str | None = None, policy: Policy | None = None) -> "Session":
+    def resume(
+        self,
+        id: str,
+        *,
+        agent: str | None = None,
+        policy: Policy | None = None,
+        **fields: Unpack[PolicyFields],
+    ) -> "Session":
         """A session that must exist, or `SessionNotFound`."""
-        session = self.session(check_name("the session id", id), agent=agent, policy=policy)
-        self._driver.run(sessions.require(session._handle))
+        session = self.session(check_name("the session id", id), agent=agent, policy=policy, **fields)
+        self._driver.run(status.require(session._handle))
         return session
 
-    def latest(self, *, agent: str | None = None, policy: Policy | None = None) -> "Session":
+    def latest(
+        self, *, agent: str | None = None, policy: Policy | None = None, **fields: Unpack[PolicyFields]
+    ) -> "Session":
         """The most recently written session, or `SessionNotFound`."""
-        return self.session(self._driver.run(sessions.latest_id(self._backend)), agent=agent, policy=policy)
+        id = self._driver.run(listing.latest_id(self._backend))
+        return self.session(id, agent=agent, policy=policy, **fields)
+
+    def members(self, group: str, name: str | None = None) -> dict[str, Status]:
+        """The sessions that have joined `group`, by their names in it; or only the one called `name`.
+
+        One that no longer exists is given a last time, with `exists` false, and leaves the group.
+        """
+        return self._driver.run(listing.members(self._backend, group, name))
 
     def import_session(
         self, file: File, id: str | None = None, *, conversation: int | None = None
@@ -91,8 +118,10 @@ class MemStore(StoreBase):
         holds several conversations, `conversation` chooses one, counting from 1. With no `id`, an export
         keeps its own, and any other file is named by its content. An id in other use raises `Conflict`.
         """
-        op = transcripts.import_session(self._backend, file, id, conversation, warnings.warn)
-        return Session(self._driver.run(op).handle, self._driver)
+        done = self._driver.run(
+            importing.import_session(self._backend, file, id, conversation, warnings.warn)
+        )
+        return Session(done.handle, self._driver)
 
     def close(self) -> None:
         """Close the connections, unless the client was given by the caller."""
@@ -117,41 +146,74 @@ class Session(SessionBase):
 
     def append(
         self,
-        *messages: Any,
-        role: str | None = None,
+        *messages: MessageInput,
+        role: Role | None = None,
         key: str | None = None,
         after: int | None = None,
-        context: Context | None = None,
+        context: Context | Mapping[str, Any] | None = None,
+        when: datetime | None = None,
+        speaker: str | None = None,
+        meta: Json = None,
     ) -> int:
         """Store messages, all or none, and return the last one's `seq`. It never waits for a lock.
 
         A message is a dict, an SDK response, or a string, which is the user's unless `role` says
         otherwise. A repeat of `key` stores nothing. `after` is the `seq` that must still be last, or
-        `Conflict` is raised. `context` names the request that a reply answers; it is needed only
-        if this thread has built several different ones since its last reply.
+        `Conflict` is raised. `context`, or its `receipt`, names the request that a reply answers; it is
+        needed only if this thread has built several different ones since its last reply.
+
+        Each entry keeps `when` it was said, its `speaker`, and `meta`, your own JSON, which no model sees.
         """
-        return self._driver.run(append.append(self._handle, messages, role, key, after, context))
+        prepared, handle = append.prepare_all(messages, role), self._handle
+        labels = append.labels(when, speaker, meta, len(prepared))
+        return self._driver.run(append.append(handle, prepared, labels, key, after, context, handle.receipts))
 
     def context(
         self,
         *,
-        system: Any = None,
-        tools: Iterable[Any] | None = None,
+        system: System | None = None,
+        tools: Tools | None = None,
         recall: str | None = None,
         prefill: bool = False,
+        native: str | None = None,
     ) -> Context:
         """The request arguments for the next call to Claude: valid, and within the budget.
 
         `recall` adds the earlier passages that best match it. With `prefill`, a history that ends on
         the assistant is left so. Raises `ContextTooLarge` if `system`, `tools` and the pins cannot fit.
+
+        An adapter that sends its framework's own items gives their format as `native`. They are then in
+        `Context.natives`, and the messages keep their order and ids, without the repairs for Claude.
         """
-        return self._driver.run(build_context(self._handle, system, tools, recall, prefill))
+        handle = self._handle
+        return self._driver.run(
+            build_context(handle, system, tools, recall, prefill, native, handle.receipts)
+        )
 
-    def history(self, *, start: int = 0, retracted: bool = False) -> Iterator[Entry]:
-        """Every entry from `start` on, as appended, whether summarised or not."""
-        return self._driver.iterate(log.history(self._handle, check_count("start", start), retracted))
+    def history(
+        self,
+        *,
+        start: int = 0,
+        retracted: bool = False,
+        before: int | None = None,
+        limit: int | None = None,
+        reverse: bool = False,
+    ) -> Iterator[Entry]:
+        """The entries from `start` and before `before`, as appended, whether summarised or not.
 
-    def turn(self, prompt: Any = None, *, key: str | None = None, wait: float = 30) -> "Turn":
+        `limit` counts the entries given, so `history(reverse=True, limit=20)` is the last 20, newest first.
+        """
+        return self._driver.iterate(log.history(self._handle, start, retracted, before, limit, reverse))
+
+    def entry(self, seq: int) -> Entry:
+        """The entry at `seq`, even if it was retracted. Raises `InvalidArgument` if the log is shorter."""
+        return self._driver.run(log.entry(self._handle, seq))
+
+    def configure(self, **fields: Unpack[PolicyFields]) -> None:
+        """Change these fields of the stored policy now. The others stay, and derived defaults follow."""
+        self._driver.run(self._handle.configure(fields))
+
+    def turn(self, prompt: MessageInput | None = None, *, key: str | None = None, wait: float = 30) -> "Turn":
         """Take the session's turn for a `with` block, waiting up to `wait` seconds, and store `prompt`.
 
         If the block raises before any reply is stored, the prompt is retracted. A repeated `key`
@@ -161,11 +223,11 @@ class Session(SessionBase):
 
     def run(
         self,
-        client: Any,
-        prompt: Any = None,
+        client: ModelClient,
+        prompt: MessageInput | None = None,
         *,
-        tools: Iterable[Any] = (),
-        system: Any = None,
+        tools: Tools = (),
+        system: System | None = None,
         recall: str | None = None,
         on_text: Callable[[str], object] | None = None,
         max_rounds: int = 100,
@@ -185,20 +247,20 @@ class Session(SessionBase):
             steps = BlockingSteps(loop, turn._state, self._driver, on_text)
             return self._driver.run(loop.run(turn._state, self._mail, steps))
 
-    def compact(self, summarizer: Any = None, *, dry_run: bool = False) -> Compaction:
+    def compact(self, summarizer: str | Summarizer | None = None, *, dry_run: bool = False) -> Compaction:
         """Summarise all but the recent messages now, in this process, whatever the threshold or cooldown.
 
         `summarizer` is "anthropic", "extractive", "module:object" or a function; by default the setting.
         """
-        return self._driver.run(compaction.compact_now(self._handle, summarizer, dry_run))
+        return self._driver.run(compact_now(self._handle, summarizer, dry_run))
 
     def summaries(self) -> list[Summary]:
-        """The checkpoints in force, oldest first."""
-        return self._driver.run(sessions.summaries(self._handle))
+        """The summaries in force, oldest first."""
+        return self._driver.run(log.summaries(self._handle))
 
     def search(self, query: str, limit: int = 10) -> list[Hit]:
         """The messages that best match `query`, from the whole history, best first."""
-        return self._driver.run(search.search(self._handle, query, limit))
+        return self._driver.run(find.search(self._handle, query, limit))
 
     def recall_tool(self) -> Any:
         """An SDK tool with which the model searches this session, and reads a message by its `seq`."""
@@ -211,45 +273,70 @@ class Session(SessionBase):
 
     def pin(self, name: str, text: str) -> None:
         """Keep `text` word for word in every context, in place of any pin of that name."""
-        self._driver.run(sessions.pin(self._handle, name, text))
+        self._driver.run(notes.pin(self._handle, name, text))
 
     def unpin(self, name: str) -> bool:
         """Remove a pin, and say whether there was one."""
-        return self._driver.run(sessions.unpin(self._handle, name))
+        return self._driver.run(notes.unpin(self._handle, name))
+
+    def pins(self) -> dict[str, str]:
+        """The text of each pin, by its name."""
+        stored = self._driver.run(notes.read_notes(self._handle))
+        return notes.pins_in(stored)
 
     def remind(self, text: str | None) -> None:
         """Set the one reminder, which follows the newest prompt in every context. None clears it."""
-        self._driver.run(sessions.set_note(self._handle, None, text))
+        self._driver.run(notes.set_note(self._handle, None, text))
 
-    def rewind(self, seq: int) -> int:
-        """Retract every message from `seq` on, and say how many that was. They stay in the log."""
-        return self._driver.run(undo.rewind(self._handle, seq))
+    def reminder(self) -> str | None:
+        """The reminder's text, if there is one."""
+        stored = self._driver.run(notes.read_notes(self._handle))
+        return notes.reminder_in(stored)
+
+    def rewind(self, seq: int, *, before: int | None = None) -> int:
+        """Retract every message from `seq` on, or up to `before`, and say how many. They stay in the log."""
+        return self._driver.run(undo.rewind(self._handle, seq, before))
 
     def fork(self, at: int | None = None, *, id: str | None = None) -> "Session":
-        """A separate copy of the messages before `at`, with their checkpoints, the pins and the policy."""
+        """A separate copy of the messages before `at`, with their summaries, the pins and the policy."""
         target = self._fork_target(id)
-        self._driver.run(copies.fork(self._handle, target, at))
+        self._driver.run(copying.fork(self._handle, target, at))
         return Session(target, self._driver)
 
-    def export(self, file: File, *, form: transcripts.Form = "full") -> int:
+    def export(self, file: File, *, form: Form = "full") -> int:
         """Write the session as it is now to a path (atomically) or an open file. Says how many messages.
 
         `import_session` restores the "full" form whole. "messages" is one bare message a line, and
         "markdown" is for reading; both leave out what was retracted.
         """
-        return self._driver.run(transcripts.export(self._handle, file, form))
+        return self._driver.run(exporting.export(self._handle, file, form))
 
     def redact(self, seq: int) -> None:
-        """Erase one message for good, with its mail copies and every checkpoint that ends after it."""
+        """Erase one message for good, with its mail copies and every summary that ends after it."""
         self._driver.run(undo.redact(self._handle, seq))
 
     def delete(self) -> bool:
         """Erase the whole session, and say whether it existed."""
-        return self._driver.run(sessions.delete(self._handle))
+        return self._driver.run(undo.delete(self._handle))
 
     def status(self) -> Status:
         """The session's figures, and why it is or is not being compacted."""
-        return self._driver.run(sessions.status(self._handle))
+        return self._driver.run(status.status(self._handle))
+
+    def join(self, group: str, name: str) -> None:
+        """List this session in `group` under `name`, for `MemStore.members`. It need not exist yet."""
+        self._driver.run(listing.join(self._handle, group, name))
+
+    def memo(self) -> Any:
+        """What `set_memo` stored, or None if the log has changed since."""
+        return self._driver.run(notes.read_memo(self._handle))
+
+    def set_memo(self, value: Json, status: Status) -> None:
+        """Keep a JSON value that was worked out from the log as it was at `status`.
+
+        It spares other processes the reading, and holds up to 1 MiB. `redact` erases it.
+        """
+        self._driver.run(notes.set_memo(self._handle, value, status))
 
 
 class Turn(TurnBase):
@@ -263,37 +350,51 @@ class Turn(TurnBase):
         try:
             self._driver.run(entering)
         except BaseException:
-            self._driver.run(self._state.end(failed=True))  # The prompt may be stored, unknown to us.
+            self._driver.clean_up(self._state.end(failed=True))  # The prompt may be stored, unknown to us.
             raise
         return self
 
     def __exit__(
         self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
     ) -> None:
-        self._driver.run(self._state.end(failed=kind is not None))
+        self._driver.clean_up(self._state.end(failed=kind is not None))
 
     def append(
-        self, *messages: Any, role: str | None = None, key: str | None = None, context: Context | None = None
+        self,
+        *messages: MessageInput,
+        role: Role | None = None,
+        key: str | None = None,
+        context: Context | Mapping[str, Any] | None = None,
+        when: datetime | None = None,
+        speaker: str | None = None,
+        meta: Json = None,
     ) -> int:
-        """As `Session.append`, except that a string needs `role`. Append a reply before running its tools."""
-        return self._driver.run(self._state.append(messages, role, key, context))
+        """As `Session.append`, but a string needs `role`. Append a reply before running its tools."""
+        labels = append.labels(when, speaker, meta, len(messages))
+        return self._driver.run(self._state.append(messages, role, labels, key, context))
 
-    def add_result(self, call_id: str, content: Any, is_error: bool = False) -> int:
+    def add_result(self, call_id: str, content: Json, is_error: bool = False) -> int:
         """Store the result of an open call: text, content blocks, or any JSON value. Threads may share it."""
         return self._driver.run(self._state.add_result(call_id, content, is_error))
 
     def context(
         self,
         *,
-        system: Any = None,
-        tools: Iterable[Any] | None = None,
+        system: System | None = None,
+        tools: Tools | None = None,
         recall: str | None = None,
         prefill: bool = False,
+        native: str | None = None,
     ) -> Context:
         """As `Session.context`."""
+        state = self._state
         return self._driver.run(
-            build_context(self._state.handle, system, tools, recall, prefill, self._state.receipts)
+            build_context(state.handle, system, tools, recall, prefill, native, state.receipts)
         )
+
+    def rewind(self, seq: int, *, before: int | None = None) -> int:
+        """As `Session.rewind`."""
+        return self._driver.run(self._state.rewind(seq, before))
 
     def rollback(self) -> None:
         """Retract all that this turn has written, replies included. Others' messages stay."""
@@ -303,13 +404,13 @@ class Turn(TurnBase):
 class Mailbox:
     """An agent's mailbox in one session. Its replicas share it."""
 
-    def __init__(self, handle: Handle, state: mail.MailboxState, driver: Driver) -> None:
+    def __init__(self, handle: Handle, state: MailboxState, driver: Driver) -> None:
         self._handle, self._state, self._driver = handle, state, driver
 
     def send(
         self,
         to: str,
-        body: Any,
+        body: Json,
         *,
         kind: str = "message",
         key: str | None = None,
@@ -319,7 +420,7 @@ class Mailbox:
         return self._driver.run(self._state.send(check_name("the recipient", to), body, kind, key, reply_to))
 
     def broadcast(
-        self, body: Any, *, kind: str = "message", key: str | None = None, reply_to: Mail | str | None = None
+        self, body: Json, *, kind: str = "message", key: str | None = None, reply_to: Mail | str | None = None
     ) -> str:
         """Send to every other agent of the session: to all of them, or if a mailbox is full, to none."""
         return self._driver.run(self._state.send(None, body, kind, key, reply_to))
@@ -344,12 +445,14 @@ class Mailbox:
 
     def latest_id(self) -> str:
         """The id of the session's newest mail, to give as `after`."""
-        return self._driver.run(mail.latest_id(self._handle))
+        overview = self._driver.run(scripts.mail_overview(self._handle))
+        return overview.newest
 
     def agents(self) -> list[str]:
         """The agents that have sent, read or been sent mail in this session."""
-        return self._driver.run(mail.agents(self._handle))
+        overview = self._driver.run(scripts.mail_overview(self._handle))
+        return sorted(overview.agents)
 
     def dead_letters(self) -> list[Mail]:
         """The session's mail that was handed out `mail_tries` times and never acknowledged."""
-        return self._driver.run(mail.dead_letters(self._handle))
+        return self._driver.run(whole_stream(self._handle, "dead"))

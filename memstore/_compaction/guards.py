@@ -1,14 +1,14 @@
-"""What a summariser's answer must be to become a checkpoint."""
+"""What a summariser's answer must be to become a summary."""
 
 import re
 from bisect import bisect_right
 from typing import Any
 
-from memstore._blocks import Message
 from memstore._compaction.identifiers import collect_identifiers
-from memstore._context.parts import summary_item
+from memstore._context.fit.layout import summary_item
 from memstore._errors import Outage, RateLimited, SpendLimit, SummaryError
-from memstore._messages import whole_characters
+from memstore._messages.blocks import Message
+from memstore._messages.validate import whole_characters
 from memstore._values import Summary
 from memstore.summarizers._anthropic import from_sdk
 from memstore.summarizers._protocol import SummaryReply, reported_number, reported_wait

@@ -7,9 +7,9 @@ from collections.abc import Iterable, Iterator
 from itertools import chain, filterfalse, islice, zip_longest
 from operator import itemgetter
 
-from memstore._blocks import Message, blocks_of
-from memstore._text import block_text
-from memstore._tokens import estimate_text
+from memstore._messages.blocks import Message, blocks_of
+from memstore._messages.text import block_text
+from memstore._messages.tokens import estimate_text
 
 _WORD = re.compile(r"[A-Za-z0-9_~/.$€£#][A-Za-z0-9_~/.@:+=%?&#\\-]*+(?:,\d{3})*+(?:\.\d+)?")
 # Apart, each starts with a literal, which the engine finds far faster than it tries alternatives.

@@ -2,15 +2,15 @@
 
 from typing import Any
 
-from memstore._blocks import THINKING, Message, blocks_of, blocks_of_type
 from memstore._compaction import guards
-from memstore._compaction.ranges import choose_fold, in_requests
-from memstore._context.parts import ACKNOWLEDGEMENT, SUMMARY_INTRO, summary_item
-from memstore._messages import to_json
+from memstore._compaction.ranges import choose_range, in_requests
+from memstore._context.fit.layout import ACKNOWLEDGEMENT, SUMMARY_INTRO, summary_item
+from memstore._messages.blocks import THINKING, Message, blocks_of, blocks_of_type
+from memstore._messages.text import text_of
+from memstore._messages.tokens import estimate_message
+from memstore._messages.validate import to_json
 from memstore._policy import Policy, summary_limit
-from memstore._rows import Row
-from memstore._text import text_of
-from memstore._tokens import estimate_message
+from memstore._redis.rows import Row
 from memstore.summarizers._protocol import SummaryRequest
 from memstore.summarizers._resolve import resolve_summarizer
 
@@ -39,7 +39,7 @@ def summarize_list(
         context_tokens=max(1, threshold), compact_at_tokens=max(1, threshold), keep_recent=keep_recent
     )
     # With the time at infinity no call is still awaited, as none is in a list that one program holds.
-    length = choose_fold(rows, policy, sum(row.tokens for row in rows), float("inf"), any_size=True).length
+    length = choose_range(rows, policy, sum(row.tokens for row in rows), float("inf"), any_size=True).length
     if not length:
         return messages, ""
 

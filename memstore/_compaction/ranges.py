@@ -1,24 +1,24 @@
-"""Chooses how much of the unsummarised log to fold next."""
+"""Chooses how much of the unsummarised log to summarise next."""
 
 from dataclasses import replace
 from itertools import accumulate
 from typing import NamedTuple
 
-from memstore._blocks import SERVER_CALLS, THINKING, blocks_of, blocks_of_type
+from memstore._messages.blocks import SERVER_CALLS, blocks_of, blocks_of_type, ends_in_thinking
+from memstore._messages.rounds import Boundary, Shape, boundary, open_calls, pair_calls, shape_of
+from memstore._messages.text import json_text, text_of
+from memstore._messages.tokens import estimate_text
 from memstore._policy import Policy, summary_limit, threshold
-from memstore._rounds import Boundary, Shape, boundary, shape_of
-from memstore._rows import Row
-from memstore._text import json_text, text_of
-from memstore._tokens import estimate_text
+from memstore._redis.rows import Row
 from memstore._values import Entry
 
 _ABANDONED_AFTER = 600  # Seconds without a result.
 _LONGEST_EXTENSION = 16  # Messages by which keep_recent may grow to make whole rounds.
 
 
-class Fold(NamedTuple):
+class Range(NamedTuple):
     length: int
-    """How many of the rows to fold."""
+    """How many of the rows to summarise."""
     waits: bool = False
     """Whether a call that may yet get its result is what holds the cut back."""
 
@@ -38,14 +38,14 @@ def has_enough(rows: list[Row], policy: Policy, chunk: int) -> bool:
     return len(beyond) > policy.keep_recent + 2 * _LONGEST_EXTENSION and sum(beyond[1:]) >= lookahead(policy)
 
 
-def choose_fold(rows: list[Row], policy: Policy, chunk: int, now: float, *, any_size: bool) -> Fold:
+def choose_range(rows: list[Row], policy: Policy, chunk: int, now: float, *, any_size: bool) -> Range:
     """Cut between whole rounds, after at most `chunk` tokens if that can be done.
 
     Unless `any_size`, a range too small to be worth a call to the summariser is left for later.
     """
     shapes = [shape_of(row.message) for row in rows]
     totals = [0, *accumulate(row.tokens for row in rows)]
-    _, unanswered = _calls(rows, shapes)
+    unanswered = open_calls([_with_servers(*pair, ended=True) for pair in zip(rows, shapes, strict=True)])
     moved_on = _moved_on(rows, shapes)
     waiting = [
         index
@@ -57,7 +57,7 @@ def choose_fold(rows: list[Row], policy: Policy, chunk: int, now: float, *, any_
     latest = len(rows) - max(1, policy.keep_recent)
     reach = min([latest, *waiting])
 
-    clean = [index for index in clean_places(rows, shapes) if index <= reach]
+    clean = [index for index in _clean_places(rows, shapes) if index <= reach]
     least = min(summary_limit(policy), threshold(policy), chunk // 2) // 2
     places = [index for index in clean if totals[index] >= least]
     if (
@@ -70,15 +70,16 @@ def choose_fold(rows: list[Row], policy: Policy, chunk: int, now: float, *, any_
         places = [i for i in range(1, reach + 1) if totals[i] >= least and i not in avoided] or [reach]
     places = places or (clean if any_size else [])
     if not places:
-        return Fold(0, waits=reach < latest)
+        return Range(0, waits=reach < latest)
     places = [index for index in places if totals[index] <= chunk] or places[:1]
     rounds = [index for index in places if boundary(shapes[index - 1], shapes[index]) >= Boundary.ROUND]
-    return Fold(rounds[-1] if rounds and places[-1] - rounds[-1] <= _LONGEST_EXTENSION else places[-1])
+    return Range(rounds[-1] if rounds and places[-1] - rounds[-1] <= _LONGEST_EXTENSION else places[-1])
 
 
-def clean_places(rows: list[Row], shapes: list[Shape]) -> list[int]:
+def _clean_places(rows: list[Row], shapes: list[Shape]) -> list[int]:
     """The indexes before which a cut parts no call from its result, and no reply from what led to it."""
-    answered_at, _ = _calls(rows, shapes)
+    pairs = pair_calls(_with_servers(*pair, ended=False) for pair in zip(rows, shapes, strict=True))
+    answered_at = {call: result for result, _, call in pairs}
     after_thinking = _after_thinking(rows)
     clean, open_until = [], -1
     for index in range(1, len(rows)):
@@ -96,30 +97,23 @@ def _after_thinking(rows: list[Row]) -> set[int]:
         before = rows[index - 1]
         if not before.message["role"] == rows[index].message["role"] == "assistant":
             continue
-        thinks = any(block.get("type") in THINKING for block in blocks_of(before.message)[-1:])
-        if (
-            thinks or index - 1 in found or (before.redacted and before.native)
-        ):  # That may have been thinking.
+        may_have_been = before.redacted and before.native
+        if ends_in_thinking(before.message) or index - 1 in found or may_have_been:
             found.add(index)
     return found
 
 
-def _calls(rows: list[Row], shapes: list[Shape]) -> tuple[dict[int, int], set[int]]:
-    """For each message with calls, the index of its last result; and those with a call still open."""
-    made_at: dict[str, int] = {}
-    answered_at: dict[int, int] = {}
-    still_open: set[tuple[int, str]] = set()
-    for index, (row, shape) in enumerate(zip(rows, shapes, strict=True)):
-        server_calls = [json_text(call.get("id")) for call in blocks_of_type(row.message, *SERVER_CALLS)]
-        for call_id in (*shape.calls, *server_calls):
-            made_at[call_id] = index
-            still_open.add((index, call_id))
-        for block in blocks_of(row.message):
-            if "tool_use_id" in block and (call_id := json_text(block["tool_use_id"])) in made_at:
-                answered_at[made_at[call_id]] = index
-                if block.get("status") != "running":
-                    still_open.discard((made_at[call_id], call_id))
-    return answered_at, {index for index, _ in still_open}
+def _with_servers(row: Row, shape: Shape, *, ended: bool) -> Shape:
+    """With the server's calls and results too. With `ended`, a result that is still running is none."""
+    calls = [json_text(call.get("id")) for call in blocks_of_type(row.message, *SERVER_CALLS)]
+    results = [
+        b
+        for b in blocks_of(row.message)
+        if "tool_use_id" in b and not (ended and b.get("status") == "running")
+    ]
+    return shape._replace(
+        calls=(*shape.calls, *calls), results=tuple(json_text(b["tool_use_id"]) for b in results)
+    )
 
 
 def _writer(row: Row) -> str:

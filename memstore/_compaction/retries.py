@@ -20,7 +20,7 @@ class Cause(Enum):
     """How an attempt ended."""
 
     DONE = auto()
-    STILL_ABOVE = auto()  # It folded all that it set out to, and more has arrived.
+    STILL_ABOVE = auto()  # It summarised all that it set out to, and more has arrived.
     CHANGED = auto()  # The range was undone or redacted under the summary.
     CALL_OPEN = auto()  # A tool call that has no result yet holds the cut back.
     STUCK = auto()  # All that is left is too recent, or too little, to summarise.

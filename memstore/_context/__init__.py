@@ -1,6 +1,12 @@
-"""Builds a context from stored rows. Nothing here does I/O.
+"""`context()`: from a session's log to a request that the API accepts and that fits. Read it in this order.
 
-A row is first cleaned by itself (`clean`), giving an `Item`. The `window` holds the newest items and
-proposes cuts. `parts` puts the opening, pins and summary before the cut. A `Draft` then mends what
-depends on neighbours (`call_ids`, `tool_results`, `server_tools`, `order`) and binds thinking.
+1. `build.py` is the entry, and takes the steps below.
+2. `cache.py` keeps the session's newest rows, each made into an `Item` (`items.py`) as this agent sees it.
+3. `plan.py` chooses the summary to start from and the cut, with `fit/`: `budget.py` has the room, `cuts.py`
+   the places to cut, `layout.py` what goes before the cut, and `clip.py` shortens what must stay.
+4. `render.py` puts the items through the repairs in `repair/` that depend on their neighbours.
+5. `request.py` copies the result for the caller, with the `system` and `tools` of `preamble.py`.
+
+Only the first three touch Redis. A repair that needs one message alone goes in `repair/message.py`. One that
+needs its neighbours is a function from items to items in `repair/`, which `render.py` calls.
 """

@@ -4,17 +4,25 @@ import copy
 from hashlib import blake2b
 from typing import Any
 
-from memstore._blocks import SERVER_CALLS, THINKING, Block, Message, blocks_of, is_blank, is_server_result
-from memstore._context.clean import COSMETIC, Cleaner
-from memstore._context.clip import clip_message, clip_result_text
-from memstore._context.images import all_blocks, map_blocks
-from memstore._messages import encode
+from memstore._context.fit.clip import clip_message, clip_result_text
+from memstore._context.repair.images import all_blocks, map_blocks
+from memstore._context.repair.message import COSMETIC, Cleaner
+from memstore._messages.blocks import (
+    SERVER_CALLS,
+    THINKING,
+    Block,
+    Message,
+    blocks_of,
+    ends_in_thinking,
+    is_blank,
+    is_server_result,
+)
+from memstore._messages.rounds import Shape, shape_of
+from memstore._messages.text import quoted, text_of
+from memstore._messages.tokens import estimate_message
+from memstore._messages.validate import encode
 from memstore._policy import Policy, result_limit
-from memstore._quoting import quoted
-from memstore._rounds import Shape, shape_of
-from memstore._rows import Row
-from memstore._text import text_of
-from memstore._tokens import estimate_message
+from memstore._redis.rows import Row
 from memstore._values import Repair
 
 UNSTORED = -1
@@ -30,7 +38,7 @@ def without_marker(block: Block) -> Block:
 
 
 class Item:
-    """Never changed once made, since cached views share them. The defaults are those of plain text."""
+    """Never changed once made, since caches share them. The defaults are those of plain text."""
 
     shape: Shape
     role: str
@@ -53,6 +61,13 @@ class Item:
     other_agent: str | None = None
     unbound = False
     """Whether something before its thinking, inside the message, has changed."""
+
+    native: bytes | None = None
+    """A framework's own item as JSON, if that is what will be sent."""
+    leads = False
+    """Whether it is a framework's reasoning, which may not be parted from what follows it."""
+    unclipped: "Item | None" = None
+    """A framework's result as stored, which is sent if the whole history fits."""
 
     def __init__(self, message: Message, seq: int = UNSTORED, tokens: int | None = None) -> None:
         self.seq = seq
@@ -106,6 +121,7 @@ class Item:
             return self
         item = copy.copy(self)
         item.images = item.markers = 0
+        item.native = item.unclipped = None
         item.thinks = item.uses_server = item.as_stored = False
         item._measure({"role": role, "content": content} if role else self.message | {"content": content})
         if item.thinks:
@@ -129,10 +145,27 @@ def user_item(content: str | list[Block]) -> Item:
     return item
 
 
-def item_from_row(row: Row, agent: str | None, policy: Policy) -> tuple[Item | None, list[Repair]]:
-    """The row as `agent` sees it. Where it sees nothing, the repairs say why, unless that is as meant."""
+def item_from_row(
+    row: Row, agent: str | None, policy: Policy, native: str | None
+) -> tuple[Item | None, list[Repair]]:
+    """`seen_item`, within the policy's limits on size."""
+    item, repairs = seen_item(row, agent, native)
+    if item:
+        item = _within_limits(item, policy)
+        if item.role != row.message["role"]:
+            item.shape = Shape("assistant")  # Another agent's reply ends a round, and prompts nothing.
+    return item, repairs
+
+
+def seen_item(row: Row, agent: str | None, native: str | None) -> tuple[Item | None, list[Repair]]:
+    """The row as `agent` sees it. Where it sees nothing, the repairs say why, unless that is as meant.
+
+    A row of the format `native` is sent as the framework stored it, so it is not repaired for Claude.
+    """
     message = row.message
     other = row.agent if agent is not None and row.agent not in (None, agent) else None
+    if native and (item := _native_item(row, native, other)):
+        return item, []
     if row.mail:
         if row.mail["to"] != agent:
             return None, []
@@ -153,14 +186,27 @@ def item_from_row(row: Row, agent: str | None, policy: Policy) -> tuple[Item | N
     item.fingerprint, item.nudged, item.summaries = row.fingerprint, row.nudged, row.summaries
     item.paused, item.other_agent, item.unbound = row.stop_reason == "pause_turn", other, cleaner.unbound
     item.as_stored = unchanged and (not item.repairs or all(r.kind == COSMETIC for r in item.repairs))
+    return item, []
 
+
+def _native_item(row: Row, native: str, other_agent: str | None) -> Item | None:
+    role, shape = row.message["role"], shape_of(row.message)
+    is_anothers = other_agent and (role == "assistant" or shape.results)
+    if not row.native or row.native["format"] != native or "item" not in row.native or is_anothers:
+        return None
+    item = Item(Cleaner(row.seq).message(row.message) or {"role": role, "content": ""}, row.seq, row.tokens)
+    item.shape, item.native, item.leads = shape, encode(row.native["item"]), ends_in_thinking(row.message)
+    item.offset, item.last_prompt, item.as_stored = row.total - row.tokens, row.prompt, True
+    return item
+
+
+def _within_limits(stored: Item, policy: Policy) -> Item:
+    item = stored
     if item.shape.results and item.tokens > (limit := result_limit(policy)):
         blocks = [
-            clip_result_text(b, limit, row.seq) if b["type"] == "tool_result" else b for b in item.blocks
+            clip_result_text(b, limit, item.seq) if b["type"] == "tool_result" else b for b in item.blocks
         ]
         item = item.revised(blocks, ("clipped", "clipped a tool result to max_result_tokens"))
-    if item.tokens > policy.context_tokens:
-        item = item.clipped(policy.context_tokens)
-    if item.role != row.message["role"]:
-        item.shape = Shape("assistant")  # Another agent's reply ends a round, and prompts nothing.
-    return item, []
+    if stored.native and item is not stored and stored.tokens <= policy.context_tokens:
+        item.unclipped = stored
+    return item.clipped(policy.context_tokens) if item.tokens > policy.context_tokens else item

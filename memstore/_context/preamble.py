@@ -5,11 +5,11 @@ from typing import Any
 
 import msgspec
 
-from memstore._blocks import Block, blocks_of, is_blank
 from memstore._context.items import Item, digest, without_marker
 from memstore._errors import InvalidArgument
-from memstore._messages import decode, encode, to_json
-from memstore._tokens import estimate_overhead
+from memstore._messages.blocks import Block, blocks_of, is_blank
+from memstore._messages.tokens import estimate_overhead
+from memstore._messages.validate import decode, encode, to_json
 
 
 def encode_arguments(system: Any, tools: Any) -> bytes:
@@ -24,9 +24,11 @@ def encode_arguments(system: Any, tools: Any) -> bytes:
 
 
 class Preamble:
-    def __init__(self, arguments: bytes, leading: list[Item], budget: int) -> None:
-        self.arguments = arguments
-        self.leading = leading
+    """With `in_place`, for a framework's own items, the leading messages stay messages, but count here."""
+
+    def __init__(self, arguments: bytes, leading: list[Item], budget: int, in_place: bool) -> None:
+        self.arguments, self.leading, self.in_place, self._budget = arguments, leading, in_place, budget
+        kept, leading = (leading, []) if in_place else ([], leading)
         system, tools = decode(arguments)
         if not isinstance(system, str | None) and not _is_list_with(system, "text"):
             raise InvalidArgument("system must be a string or a list of text blocks")
@@ -45,12 +47,15 @@ class Preamble:
         }
         self._json = encode({name: value for name, value in request.items() if value})
         self.size = len(self._json)
-        self.tokens = estimate_overhead(request["system"], tools, budget)
+        self.tokens = estimate_overhead(request["system"], tools, budget) + sum(item.tokens for item in kept)
         self.given_tokens = estimate_overhead(system, tools, 0)
         """Of the caller's own `system` and `tools`."""
         self.markers = sum(part.get("cache_control") is not None for part in blocks + (tools or []))
         unmarked = [_unmarked(blocks_of({"content": request["system"] or []})), _unmarked(tools or [])]
         self.hash = digest(msgspec.json.encode(unmarked, order="sorted"))
+
+    def with_leading(self, leading: list[Item]) -> "Preamble":
+        return Preamble(self.arguments, leading, self._budget, self.in_place)
 
     def is_for(self, arguments: bytes, leading: list[Item]) -> bool:
         return self.arguments == arguments and self.leading is leading

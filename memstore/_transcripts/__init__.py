@@ -1,4 +1,4 @@
-"""Conversations as files. Nothing here talks to Redis."""
+"""Conversations as files. Only `exporting.py` and `importing.py` talk to Redis."""
 
 from memstore._transcripts.openai import from_openai
 from memstore._transcripts.reading import read_messages

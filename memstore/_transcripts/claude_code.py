@@ -12,8 +12,8 @@ from contextlib import closing
 from datetime import UTC, datetime
 from typing import Any
 
-from memstore._blocks import THINKING, blocks_of, blocks_of_type
 from memstore._errors import InvalidMessage
+from memstore._messages.blocks import THINKING, blocks_of, blocks_of_type
 from memstore._transcripts.records import Record
 
 _NOT_SPEECH = re.compile(

@@ -9,10 +9,12 @@ from pathlib import Path
 from typing import IO, Any, TypeAlias
 
 from memstore._errors import InvalidArgument
-
-File: TypeAlias = str | os.PathLike[str] | IO[bytes] | IO[str]
+from memstore._types import File
 
 _IN_MEMORY_BYTES = 2**20
+
+Progress: TypeAlias = Callable[[int, int], object]
+"""Is told how many entries are done, and of how many."""
 
 
 def scratch_file() -> IO[bytes]:
@@ -65,3 +67,7 @@ def _replacing(path: Path) -> Iterator[IO[bytes]]:
         Path(name).replace(path)
     finally:
         Path(name).unlink(missing_ok=True)
+
+
+def unwatched(done: int, total: int) -> None:
+    pass

@@ -1,15 +1,16 @@
 """The lines of a full export. Readers ignore fields that they do not know.
 
-A header, the entries in order with each checkpoint after the last entry that it covers, and an end.
+A header, the entries in order with each summary after the last entry that it covers, and an end.
 Token totals and links between entries are not in the file: an import works them out.
 """
 
 import re
+from datetime import datetime
 from typing import Annotated, Any, TypeAlias
 
 import msgspec
 
-from memstore._messages import encode
+from memstore._messages.validate import encode
 
 FORMAT = "memstore"
 VERSION = 1
@@ -44,6 +45,9 @@ class EntryLine(_Line, kw_only=True, tag="entry"):
     seq: Count | None = None
     at: Time | None = None
     agent: str | None = None
+    when: datetime | None = None
+    speaker: str | None = None
+    meta: Any = None
     turn: str | None = None
     mail: dict[str, Any] | None = None
     reply: dict[str, Any] | None = None
@@ -56,16 +60,6 @@ class EntryLine(_Line, kw_only=True, tag="entry"):
     """What a redacted message weighed. The cuts in a context still depend on it."""
     native: dict[str, Any] | None = None
     message: Any
-
-
-class Native(msgspec.Struct):
-    """What an entry's `native` must look like."""
-
-    format: str
-    item: dict[str, Any] = {}
-    json: str = ""
-    links: dict[str, Any] = {}
-    hidden_tokens: Annotated[int, msgspec.Meta(ge=0, le=2**28)] = 0
 
 
 class SummaryLine(_Line, kw_only=True, tag="summary"):
@@ -87,7 +81,20 @@ class End(_Line, kw_only=True, tag="end"):
 
 Line: TypeAlias = Header | EntryLine | SummaryLine | End
 
-ROW_FIELDS = ("agent", "turn", "mail", "reply", "fingerprint", "nudged", "summaries", "redacted", "native")
+ROW_FIELDS = (
+    "agent",
+    "when",
+    "speaker",
+    "meta",
+    "turn",
+    "mail",
+    "reply",
+    "fingerprint",
+    "nudged",
+    "summaries",
+    "redacted",
+    "native",
+)
 """What passes between a `Row` and an `EntryLine` as it is."""
 
 

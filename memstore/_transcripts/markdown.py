@@ -1,11 +1,11 @@
 """A session as something to read. No message can pass for a heading, or bring in HTML or an image."""
 
 import re
-from datetime import UTC, datetime
+from datetime import UTC
 
-from memstore._blocks import THINKING, Block, blocks_of
-from memstore._rows import Row
-from memstore._text import block_text
+from memstore._messages.blocks import THINKING, Block, blocks_of
+from memstore._messages.text import block_text
+from memstore._redis.rows import Row
 
 _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
 _ACTIVE = re.compile(r"<[A-Za-z/!?]|!\[|\]:|\]\((?!https?://)")
@@ -22,9 +22,9 @@ def section(row: Row) -> bytes:
         who = f"Mail from {_code(row.mail['sender'])} to {_code(row.mail['to'])}"
     elif blocks and all(block["type"] == "tool_result" for block in blocks):
         who = "Tool"
-    elif row.agent:
-        who += f" {_code(row.agent)}"
-    heading = f"## {row.seq}. {who}, {datetime.fromtimestamp(row.at, UTC):%Y-%m-%d %H:%M:%S} UTC"
+    elif name := row.speaker or row.agent:
+        who += f" {_code(name)}"
+    heading = f"## {row.seq}. {who}, {row.entry().when.astimezone(UTC):%Y-%m-%d %H:%M:%S} UTC"
     return _encoded("".join(f"\n{part}\n" for part in (heading, *map(_block, blocks)) if part))
 
 

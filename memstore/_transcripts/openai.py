@@ -5,10 +5,10 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from memstore._blocks import Block, Message, text_block
 from memstore._errors import InvalidMessage
-from memstore._messages import to_json
-from memstore._text import json_text
+from memstore._messages.blocks import Block, Message, text_block
+from memstore._messages.text import json_text
+from memstore._messages.validate import to_json
 
 _ROLES = {"developer": "system", "human": "user", "gpt": "assistant", "ai": "assistant"}
 _OWN_FIELDS = frozenset({"tool_calls", "function_call", "refusal"})
@@ -73,7 +73,7 @@ def _call(call: Any, where: str) -> Block:
 
 
 def call_input(arguments: Any) -> Any:
-    """Models do write broken arguments. Those are kept as text, since the call happened."""
+    """A call's arguments, as JSON text or a value, as its `input`. Broken ones are kept as text."""
     try:
         parsed, _ = to_json(json.loads(arguments or "{}") if isinstance(arguments, str) else arguments, "")
     except (ValueError, RecursionError):
@@ -97,6 +97,7 @@ def _block(part: Any, where: str) -> Any:
 
 
 def source_of(url: str) -> dict[str, str]:
+    """The `source` of an image or document block, from a URL or a `data:` URL."""
     if found := _DATA_URL.match(url):
         return {"type": "base64", "media_type": found[1], "data": url[found.end() :]}
     return {"type": "url", "url": url}

@@ -3,22 +3,25 @@
 import reprlib
 import warnings
 from collections.abc import Callable, Generator, Iterator
+from contextlib import suppress
 from dataclasses import fields
+from datetime import UTC, datetime
 from itertools import chain
 from typing import Any
 
 import msgspec
 
-from memstore._blocks import Message, is_blank
 from memstore._checks import check_count, check_name
 from memstore._errors import IncompatibleData, InvalidArgument, InvalidMessage
-from memstore._messages import prepare, to_json
+from memstore._messages.blocks import Message, is_blank
+from memstore._messages.validate import checked_native, prepare, to_json
 from memstore._policy import Policy
 from memstore._transcripts.claude_code import live_branch
-from memstore._transcripts.files import File, reading
-from memstore._transcripts.lines import FORMAT, VERSION, End, EntryLine, Header, Line, Native, SummaryLine
+from memstore._transcripts.files import reading
+from memstore._transcripts.lines import FORMAT, VERSION, End, EntryLine, Header, Line, SummaryLine
 from memstore._transcripts.openai import to_anthropic
 from memstore._transcripts.records import Record, Records
+from memstore._types import File
 
 FORMATS = "memstore reads its own exports, Anthropic, OpenAI and ShareGPT messages, and Claude Code's JSONL"
 
@@ -33,7 +36,7 @@ def read_messages(file: File, conversation: int | None = None) -> Iterator[Messa
 def read_lines(
     file: File, conversation: int | None, warn: Callable[[str], object]
 ) -> Generator[Header | EntryLine | SummaryLine, None, None]:
-    """The first object decides the format. Only a full export gives a header and checkpoints."""
+    """The first object decides the format. Only a full export gives a header and summaries."""
     if conversation is not None:
         check_count("conversation", conversation, 1)
     with reading(file) as opened:
@@ -45,7 +48,8 @@ def read_lines(
             yield from _export(first, rest)
         elif "role" in first.value or "from" in first.value or first.value.keys() == {"content"}:
             for where, value in records:
-                yield EntryLine(message=prepare(to_anthropic(value, where), None, where).message)
+                message = prepare(to_anthropic(value, where), None, where).message
+                yield EntryLine(message=message, when=_time_in(value), speaker=_speaker_in(value))
         elif first.value.get("type") in ("entry", "end"):
             raise InvalidMessage(
                 f"{first.where} is from a full export whose first line is lost; export it again"
@@ -56,6 +60,30 @@ def read_lines(
         else:
             names = reprlib.repr(list(first.value))
             raise InvalidMessage(f"{first.where} has no role, only the fields {names}; {FORMATS}")
+
+
+def _aware(moment: datetime) -> datetime:
+    """A file may come from anywhere, so a time with no zone is taken as UTC."""
+    return moment.replace(tzinfo=moment.tzinfo or UTC)
+
+
+def _time_in(message: dict[str, Any]) -> datetime | None:
+    """ISO 8601, or Unix seconds or milliseconds. Anything else stays only in the message."""
+    for given in map(message.get, ("when", "timestamp", "created_at", "create_time")):
+        with suppress(TypeError, ValueError, OverflowError, OSError):
+            if isinstance(given, str):
+                return _aware(datetime.fromisoformat(given.strip()))
+            if isinstance(given, int | float) and not isinstance(given, bool):
+                return datetime.fromtimestamp(given / 1000 if given > 1e11 else given, UTC)
+    return None
+
+
+def _speaker_in(message: dict[str, Any]) -> str | None:
+    """The `name` of a tool's result is its function's."""
+    with suppress(InvalidArgument):
+        if str(message.get("role")).strip().lower() not in ("tool", "function"):
+            return check_name("the speaker", message.get("speaker") or message.get("name"))
+    return None
 
 
 def policy_of(header: Header) -> Policy:
@@ -75,16 +103,8 @@ def _checked(record: Record, kind: Any) -> Any:
             raise InvalidMessage(f"{where} is an entry with no message")
         line.message = prepare(value["message"], None, where).message
         if kind is Line and value.get("native") is not None:
-            line.native = _checked_native(value["native"], where)
+            line.native = checked_native(value["native"], where)
     return line
-
-
-def _checked_native(given: Any, where: str) -> dict[str, Any]:
-    try:
-        msgspec.convert(given, Native)
-    except msgspec.ValidationError as error:
-        raise InvalidMessage(f"{where} has a native item that cannot be used: {error}") from None
-    return {name: to_json(value, where)[0] for name, value in given.items()}
 
 
 def _check_fields(line: Line) -> None:
@@ -97,7 +117,8 @@ def _check_fields(line: Line) -> None:
         if any(is_blank(text) for text in (*line.pins.values(), line.reminder) if text is not None):
             raise InvalidArgument("a pin or the reminder is blank")
     elif isinstance(line, EntryLine):
-        names = {"agent": line.agent}
+        names = {"agent": line.agent, "speaker": line.speaker}
+        line.when = line.when and _aware(line.when)
         if line.mail is not None:
             for name in ("id", "sender", "to", "kind"):
                 check_name(f"mail.{name}", line.mail.get(name))

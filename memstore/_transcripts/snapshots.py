@@ -10,10 +10,10 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
 
-from memstore._blocks import Message
 from memstore._checks import check_count, check_name
 from memstore._errors import InvalidArgument
-from memstore._messages import prepare
+from memstore._messages.blocks import Message
+from memstore._messages.validate import prepare
 from memstore._transcripts.files import writing
 from memstore._transcripts.lines import json_line
 from memstore._transcripts.reading import read_messages

@@ -9,7 +9,8 @@ from typing import Annotated
 import typer
 
 from memstore import Entry, IncompatibleData, InvalidArgument, MemStore, Session
-from memstore._logs import logger
+from memstore._clients.base import settings_from
+from memstore._logging import logger
 from memstore.cli._common import (
     CHANGE,
     AsJson,
@@ -57,7 +58,7 @@ def compact(
     logger.addHandler(logging.NullHandler())  # The outcome says it all, so Python need not print the log too.
     sys.path.append(str(Path.cwd()))  # As for a worker, module:object may be a file here.
     # A mistyped name is refused even when there is nothing to summarise.
-    chosen = summarizer and resolve_summarizer(summarizer, session._handle.backend.settings)
+    chosen = summarizer and resolve_summarizer(summarizer, settings_from({}))
     done = session.compact(chosen, dry_run=dry_run)
     code = _NOT_DONE.get(done.outcome)
     if as_json:

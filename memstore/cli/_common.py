@@ -9,8 +9,8 @@ import typer
 
 from memstore import InvalidArgument, MemStore, MemStoreError, Session, SessionNotFound
 from memstore._clients.base import settings_from
+from memstore._internal import StoreAdmin
 from memstore._local import LocalServer
-from memstore._ops.inspect import recent_ids
 from memstore.cli._output import Exit, print_note, printable
 
 LOOK, CHANGE, WATCH = "Look at sessions", "Change a session", "Watch the system"
@@ -20,7 +20,7 @@ _PLAIN_WORD = re.compile(r"\w[\w.:@+,/-]*")
 
 
 def _recent_ids(store: MemStore) -> list[str]:
-    return store._driver.run(recent_ids(store._backend, 1000))
+    return StoreAdmin(store).recent_ids(1000)
 
 
 def complete_session_id(incomplete: str) -> list[str]:

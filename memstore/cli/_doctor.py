@@ -9,11 +9,10 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from memstore import IncompatibleData, InvalidArgument, MemStore, MemStoreError, Unavailable
+from memstore._admin.check_server import judge_workers
+from memstore._admin.findings import Finding
 from memstore._clients.base import settings_from
-from memstore._ops.inspect import overview
-from memstore._ops.inspect_findings import Finding
-from memstore._ops.inspect_server import check_server, judge_workers
-from memstore._ops.inspect_session import check_session, stored_ids
+from memstore._internal import SessionAdmin, StoreAdmin
 from memstore.cli._common import WATCH, AsJson, complete_session_id, not_found
 from memstore.cli._output import Exit, counted, one_line, print_json
 from memstore.summarizers._resolve import resolve_summarizer
@@ -95,11 +94,11 @@ def _findings(ids: list[str], quick: bool) -> Iterator[Finding]:
 
 
 def _of_the_store(store: MemStore, ids: list[str], quick: bool) -> Iterator[Finding]:
-    run, backend = store._driver.run, store._backend
+    admin = StoreAdmin(store)
     try:
-        yield from run(check_server(backend))
+        yield from admin.check_server()
         try:
-            yield from judge_workers(run(overview(backend)))
+            yield from judge_workers(admin.overview())
         except IncompatibleData as error:
             fix = "move it aside with `redis-cli RENAME`; workers rebuild what it should hold"
             yield Finding("problem", "key-types", str(error).partition(";")[0], fix)
@@ -114,8 +113,8 @@ def _of_the_store(store: MemStore, ids: list[str], quick: bool) -> Iterator[Find
 
 def _of_sessions(store: MemStore, ids: list[str]) -> Iterator[Finding]:
     checked = sound = 0
-    for id in ids or store._driver.iterate(stored_ids(store._backend)):
-        findings = store._driver.run(check_session(store.session(id)._handle))
+    for id in ids or StoreAdmin(store).stored_ids():
+        findings = SessionAdmin(store.session(id)).check()
         if findings is not None:
             checked += 1
             sound += all(finding.level != "problem" and finding.check != "unchecked" for finding in findings)

@@ -3,7 +3,6 @@
 import select
 import sys
 from collections.abc import Mapping
-from itertools import islice
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -11,10 +10,10 @@ import msgspec
 import typer
 
 from memstore import Context, Entry, InvalidArgument, Session
-from memstore._blocks import blocks_of
-from memstore._ops.inspect_tail import Change, Follower
-from memstore._ops.search import find
-from memstore._text import block_text, json_text
+from memstore._admin.follow import Change
+from memstore._internal import SessionAdmin
+from memstore._messages.blocks import blocks_of
+from memstore._messages.text import block_text, json_text
 from memstore.cli._common import LOOK, AsJson, SessionId, open_session
 from memstore.cli._output import counted, moment, print_json, print_note, print_section
 
@@ -28,7 +27,7 @@ def message_text(message: Mapping[str, Any]) -> str:
 
 
 def entry_heading(entry: Entry) -> str:
-    who = str(entry.message.get("role")) + (f" ({entry.agent})" if entry.agent else "")
+    who = str(entry.message.get("role")) + (f" ({name})" if (name := entry.speaker or entry.agent) else "")
     if entry.mail:
         who = f"mail from {entry.mail.get('sender')} to {entry.mail.get('to')}"
     marks = "  [retracted]" * entry.retracted + "  [redacted]" * entry.redacted
@@ -47,10 +46,10 @@ def show(
     id: SessionId,
     start: Annotated[int, typer.Option("--from", min=0, metavar="SEQ", help="Start at this message.")] = 0,
     limit: Annotated[
-        int | None, typer.Option("--limit", "-n", min=1, max=2**40, help="At most this many.")
+        int | None, typer.Option("--limit", "-n", min=1, max=2**40 - 1, help="At most this many.")
     ] = None,
     retracted: Annotated[bool, typer.Option("--retracted", help="Include undone messages.")] = False,
-    summaries: Annotated[bool, typer.Option("--summaries", help="Show the checkpoints instead.")] = False,
+    summaries: Annotated[bool, typer.Option("--summaries", help="Show the summaries instead.")] = False,
     as_json: AsJson = False,
 ) -> None:
     """Print a session's history, summarised messages included."""
@@ -59,7 +58,7 @@ def show(
         _print_summaries(session, start, limit, as_json)
         return
     entry = None
-    for entry in islice(session.history(start=start, retracted=retracted), limit):
+    for entry in session.history(start=start, retracted=retracted, limit=limit):
         _print_entry(entry, as_json)
     if entry is None and not as_json:
         print_note("There are no messages to show.")
@@ -85,19 +84,11 @@ def tail(
     as_json: AsJson = False,
 ) -> None:
     """Print a session's last messages, and with -f those that follow."""
-    session = open_session(id)
-    follower, run = Follower(session._handle), session._driver.run
-    run(follower.start_before(limit))
-    end = follower.count
-    while follow or follower.position < end:
-        for item in run(follower.step()):
-            if isinstance(item, Change):
-                _print_change(item, as_json)
-            elif follow or item.seq < end:
-                _print_entry(item, as_json)
-        sys.stdout.flush()
-        if follow and follower.position >= follower.count:
-            _pause()
+    for item in SessionAdmin(open_session(id)).tail(limit, _pause if follow else None):
+        if isinstance(item, Change):
+            _print_change(item, as_json)
+        else:
+            _print_entry(item, as_json)
 
 
 def _print_change(change: Change, as_json: bool) -> None:
@@ -116,6 +107,7 @@ def _print_change(change: Change, as_json: bool) -> None:
 
 def _pause() -> None:
     """Waits on the output, so that `tail -f | head` ends without another message having to come."""
+    sys.stdout.flush()
     output = select.poll()
     output.register(sys.stdout, 0)
     if any(event & (select.POLLERR | select.POLLHUP) for _, event in output.poll(_POLL_MS)):
@@ -130,8 +122,7 @@ def search(
     as_json: AsJson = False,
 ) -> None:
     """Find messages in a session's whole history, best match first."""
-    session = open_session(id)
-    hits = session._driver.run(find(session._handle, " ".join(words), limit))
+    hits = SessionAdmin(open_session(id)).find(" ".join(words), limit)
     for hit in hits:
         if as_json:
             print_json({"seq": hit.seq, "score": hit.score, "text": hit.passage.text, "matches": hit.matches})

@@ -7,9 +7,8 @@ from typing import Annotated
 import typer
 
 from memstore import InvalidArgument, Mail, Session
-from memstore._ops.inspect_mail import MailboxLine, leave, mailboxes
-from memstore._ops.stored_mail import stored_mail
-from memstore._text import json_text
+from memstore._internal import MailboxLine, SessionAdmin
+from memstore._messages.text import json_text
 from memstore.cli._common import LOOK, AsJson, SessionId, open_session
 from memstore.cli._output import counted, moment, one_line, print_json, print_note, print_section, print_table
 
@@ -47,7 +46,7 @@ def mail(
     if send is not None and (dead or everyone == (to is not None)):
         raise InvalidArgument("--send takes either --to AGENT or --all, and not --dead")
     session = open_session(id, sender)
-    boxes, dead_count = session._driver.run(mailboxes(session._handle))
+    boxes, dead_count = SessionAdmin(session).mailboxes()
     agents = [box.agent for box in boxes]
     if to is not None and to not in agents and not new:
         known = ", ".join(map(repr, agents[:10])) + ", ..." * (len(agents) > 10)
@@ -74,9 +73,7 @@ def mail(
 
 
 def _every_mail(session: Session, boxes: list[MailboxLine], to: str | None) -> Iterator[tuple[str, Mail]]:
-    def read(**source: str) -> Iterator[Mail]:
-        return session._driver.iterate(stored_mail(session._handle, **source))
-
+    read = SessionAdmin(session).stored_mail
     for box in boxes:
         if box.waiting or box.taken:
             yield from (("taken" if found.tries else "waiting", found) for found in read(agent=box.agent))
@@ -105,7 +102,7 @@ def _send(session: Session, agents: list[str], to: str | None, body: str, kind: 
     box = session.mailbox
     mail_id = box.broadcast(body, kind=kind) if to is None else box.send(to, body, kind=kind)
     if session.agent not in agents:
-        session._driver.run(leave(session._handle))
+        SessionAdmin(session).leave()
     if as_json:
         print_json({"id": mail_id, "to": recipients})
     else:

@@ -23,7 +23,7 @@ def mcp(
 ) -> None:
     """Serve sessions to an MCP client over standard input and output, read-only by default."""
     require_extra("mcp", "mcp")
-    from memstore.integrations._mcp import make_server
+    from memstore.cli._mcp_tools import make_server
 
     sessions = {check_name("the session id", id) for id in only or ()}
     agent = None if mail_as is None else check_name("the agent's name", mail_as)

@@ -12,7 +12,7 @@ from typing import Any
 from rich.cells import cell_len
 
 from memstore import InvalidArgument, MailboxFull, MemStoreError, SessionNotFound, TurnBusy, Unavailable
-from memstore._messages import encode
+from memstore._messages.validate import encode
 
 
 class Exit(IntEnum):

@@ -11,7 +11,7 @@ import typer
 
 from memstore._clients.base import settings_from
 from memstore._local import LocalServer
-from memstore._logs import configure_logging
+from memstore._logging import configure_logging
 from memstore.cli._output import printable
 
 if TYPE_CHECKING:

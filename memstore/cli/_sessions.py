@@ -8,9 +8,8 @@ from typing import Annotated
 import typer
 
 from memstore import Status
-from memstore._ops.inspect import SessionLine, session_lines
-from memstore._ops.inspect_mail import mailboxes
-from memstore._ops.staging import read_notes
+from memstore._admin.overview import SessionLine
+from memstore._internal import SessionAdmin, StoreAdmin
 from memstore.cli._common import LOOK, AsJson, SessionId, open_session, open_store
 from memstore.cli._output import counted, duration, moment, print_json, print_note, print_table
 
@@ -26,8 +25,7 @@ def sessions(
     as_json: AsJson = False,
 ) -> None:
     """List the sessions, the most recently written first."""
-    store = open_store()
-    lines = store._driver.iterate(session_lines(store._backend, None if everything else limit + 1))
+    lines = StoreAdmin(open_store()).session_lines(None if everything else limit + 1)
     shown = lines if everything else (line for _, line in zip(range(limit), lines, strict=False))
     if as_json:
         for line in shown:
@@ -53,8 +51,8 @@ def status(id: SessionId, as_json: AsJson = False) -> None:
     """Show a session's figures, and why it is or is not being compacted."""
     session = open_session(id)
     figures = session.status()
-    pins, reminder = session._driver.run(read_notes(session._handle))
-    boxes, dead = session._driver.run(mailboxes(session._handle))
+    pins, reminder = session.pins(), session.reminder()
+    boxes, dead = SessionAdmin(session).mailboxes()
     mail = sum(box.waiting + box.taken for box in boxes)
     if as_json:
         print_json(
@@ -62,7 +60,7 @@ def status(id: SessionId, as_json: AsJson = False) -> None:
             | {"pins": pins, "reminder": reminder, "unacknowledged_mail": mail, "dead_letters": dead}
         )
         return
-    rows = [*_rows(figures), *((f"Pin {name}", text) for name, text in sorted(pins.items()))]
+    rows = [*_rows(figures), *((f"Pin {name}", text) for name, text in pins.items())]
     if reminder:
         rows.append(("Reminder", reminder))
     if boxes or dead:

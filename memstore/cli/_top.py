@@ -15,7 +15,7 @@ import typer
 
 from memstore import IncompatibleData, MemStore, Unavailable
 from memstore._checks import check_seconds
-from memstore._ops.inspect import overview, session_lines, sizes_at
+from memstore._internal import SessionAdmin, StoreAdmin
 from memstore.cli._common import WATCH, AsJson, open_store
 from memstore.cli._output import one_line, print_json
 
@@ -63,19 +63,19 @@ def top(
 def _read(store: MemStore, rows: int, span: float) -> "Frame":
     from memstore.cli._top_screen import Frame
 
-    run, backend = store._driver.run, store._backend
-    seen = run(overview(backend))
+    admin = StoreAdmin(store)
+    seen = admin.overview()
     # On a fixed grid, so that the chart scrolls and does not flicker.
     step = span / _POINTS
     times = [(seen.at // step + 1 - back) * step for back in reversed(range(_POINTS))]
     sessions = []
-    for line in store._driver.iterate(session_lines(backend, rows)):
+    for line in admin.session_lines(rows):
         sizes = [line.tokens] * _POINTS
         if line.updated_at:
             with suppress(IncompatibleData):
-                sizes = run(sizes_at(store.session(line.id)._handle, times))
+                sizes = SessionAdmin(store.session(line.id)).sizes_at(times)
         sessions.append((line, sizes))
-    where = backend.link.address if backend.settings.redis_url else "the local server"
+    where = admin.address if admin.settings.redis_url else "the local server"
     return Frame(where, seen, span, times, sessions)
 
 

@@ -6,9 +6,9 @@ from rich.console import Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from memstore._ops.inspect import Overview, SessionLine
-from memstore._ops.inspect_queue import WorkerProcess
-from memstore._ops.inspect_server import describe_pause
+from memstore._admin.check_server import describe_pause
+from memstore._admin.overview import Overview, SessionLine
+from memstore._admin.queue import WorkerProcess
 from memstore.cli._output import counted, duration, moment, one_line
 from memstore.cli._sessions import NO_SESSIONS
 

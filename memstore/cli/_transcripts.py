@@ -12,8 +12,9 @@ from typing import IO, TYPE_CHECKING, Annotated, Any
 import typer
 
 from memstore import InvalidArgument
-from memstore._ops import transcripts
-from memstore._transcripts.files import reading
+from memstore._internal import SessionAdmin, StoreAdmin
+from memstore._transcripts import files
+from memstore._types import Form
 from memstore.cli._common import AsJson, SessionId, existing, open_store
 from memstore.cli._output import counted, print_error, print_json, print_note, printable
 
@@ -38,13 +39,12 @@ def export(
     """Write a session as JSON lines, from which `import` restores it whole."""
     if messages and markdown:
         raise InvalidArgument("give --messages or --markdown, not both")
-    form: transcripts.Form = "messages" if messages else "markdown" if markdown else "full"
+    form: Form = "messages" if messages else "markdown" if markdown else "full"
     path = None if output == Path("-") else output
     with open_store() as store, _transfer(hidden=path is None and sys.stdout.isatty()) as bar:
-        op = transcripts.export(
-            existing(store, id)._handle, path or sys.stdout.buffer, form, bar.shower("Writing")
+        count = SessionAdmin(existing(store, id)).export(
+            path or sys.stdout.buffer, form, bar.shower("Writing")
         )
-        count = store._driver.run(op)
         sys.stdout.flush()
     if path:
         print_note(f"Wrote {counted(count, 'message')} to {path}.")
@@ -69,13 +69,9 @@ def import_(
     Prints the session's id. A failed import leaves nothing behind, and a repeated one changes nothing.
     """
     source = sys.stdin.buffer if file == Path("-") else file
-    with _transfer(hidden=False) as bar, reading(source) as opened, open_store() as store:
+    with _transfer(hidden=False) as bar, files.reading(source) as opened, open_store() as store:
         watched: Any = _Watched(opened, bar.shower("Reading"))
-        done = store._driver.run(
-            transcripts.import_session(
-                store._backend, watched, session, conversation, _warn, bar.shower("Storing")
-            )
-        )
+        done = StoreAdmin(store).import_session(watched, session, conversation, _warn, bar.shower("Storing"))
     if as_json:
         print_json({"id": done.handle.id, "messages": done.messages, "new": done.is_new})
         return
@@ -89,7 +85,7 @@ def _warn(text: str) -> None:
 
 
 class _Watched:
-    def __init__(self, file: IO[bytes], show: transcripts.Progress) -> None:
+    def __init__(self, file: IO[bytes], show: files.Progress) -> None:
         self._file, self._show = file, show
         self._done, self._size = 0, os.fstat(file.fileno()).st_size
 
@@ -107,7 +103,7 @@ class _Bar:
         self._from = float("inf") if hidden or not sys.stderr.isatty() else time.monotonic() + _QUIET_SECONDS
         self._progress: Progress | None = None
 
-    def shower(self, label: str) -> transcripts.Progress:
+    def shower(self, label: str) -> files.Progress:
         def show(done: int, total: int) -> None:
             if time.monotonic() >= self._from:
                 progress = self._progress or self._start()

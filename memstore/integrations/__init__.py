@@ -1,1 +1,1 @@
-"""Adapters for agent frameworks. Each module needs the extra of its name, and none is imported here."""
+"""Adapters for agent frameworks, on the public API alone. Each needs the extra of its name."""

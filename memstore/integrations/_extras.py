@@ -2,7 +2,7 @@
 
 from importlib.util import find_spec
 
-from memstore._errors import MemStoreError
+from memstore import MemStoreError
 
 
 class MissingExtra(MemStoreError, ImportError):

@@ -9,7 +9,7 @@ from typing import Any
 
 from memstore._errors import InvalidArgument, Outage, RateLimited, SpendLimit, SummaryError
 from memstore._forks import PerProcess
-from memstore._quoting import escape_tag, quoted
+from memstore._messages.text import escape_tag, quoted
 from memstore.summarizers._protocol import (
     SECTIONS,
     SummaryReply,

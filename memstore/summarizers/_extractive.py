@@ -4,9 +4,9 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from memstore._blocks import blocks_of
-from memstore._text import block_text
-from memstore._tokens import estimate_text
+from memstore._messages.blocks import blocks_of
+from memstore._messages.text import block_text
+from memstore._messages.tokens import estimate_text
 from memstore._values import Entry
 from memstore.summarizers._protocol import SECTIONS, SummaryReply, SummaryRequest
 

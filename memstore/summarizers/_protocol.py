@@ -4,9 +4,8 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from memstore._blocks import Message
-from memstore._quoting import quoted
-from memstore._text import text_of
+from memstore._messages.blocks import Message
+from memstore._messages.text import quoted, text_of
 from memstore._values import Entry
 
 SECTIONS = ("Goal", "Standing instructions", "Facts", "Decisions", "Open tasks")
@@ -15,7 +14,7 @@ _LONGEST_WAIT = 86_400
 
 @dataclass(frozen=True, kw_only=True)
 class SummaryRequest:
-    """A range of messages to fold into the summary of those before them."""
+    """A range of messages to add to the summary of those before them."""
 
     previous: str
     """The summary so far, or "" for the first range."""
@@ -37,6 +36,8 @@ class SummaryRequest:
                 labels = {"role": "mail", "from": entry.mail["sender"], "to": entry.mail["to"]}
             elif entry.agent:
                 labels["agent"] = entry.agent
+            if entry.speaker:
+                labels["speaker"] = entry.speaker
             lines.append(quoted("message", text_of(entry.message), **labels))
         return quoted("transcript", "\n" + "\n".join(lines) + "\n")
 

@@ -1,8 +1,9 @@
 """Stores on fakeredis, for tests that should need no server."""
 
-from typing import Any
+from typing import Any, Unpack
 
 from memstore import AsyncMemStore, MemStore, Unavailable
+from memstore._types import StoreSettings
 
 
 def _fakeredis() -> Any:
@@ -16,16 +17,16 @@ def _fakeredis() -> Any:
     return fakeredis
 
 
-def fake_store(**settings: Any) -> MemStore:
+def fake_store(**settings: Unpack[StoreSettings]) -> MemStore:
     """A new, empty store in this process's memory. It summarises with "extractive" unless told otherwise."""
     fakeredis = _fakeredis()
-    return MemStore(
-        fakeredis.FakeRedis(server=fakeredis.FakeServer()), **{"summarizer": "extractive", **settings}
-    )
+    settings.setdefault("summarizer", "extractive")
+    return MemStore(fakeredis.FakeRedis(server=fakeredis.FakeServer()), **settings)
 
 
-def fake_async_store(**settings: Any) -> AsyncMemStore:
+def fake_async_store(**settings: Unpack[StoreSettings]) -> AsyncMemStore:
     """`fake_store` for asyncio."""
     fakeredis = _fakeredis()
+    settings.setdefault("summarizer", "extractive")
     client = fakeredis.FakeAsyncRedis(server=fakeredis.FakeServer())
-    return AsyncMemStore(client, **{"summarizer": "extractive", **settings})
+    return AsyncMemStore(client, **settings)

@@ -6,7 +6,7 @@ import logging
 import pytest
 
 from memstore import Policy, SummaryError
-from memstore._logs import ROTATE_AT, configure_logging, log, logger
+from memstore._logging import ROTATE_AT, configure_logging, log, logger
 from support.jobs import due_in_fixture, failing, job_fixture  # noqa: F401
 from support.messages import FILLER, chat
 

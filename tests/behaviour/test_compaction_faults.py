@@ -9,9 +9,9 @@ from decimal import Decimal
 import pytest
 
 from memstore import Policy, SummaryError
-from memstore._ops import compaction
-from memstore._ops.folding import Folder
-from memstore._store.effects import Call
+from memstore._compaction import job as compaction
+from memstore._compaction.summarizing import Folder
+from memstore._redis.effects import Call
 from memstore.summarizers import SummaryReply
 from support.jobs import due_in_fixture, due_session, failing, job_fixture  # noqa: F401
 from support.messages import FILLER, assert_tiled, assistant, call, chat, result, user

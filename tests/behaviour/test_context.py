@@ -6,7 +6,7 @@ import copy
 import pytest
 
 from memstore import ContextTooLarge, ConversationMemory, InvalidArgument, MemStore, Policy
-from memstore._context.tool_results import UNKNOWN_OUTCOME
+from memstore._context.repair.tool_calls import UNKNOWN_OUTCOME
 from memstore.testing import Reply, check_request
 from support.histories import MARKER, image, image_data, server_call, server_result
 from support.messages import FILLER, assistant, call, chat, dump, result, stored, text, thinking, user

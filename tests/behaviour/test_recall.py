@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from memstore import AsyncMemStore, InvalidArgument, Policy
-from memstore._tokens import estimate_message
+from memstore._messages.tokens import estimate_message
 from memstore.testing import StandIn, check_request
 from support.bridge import client_for
 from support.messages import FILLER, assistant, call, chat, dump, result, thinking, user

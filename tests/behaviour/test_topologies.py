@@ -9,8 +9,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from memstore import InvalidArgument, MemStore, NotReplicated, Policy, Unavailable
-from memstore._ops import hints
-from memstore._store.urls import several_hosts
+from memstore._compaction import due as hints
+from memstore._redis.connection.urls import several_hosts
 from memstore_workers import Worker
 from support.messages import assert_tiled, chat, stored, user
 from support.processes import Processes

@@ -15,7 +15,7 @@ from memstore import (
     SessionNotFound,
     Unavailable,
 )
-from memstore._rows import row_mark
+from memstore._redis.rows import row_mark
 from memstore.testing import check_request
 from support.messages import FILLER, assert_tiled, assistant, call, chat, result, stored, thinking, user
 from support.transcripts import as_file, event, exported, jsonl, parsed

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from memstore._blocks import blocks_of_type
+from memstore._messages.blocks import blocks_of_type
 from memstore.testing import check_request
 from support.data import data_rows
 from support.messages import dump

@@ -9,7 +9,7 @@ import redis
 import redis.asyncio
 
 from memstore import AsyncMemStore, InvalidArgument, MemStore, TurnBusy, Unavailable
-from memstore._store import bells
+from memstore._redis.connection import bells
 from support.servers import RedisServer
 from support.turns import said
 from support.waiting import wait_until

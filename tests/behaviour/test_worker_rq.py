@@ -20,7 +20,7 @@ from rq.cli.helpers import get_redis_from_config
 from rq.job import Job
 
 from memstore import MemStore, SummaryError
-from memstore._ops.compaction import Report
+from memstore._compaction.job import Report
 from memstore_workers import Dispatcher, Worker, _records, _stock
 from memstore_workers._records import Records
 from memstore_workers._rq import COMPACT, enqueue, open_queue

@@ -9,8 +9,8 @@ import httpx2
 import pytest
 
 from memstore import Policy, SummaryError
+from memstore._compaction.pauses import Limits
 from memstore._errors import RateLimited
-from memstore._ops.limits import Limits
 from memstore.summarizers import AnthropicSummarizer
 from memstore.testing import Reply
 from memstore_workers import Worker

@@ -10,7 +10,8 @@ from importlib.resources import files
 import redis.asyncio.connection
 import redis.connection
 
-from memstore._store import scripts, writers
+from memstore._redis import loader as scripts
+from memstore._redis import writers
 
 _LOSS = 0.1
 
@@ -29,7 +30,7 @@ def _count_nonces():
 
 def replace_lua(replacements):
     read = scripts._read
-    lua = "".join(path.read_text() for path in (files("memstore._store") / "lua").rglob("*.lua"))
+    lua = "".join(path.read_text() for path in (files("memstore._redis") / "lua").rglob("*.lua"))
     if missing := [pattern for pattern in replacements if pattern not in lua]:
         raise LookupError(f"the Lua no longer holds {missing}; update MUTATIONS in {__name__}")
 

@@ -9,8 +9,8 @@ from types import SimpleNamespace
 import pytest
 
 from memstore import Policy, TranscriptManager
-from memstore._logs import logger
-from memstore._text import text_of
+from memstore._logging import logger
+from memstore._messages.text import text_of
 from memstore.cli import main
 from memstore.testing import Reply
 from support.waiting import wait_until

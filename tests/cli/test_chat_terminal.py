@@ -7,7 +7,7 @@ import threading
 import pytest
 from prompt_toolkit.history import FileHistory
 
-from memstore._text import text_of
+from memstore._messages.text import text_of
 from memstore.testing import Reply, StandIn
 from support.terminal import ALT_ENTER, CTRL_C, CTRL_D, CTRL_U, UP, Terminal, pasted
 from support.waiting import wait_until

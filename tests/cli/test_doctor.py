@@ -11,8 +11,8 @@ import pytest
 import redis
 
 from memstore import MemStore, Policy
-from memstore._ops import inspect_session
-from memstore._ops.inspect_server import judge_server
+from memstore._admin import check_session as inspect_session
+from memstore._admin.check_server import judge_server
 from support.commands import cli_fixture  # noqa: F401
 from support.messages import assistant, call, chat, result, user
 from support.servers import RedisServer, free_port

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from memstore import MemStore, Policy
-from memstore._ops.inspect_tail import Change, Follower
+from memstore._admin.follow import Change, Follower
 from support.commands import cli_fixture, everything_stored  # noqa: F401
 from support.messages import assistant, call, chat, stored, thinking, user
 from support.waiting import wait_until

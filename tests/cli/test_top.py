@@ -10,7 +10,7 @@ import pytest
 from rich.cells import cell_len
 
 from memstore import MemStore, Policy
-from memstore._ops.inspect import sizes_at
+from memstore._admin.overview import sizes_at
 from support.commands import OnTerminal, cli_fixture  # noqa: F401
 from support.messages import chat
 from support.servers import RedisServer

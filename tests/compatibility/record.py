@@ -17,8 +17,8 @@ from pathlib import Path
 import redis
 
 from memstore import AsyncMemStore, MemStore, Policy, TurnBusy
-from memstore._ops.staging import Staging
-from memstore._store.keys import FORMAT
+from memstore._redis.keys import FORMAT
+from memstore._sessions.copying import Staging
 from memstore.integrations.claude_agent_sdk import SessionStore
 from memstore.integrations.openai_agents import Session as OpenAISession
 from memstore.testing import Reply, StandIn

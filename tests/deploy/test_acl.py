@@ -11,7 +11,7 @@ import redis
 
 import memstore
 from memstore import AsyncMemStore, MemStore, NotReplicated, Policy, Unavailable
-from memstore._store.scripts import load_script
+from memstore._redis.loader import load_script
 from support.acl import DEPLOY, USERS, AclServer, new_passwords, render_acl
 from support.bridge import blocking_facade
 from support.commands import cli_fixture  # noqa: F401
@@ -172,7 +172,7 @@ def test_every_command_in_the_source_is_granted_and_no_other(server):
     used |= {"INFO", "CONFIG", "SUBSCRIBE", "UNSUBSCRIBE", "PING"} | of_the_first_release
     assert granted("operator") - of_redis_py == used - of_the_sweep
 
-    scripts = {path.stem for path in (PACKAGE / "_store" / "lua").glob("*.lua")}
+    scripts = {path.stem for path in (PACKAGE / "_redis" / "lua").glob("*.lua")}
     of_a_worker = {"clock", "claim_due", "inspect_backlog", "rehint", "renew", "status", "read_runs"}
     of_a_worker |= {name for name in scripts if name.startswith("compact_")}
     of_an_agent = {name for name in scripts if not name.startswith("inspect_")}

@@ -13,8 +13,8 @@ from redis.cluster import LoadBalancingStrategy
 
 import memstore
 from memstore import AsyncMemStore, IncompatibleData, MemStore, NotReplicated, Policy, Unavailable
-from memstore._store import hints
-from memstore._store.scripts import load_script
+from memstore._redis import shared_sets as hints
+from memstore._redis.loader import load_script
 from memstore_workers import Worker
 from support.messages import chat, dump
 from support.replicated_cluster import ReplicatedCluster
@@ -196,7 +196,7 @@ def test_a_burst_of_first_calls_finds_out_that_it_is_sharded(sharded):
 
 def test_on_a_sharded_redis_no_script_of_a_session_names_a_shared_key():
     scripts = [
-        load_script(path.stem, True) for path in (Path(memstore.__file__).parent / "_store/lua").glob("*.lua")
+        load_script(path.stem, True) for path in (Path(memstore.__file__).parent / "_redis/lua").glob("*.lua")
     ]
     of_sessions = [script for script in scripts if "state" in script.keys]
     assert len(of_sessions) > 20

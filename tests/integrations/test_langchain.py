@@ -17,8 +17,8 @@ from langgraph.types import Command
 from pydantic import BaseModel
 
 from memstore import AsyncMemStore, InvalidArgument, Policy
-from memstore._blocks import blocks_of_type
-from memstore._text import text_of
+from memstore._messages.blocks import blocks_of_type
+from memstore._messages.text import text_of
 from memstore.integrations.langchain import MemStoreMiddleware
 from memstore.testing import Reply, StandIn
 from support.messages import FILLER, assistant, call, dump, result, stored, thinking, user

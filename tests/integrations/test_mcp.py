@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 from mcp import Client, StdioServerParameters
 
-from memstore.integrations._mcp import PART
+from memstore.cli._mcp_tools import PART
 from support.messages import chat
 
 pytestmark = pytest.mark.anyio

@@ -10,8 +10,8 @@ from agents import SessionSettings
 from agents.memory import Session as SessionProtocol
 
 from memstore import ContextTooLarge, InvalidArgument, InvalidMessage, Policy
-from memstore._messages import hidden_tokens
-from memstore._tokens import estimate_message
+from memstore._messages.tokens import estimate_message
+from memstore._messages.validate import hidden_tokens
 from memstore.integrations.openai_agents import Session
 from memstore.integrations.openai_agents._translate import to_entry
 from memstore.testing import check_request

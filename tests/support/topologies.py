@@ -9,7 +9,7 @@ import redis
 import trustme
 
 from memstore._local import server_binary
-from memstore._store.urls import several_hosts
+from memstore._redis.connection.urls import several_hosts
 from support.acl import new_passwords, render_acl
 from support.servers import RedisServer, free_port
 from support.waiting import wait_until

@@ -3,7 +3,7 @@ import re
 import pytest
 
 from memstore import Entry
-from memstore._tokens import estimate_text
+from memstore._messages.tokens import estimate_text
 from memstore.summarizers import ExtractiveSummarizer, SummaryRequest
 from support.messages import assistant, call, chat, result, thinking, user
 

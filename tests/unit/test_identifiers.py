@@ -4,7 +4,7 @@ import tracemalloc
 import pytest
 
 from memstore._compaction.identifiers import collect_identifiers
-from memstore._tokens import estimate_text
+from memstore._messages.tokens import estimate_text
 from support.messages import assistant, call, result, thinking, user
 
 

@@ -6,7 +6,7 @@ import zlib
 import pytest
 from PIL import Image
 
-from memstore._media import image_info, is_whole_image, pdf_pages
+from memstore._messages.media import image_info, is_whole_image, pdf_pages
 
 KINDS = {
     "png": ("PNG", "RGB", {}),

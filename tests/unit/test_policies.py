@@ -8,7 +8,7 @@ import pytest
 from anthropic.types import ToolUseBlock
 
 from memstore._errors import InvalidArgument
-from memstore._quoting import quoted
+from memstore._messages.text import quoted
 from memstore.policies import (
     estimate_tokens,
     manage_conversation_history,

@@ -10,7 +10,7 @@ from anthropic.types.beta import BetaContentBlockParam
 
 import memstore
 from memstore import ConversationMemory, InvalidArgument, Policy, _settings
-from memstore._context.fields import BLOCK_FIELDS
+from memstore._context.repair.fields import BLOCK_FIELDS
 from memstore._settings import load_settings
 from memstore.testing import fake_store
 from support.messages import chat, stored

@@ -13,7 +13,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image
 
-from memstore._tokens import (
+from memstore._messages.tokens import (
     estimate_block,
     estimate_message,
     estimate_overhead,

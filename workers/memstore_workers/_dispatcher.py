@@ -1,11 +1,13 @@
 """`memstore dispatch`: feeds RQ's own workers, and runs no job itself."""
 
 from collections import Counter
-from typing import Any
+from typing import Unpack
 
 from memstore import MemStore
-from memstore._ops.inspect_queue import Listed, read_queue
-from memstore._ops.limits import Pause
+from memstore._admin.queue import Listed
+from memstore._internal import StoreAdmin
+from memstore._redis.scripts import Pause
+from memstore._types import ServiceSettings
 from memstore_workers._service import Service
 
 _MOST_IN_A_BURST = 1000
@@ -21,13 +23,12 @@ class Dispatcher(Service):
 
     _name = "dispatcher"
 
-    def __init__(self, redis_url: str | None = None, **settings: Any) -> None:
+    def __init__(self, redis_url: str | None = None, **settings: Unpack[ServiceSettings]) -> None:
         super().__init__(redis_url, settings)
-        self._queue_store = MemStore(self._queue.connection, **settings)
+        self._queue_admin = StoreAdmin(MemStore(self._queue.connection, **settings))
 
     def _round(self, burst: bool) -> bool:
-        link = self._queue_store._backend.link
-        listed = self._queue_store._driver.run(read_queue(link, self._settings.prefix)).workers
+        listed = self._queue_admin.read_queue().workers
         workers = [worker for worker in listed if worker.stock]  # `memstore worker` feeds itself.
         self._metrics.threads.set(len(workers))
         self._metrics.busy.set(sum(worker.state == "busy" for worker in workers))

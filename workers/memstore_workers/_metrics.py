@@ -7,7 +7,7 @@ from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Proc
 from prometheus_client.core import GaugeMetricFamily
 
 from memstore import Compaction
-from memstore._ops.limits import Kind
+from memstore._compaction.pauses import KINDS
 from memstore_workers._health import Health
 from memstore_workers._watch import Watch
 
@@ -62,14 +62,14 @@ class Metrics:
         yield GaugeMetricFamily("memstore_worker_ready", "0 if it is taking no work.", ready)
         if backlog := self._watch.backlog:
             yield GaugeMetricFamily(
-                "memstore_backlog_sessions", "Sessions that are due, in the whole store.", backlog.sessions
+                "memstore_backlog_sessions", "Sessions that are due, in the whole store.", backlog.due
             )
             yield GaugeMetricFamily(
-                "memstore_backlog_age_seconds", "How long the oldest has been due.", backlog.age_seconds
+                "memstore_backlog_age_seconds", "How long the oldest has been due.", backlog.oldest_seconds
             )
             paused = GaugeMetricFamily("memstore_paused", "1 while workers hold back.", labels=["cause"])
             causes = {pause.kind for pause in self._watch.pauses.values() if not pause.recovering}
-            for cause in get_args(Kind):
+            for cause in KINDS:
                 paused.add_metric([cause], cause in causes)
             paused.add_metric(["suspended"], self._watch.suspended)
             yield paused

@@ -17,7 +17,7 @@ from rq.job import JOB_ID_PATTERN, Job, JobStatus
 from rq.results import Result
 from rq.utils import now, utcparse
 
-from memstore._ops.compaction import Report
+from memstore._compaction.job import Report
 from memstore_workers._rq import COMPACT, FAILED_TTL, FINISHED_TTL, Right, session_id_in
 
 MOST_KEPT = 1000  # Of the finished jobs, and of the failed ones.

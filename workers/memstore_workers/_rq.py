@@ -14,9 +14,9 @@ from redis.exceptions import NoPermissionError
 from rq import Queue
 from rq.suspension import WORKERS_SUSPENDED
 
-from memstore._logs import log
-from memstore._store.connect import configured_url, queue_client
-from memstore._store.urls import several_hosts
+from memstore._logging import log
+from memstore._redis.connection.clients import configured_url, queue_client
+from memstore._redis.connection.urls import several_hosts
 
 if TYPE_CHECKING:
     from memstore._settings import Settings

@@ -8,11 +8,12 @@ from typing import Any
 
 from redis import RedisError
 
-from memstore import InvalidArgument, MemStore
-from memstore._logs import log
-from memstore._ops.compaction import Report, Shift, work
-from memstore._ops.limits import Limits
-from memstore._store.effects import Call, Op
+from memstore import InvalidArgument
+from memstore._background import settled
+from memstore._checks import check_name
+from memstore._compaction.job import Report
+from memstore._internal import StoreAdmin
+from memstore._logging import log
 from memstore.summarizers import Summarizer, SummaryRequest
 from memstore.summarizers._resolve import scope_of
 
@@ -20,16 +21,12 @@ from memstore.summarizers._resolve import scope_of
 class Runner:
     """What the jobs of one process share."""
 
-    def __init__(self, store: MemStore, summarizer: Summarizer) -> None:
-        self.store, self._summarizer = store, summarizer
-        self.limits, self.scope = Limits(store._backend), scope_of(summarizer)
+    def __init__(self, admin: StoreAdmin, summarizer: Summarizer) -> None:
+        self.admin, self._summarizer, self.scope = admin, summarizer, scope_of(summarizer)
 
     def summarize(self, request: SummaryRequest) -> Any:
-        def call() -> Op[Any]:
-            return (yield Call(partial(self._summarizer, request)))  # The driver awaits an async one.
-
         try:
-            return self.store._driver.run(call())
+            return settled(self._summarizer(request))
         except Exception:
             raise
         except BaseException as error:  # Such as sys.exit(). It fails the attempt, not the worker.
@@ -44,17 +41,16 @@ class Runner:
     ) -> Report:
         """The session stays marked unless its work is done, so a job may always end early."""
         try:
-            handle = self.store.session(session_id)._handle
+            check_name("the session id", session_id)
         except InvalidArgument as error:
             log(logging.ERROR, "failed", "compact FAILED code=persistence", reason=str(error))
             return Report("failed", str(error))
         stopping, others_wait = partial(_asked, stopping), partial(_asked, others_wait)
         if stopping():
             return Report("cancelled", "the worker is stopping, or suspended")
-        run = self.store._driver.run
-        if (pause := run(self.limits.pauses()).get(self.scope)) and not pause.calls:
+        if (pause := self.admin.pauses().get(self.scope)) and not pause.calls:
             return Report("deferred", pause.reason)
-        return run(work(handle, summarize, stopping, Shift(self.limits, self.scope, others_wait)))
+        return self.admin.work(session_id, summarize, stopping, self.scope, others_wait)
 
 
 def _asked(question: Callable[[], bool]) -> bool:

@@ -11,13 +11,13 @@ from typing import Any, TypeVar
 from redis import RedisError
 
 from memstore import MemStore, MemStoreError, Unavailable
+from memstore._admin.queue import dispatcher_key
 from memstore._clients.base import settings_from
-from memstore._logs import log
-from memstore._ops import hints
-from memstore._ops.inspect_queue import dispatcher_key
-from memstore._ops.limits import Limits
-from memstore._store.connect import address_of, configured_url, queue_client
-from memstore._store.failures import crosses_slots, will_pass
+from memstore._internal import StoreAdmin
+from memstore._logging import log
+from memstore._redis.connection.clients import address_of, configured_url, queue_client
+from memstore._redis.errors import crosses_slots, will_pass
+from memstore._types import ServiceSettings
 from memstore_workers._health import Health
 from memstore_workers._http import serving
 from memstore_workers._metrics import Metrics
@@ -41,14 +41,15 @@ class Service(ABC):
 
     _name: str
 
-    def __init__(self, redis_url: str | None, settings: dict[str, Any]) -> None:
+    def __init__(self, redis_url: str | None, settings: ServiceSettings) -> None:
         self._settings = settings_from(settings)
         url = redis_url or configured_url(self._settings)
         self._store = MemStore(url, **settings)
         self._queue = open_queue(queue_client(url, self._settings), self._settings.prefix)
         self._records, self._is_suspended = Records(self._queue), Suspension(self._queue.connection)
-        self._limits, self._sweeper = Limits(self._store._backend), Sweeper(self._store, self._queue)
-        self._health, self._watch = Health(self._settings), Watch(self._store)
+        self._admin = StoreAdmin(self._store)
+        self._sweeper = Sweeper(self._admin, self._queue)
+        self._health, self._watch = Health(self._settings), Watch(self._admin)
         self._metrics = Metrics(self._health, self._watch)
         self._closing, self._wake = threading.Event(), threading.Event()
         self._quiet_until: dict[str, float] = {}
@@ -79,7 +80,7 @@ class Service(ABC):
                 self._explaining(self._sweeper.sweep)
                 self._explaining(self._records.tidy)
             self._watch.read_backlog()
-            facts = {"redis": self._store._backend.link.address, "metrics": url} | self._begin()
+            facts = {"redis": self._admin.address, "metrics": url} | self._begin()
             self._start(self._keep_house, "memstore-upkeep")
             log(logging.INFO, "started", f"{self._name} started", **facts)
             try:
@@ -137,7 +138,7 @@ class Service(ABC):
                     f"{where} is sharded, which RQ cannot use; set MEMSTORE_QUEUE_URL to a single Redis"
                 ) from None
             if self._settings.queue_url is None:
-                raise self._store._backend.link.explain(error) from None
+                raise self._admin.explain(error) from None
             raise Unavailable(
                 f"{where} cannot be used ({str(error).rstrip('.')}); "
                 "check that it is running and that MEMSTORE_QUEUE_URL is right"
@@ -175,7 +176,7 @@ class Service(ABC):
     def _look_around(self, burst: bool) -> None:
         watch = self._watch
         watch.read_backlog()
-        watch.pauses = self._store._driver.run(self._limits.pauses())
+        watch.pauses = self._admin.pauses()
         if (suspended := self._is_suspended()) != watch.suspended:
             watch.suspended = suspended
             if suspended:
@@ -200,7 +201,7 @@ class Service(ABC):
         stems = {job_id.decode(errors="replace").rpartition("-")[0] for job_id in waiting}
         queued, timeout = len(waiting), round(_CALLS_IN_A_TIMEOUT * self._settings.summary_timeout)
         while (wanted := room - queued) > 0:
-            claimed = self._store._driver.run(hints.claim_due(self._store._backend, wanted, _CLAIM_SECONDS))
+            claimed = self._admin.claim_due(wanted, _CLAIM_SECONDS)
             if ids := [session_id for session_id in claimed if job_stem(session_id) not in stems]:
                 enqueue(self._queue, ids, max(_SHORTEST_JOB_TIMEOUT, timeout))
                 self._metrics.dispatched.inc(len(ids))
@@ -220,9 +221,7 @@ class Service(ABC):
                 self._tidy_at = time.monotonic() + _TIDY_EVERY
                 self._records.tidy()
             self._watch.check_redis()
-            self._sweeper.sweep_if_rested(
-                behind=bool(backlog and backlog.sessions > self._settings.concurrency)
-            )
+            self._sweeper.sweep_if_rested(behind=bool(backlog and backlog.due > self._settings.concurrency))
 
         while not self._closing.is_set():
             self._trying("upkeep_failed", "cannot check or sweep the store", upkeep)

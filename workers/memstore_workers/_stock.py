@@ -13,10 +13,11 @@ from rq.timeouts import JobTimeoutException
 from rq.utils import now
 
 from memstore import InvalidArgument, MemStore, MemStoreError, SummaryError
+from memstore._admin.queue import dispatcher_key
 from memstore._clients.base import settings_from
 from memstore._forks import PerProcess
-from memstore._logs import configure_logging, log, logger
-from memstore._ops.inspect_queue import dispatcher_key
+from memstore._internal import StoreAdmin
+from memstore._logging import configure_logging, log, logger
 from memstore.summarizers import SummaryRequest
 from memstore.summarizers._resolve import resolve_summarizer
 from memstore_workers._rq import DISPATCHED, Suspension
@@ -35,7 +36,7 @@ def _from_environment() -> Runner:
         raise InvalidArgument(
             f"loading the summariser raised {type(error).__name__}; check MEMSTORE_SUMMARIZER"
         ) from None
-    return Runner(MemStore(), summarizer)
+    return Runner(StoreAdmin(MemStore()), summarizer)
 
 
 _runners = PerProcess(lambda: cache(_from_environment))
@@ -65,7 +66,7 @@ def _runner_for(job: Job | None) -> Runner:
     """The worker's record tells dispatchers and `doctor` which pauses it shares, or why it cannot work."""
     try:
         runner = process_runner()
-        prefix = runner.store._backend.settings.prefix
+        prefix = runner.admin.settings.prefix
         if job and job.id.startswith(DISPATCHED) and job.origin != prefix:
             raise InvalidArgument(
                 f"the job is from the store {job.origin!r}, and this worker's is {prefix!r}; "
@@ -111,5 +112,5 @@ def _others_wait(runner: Runner, job: Job) -> bool:
     """A dispatcher keeps a job queued while any session is due. Without one, nobody would carry on."""
     if _time_used(job) >= 0.5:
         return True
-    dispatched = job.connection.exists(dispatcher_key(runner.store._backend.settings.prefix))
+    dispatched = job.connection.exists(dispatcher_key(runner.admin.settings.prefix))
     return bool(dispatched and Queue(job.origin, job.connection).count)

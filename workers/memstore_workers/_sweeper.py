@@ -9,8 +9,7 @@ import time
 
 from rq import Queue, worker_registration
 
-from memstore import MemStore
-from memstore._ops import hints
+from memstore._internal import StoreAdmin
 
 _SLICE_SECONDS = 0.1
 _REST_PER_WORK, _REST_PER_WORK_IF_BEHIND = 9, 99
@@ -19,8 +18,8 @@ _LONGEST_REST = 10  # Seconds. Also how long a worker that dies in a slice holds
 
 
 class Sweeper:
-    def __init__(self, store: MemStore, queue: Queue) -> None:
-        self._store, self._queue = store, queue
+    def __init__(self, admin: StoreAdmin, queue: Queue) -> None:
+        self._admin, self._queue = admin, queue
         self._rest_key, self._cursor_key = f"{queue.key}:sweep:rest", f"{queue.key}:sweep:cursor"
 
     def sweep_if_rested(self, *, behind: bool = False) -> None:
@@ -33,7 +32,7 @@ class Sweeper:
         stored = redis.get(self._cursor_key)
         cursor = int(stored) if stored and stored.isdigit() else 0
         while True:
-            cursor = self._store._driver.run(hints.sweep(self._store._backend, cursor))
+            cursor = self._admin.sweep(cursor)
             if not cursor or behind or time.monotonic() - started >= _SLICE_SECONDS:
                 break
         rest = (time.monotonic() - started) * (_REST_PER_WORK_IF_BEHIND if behind else _REST_PER_WORK)

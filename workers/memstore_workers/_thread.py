@@ -18,8 +18,8 @@ from rq import Queue, SimpleWorker, worker_registration
 from rq.executions import Execution
 from rq.utils import now
 
-from memstore._logs import log
-from memstore._ops.compaction import Report
+from memstore._compaction.job import Report
+from memstore._logging import log
 from memstore_workers._records import Records, Stored
 from memstore_workers._rq import COMPACT
 

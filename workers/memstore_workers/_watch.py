@@ -2,28 +2,21 @@
 
 import logging
 import time
-from typing import NamedTuple
 
-from memstore import MemStore
-from memstore._logs import log
-from memstore._ops.inspect_findings import Finding
-from memstore._ops.inspect_server import check_server
-from memstore._ops.limits import Pause
+from memstore._admin.findings import Finding
+from memstore._internal import StoreAdmin
+from memstore._logging import log
+from memstore._redis.scripts import Backlog, Pause
 
 _BACKLOG_EVERY = 1  # Seconds.
 _CHECK_EVERY = 30
 
 
-class Backlog(NamedTuple):
-    sessions: int
-    age_seconds: float
-
-
 class Watch:
     """Each method asks Redis only if its last answer has grown old, and raises if Redis cannot be used."""
 
-    def __init__(self, store: MemStore) -> None:
-        self._run, self._backend = store._driver.run, store._backend
+    def __init__(self, admin: StoreAdmin) -> None:
+        self._admin = admin
         self.backlog: Backlog | None = None
         self.findings: list[Finding] = []
         self.pauses: dict[str, Pause] = {}
@@ -34,12 +27,10 @@ class Watch:
         if time.monotonic() < self._backlog_at:
             return
         try:
-            read = self._backend.link.script("inspect_backlog", self._backend.shared_keys, "", {})
-            _, now, _, due, earliest = self._run(read)
+            self.backlog = self._admin.backlog()
         except Exception:
             self.backlog = None
             raise
-        self.backlog = Backlog(due, float(now) - float(earliest[1]) if due else 0)
         self._backlog_at = time.monotonic() + _BACKLOG_EVERY
 
     def check_redis(self) -> None:
@@ -49,7 +40,7 @@ class Watch:
         self._check_at = time.monotonic() + _CHECK_EVERY
         known = {(finding.check, finding.level) for finding in self.findings}
         # CONFIG GET can show the server's passwords, so a worker's user should not have it.
-        self.findings = self._run(check_server(self._backend, config=False))
+        self.findings = self._admin.check_server(config=False)
         for finding in self.findings:
             if finding.level != "ok" and (finding.check, finding.level) not in known:
                 level = logging.ERROR if finding.level == "problem" else logging.WARNING

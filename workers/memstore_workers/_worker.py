@@ -5,15 +5,15 @@ import threading
 import time
 from contextlib import suppress
 from functools import partial
-from typing import Any
+from typing import Any, Unpack
 
 from memstore import MemStoreError
 from memstore._clients.base import settings_from
 from memstore._compaction.guards import as_reply
-from memstore._logs import log
-from memstore._ops import hints
-from memstore._ops.compaction import Report
-from memstore.summarizers import SummaryReply, SummaryRequest
+from memstore._compaction.job import Report
+from memstore._logging import log
+from memstore._types import ServiceSettings
+from memstore.summarizers import Summarizer, SummaryReply, SummaryRequest
 from memstore.summarizers._resolve import resolve_summarizer
 from memstore_workers._runner import Runner
 from memstore_workers._service import Service
@@ -32,10 +32,16 @@ class Worker(Service):
 
     _name = "worker"
 
-    def __init__(self, redis_url: str | None = None, *, summarizer: Any = None, **settings: Any) -> None:
+    def __init__(
+        self,
+        redis_url: str | None = None,
+        *,
+        summarizer: str | Summarizer | None = None,
+        **settings: Unpack[ServiceSettings],
+    ) -> None:
         summarizer = resolve_summarizer(summarizer, settings_from(settings))
         super().__init__(redis_url, settings)
-        self._runner = Runner(self._store, summarizer)
+        self._runner = Runner(self._admin, summarizer)
         self._threads: list[ThreadWorker] = []
         self._taking = threading.Event()  # While it is clear, jobs are left to workers that can run them.
         self._busy, self._busy_lock = 0, threading.Lock()
@@ -112,7 +118,7 @@ class Worker(Service):
 
     def _are_any_due(self) -> bool:
         with suppress(MemStoreError):
-            return self._store._driver.run(hints.count_due(self._store._backend)) > 0
+            return self._admin.backlog().due > 0
         return False
 
     def _summarize(self, request: SummaryRequest) -> SummaryReply:

@@ -11,7 +11,7 @@ from memstore_workers._rq import connection_settings
 from memstore_workers._stock import process_runner
 
 try:
-    _settings = process_runner().store._backend.settings
+    _settings = process_runner().admin.settings
     REDIS_URL, SENTINEL = connection_settings(_settings)
 except MemStoreError as _error:
     raise SystemExit(f"memstore: {_error}") from None

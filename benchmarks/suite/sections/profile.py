@@ -12,11 +12,11 @@ from benchmarks.suite.contenders import Bare, Contender, Ours
 from benchmarks.suite.messages import Message, conversation, take
 from benchmarks.suite.peers import lineup
 from benchmarks.suite.report import Report, micros
-from memstore._context.copier import Copier
-from memstore._context.draft import Renderer
-from memstore._ops import append
-from memstore._ops.view import View
-from memstore._store.senders import DirectSender
+from memstore._context.cache import View
+from memstore._context.render import Renderer
+from memstore._context.request import Copier
+from memstore._redis.connection.senders import DirectSender
+from memstore._sessions import append
 
 _WIRE, _SCRIPTS, _REST = (
     "Sending, waiting and receiving, less the scripts",

@@ -14,7 +14,7 @@ from benchmarks.suite.bench import Bench, Invalid, Skipped, require
 from benchmarks.suite.messages import Message
 from benchmarks.suite.report import Check, Report
 from memstore import MemStore, Policy
-from memstore._tokens import estimate_message
+from memstore._messages.tokens import estimate_message
 from memstore._transcripts import from_openai
 from memstore.policies import estimate_tokens, trim_to_tokens
 from memstore.summarizers import AnthropicSummarizer, ExtractiveSummarizer, SummaryRequest

@@ -8,9 +8,8 @@ from collections.abc import Callable
 from typing import Any
 
 from memstore import Compaction, MemStoreError, Session
-from memstore._ops.compaction import compact
-from memstore._ops.sessions import read_snapshot
-from memstore._store.effects import Call, Op
+from memstore._background import settled
+from memstore._internal import SessionAdmin
 from memstore.cli._chat.feed import Feed
 from memstore.cli._chat.screen import DIM, WARNING, Screen
 from memstore.summarizers._protocol import Summarizer, SummaryRequest
@@ -33,7 +32,7 @@ def describe_compaction(result: Compaction) -> str:
 
 class Background:
     def __init__(self, session: Session, summarizer: Summarizer, screen: Screen, feed: Feed | None) -> None:
-        self._session, self._summarizer, self._screen = session, summarizer, screen
+        self._admin, self._summarizer, self._screen = SessionAdmin(session), summarizer, screen
         self._stopped = threading.Event()
         self._answers: queue.SimpleQueue[tuple[Any, BaseException | None]] = queue.SimpleQueue()
         self._threads = [self._repeat("compaction", self._compact_if_due)]
@@ -69,11 +68,10 @@ class Background:
         return thread
 
     def _compact_if_due(self) -> None:
-        handle, run = self._session._handle, self._session._driver.run
-        snapshot = run(read_snapshot(handle))
-        if snapshot is None or snapshot.verdict != "due" or snapshot.lock_holder:
+        snapshot = self._admin.snapshot()
+        if snapshot is None or snapshot.verdict != "due" or snapshot.lock:
             return
-        result = run(compact(handle, lambda: self._summarize, stopping=self._stopped.is_set))
+        result = self._admin.compact_if_due(self._summarize, self._stopped.is_set)
         if result.outcome not in ("nothing", "busy", "cancelled"):
             style = DIM if result.outcome in ("compacted", "dry_run") else WARNING
             self._screen.later(f"[{describe_compaction(result)}]", style)
@@ -81,12 +79,9 @@ class Background:
     def _summarize(self, request: SummaryRequest) -> Any:
         """A call to a model cannot be interrupted, so it gets a thread that can be left behind."""
 
-        def call() -> Op[Any]:
-            return (yield Call(lambda: self._summarizer(request)))
-
         def work() -> None:
             try:
-                self._answers.put((self._session._driver.run(call()), None))
+                self._answers.put((settled(self._summarizer(request)), None))
             except BaseException as error:
                 self._answers.put((None, error))
 

@@ -7,9 +7,8 @@ from dataclasses import dataclass
 from itertools import islice
 
 from memstore import InvalidArgument
-from memstore._ops.search import find
-from memstore._ops.staging import read_notes
-from memstore._text import text_of
+from memstore._internal import SessionAdmin
+from memstore._messages.text import text_of
 from memstore.cli._chat import turns
 from memstore.cli._chat.background import describe_compaction
 from memstore.cli._chat.feed import describe_run
@@ -119,7 +118,7 @@ def _context(chat: Chat, _: str) -> None:
 
 
 def _search(chat: Chat, query: str) -> None:
-    hits = chat.session._driver.run(find(chat.session._handle, query, _HITS, _HIT_LENGTH))
+    hits = SessionAdmin(chat.session).find(query, _HITS, _HIT_LENGTH)
     for hit in hits:
         near = "" if hit.matches else "[near a match] "
         chat.screen.say(f"#{hit.seq:<4} {near}{' '.join(hit.passage.text.split())}")
@@ -127,14 +126,9 @@ def _search(chat: Chat, query: str) -> None:
         chat.screen.say("Nothing in this session matches.")
 
 
-def _notes(chat: Chat) -> tuple[dict[str, str], str | None]:
-    session = chat.session
-    return session._driver.run(read_notes(session._handle)) if session.status().exists else ({}, None)
-
-
 def _pin(chat: Chat, rest: str) -> None:
     if not rest:
-        pins = sorted(_notes(chat)[0].items())
+        pins = chat.session.pins().items()
         chat.screen.say(*[f"{name}: {text}" for name, text in pins] or ["Nothing is pinned."])
         return
     name, *text = rest.split(maxsplit=1)
@@ -152,7 +146,7 @@ def _unpin(chat: Chat, name: str) -> None:
 
 def _remind(chat: Chat, text: str) -> None:
     if not text:
-        chat.screen.say(_notes(chat)[1] or "There is no reminder.")
+        chat.screen.say(chat.session.reminder() or "There is no reminder.")
     elif text == "off":
         chat.session.remind(None)
         chat.screen.say("The reminder is cleared.")

@@ -4,11 +4,10 @@ import threading
 from collections import deque
 
 from memstore import Entry, Mail, Session
-from memstore._blocks import blocks_of
-from memstore._ops import log, mail
-from memstore._ops.sessions import Snapshot, read_snapshot
-from memstore._store.effects import Op
-from memstore._text import block_text, json_text, text_of
+from memstore._internal import SessionAdmin
+from memstore._messages.blocks import blocks_of
+from memstore._messages.text import block_text, json_text, text_of
+from memstore._redis.scripts import Snapshot
 from memstore.cli._chat.screen import DIM, PLAIN, WARNING, Screen, preview
 from memstore.cli._output import counted
 
@@ -18,22 +17,13 @@ _REMEMBERED = 200
 _LONGEST_TEXT = 8_000
 
 
-class Inbox(mail.MailboxState):
-    """The agent's mailbox, of which this chat reads only what came after `start`."""
-
-    start: str | None = None
-
-    def move_to_log(self, after: str = "0-0") -> Op[tuple[list[Mail], str | None]]:
-        return super().move_to_log(self.start or after)
-
-
 class Feed:
     """Replicas share a mailbox, so mail is shown from the log: whichever delivers it, all see it once."""
 
     def __init__(self, session: Session, screen: Screen, mail_after: str | None) -> None:
         self._session, self._screen = session, screen
-        self.inbox = Inbox(session._handle)
-        self.inbox.start = mail_after
+        self._admin, self._mail_after = SessionAdmin(session), mail_after
+        self._admin.pass_over_mail(mail_after)
         self.lock = threading.RLock()
         """Held during the chat's own turns, whose messages are on the screen already."""
         self._next = 0
@@ -44,24 +34,24 @@ class Feed:
 
     def start(self, recent: int) -> None:
         """Begin at the last few messages."""
-        if snapshot := self._snapshot():
-            self._next = max(0, int(snapshot.state.get("last", -1)) + 1 - recent)
+        if snapshot := self._admin.snapshot():
+            self._next = max(0, snapshot.state.last + 1 - recent)
 
     def catch_up(self, *, own_turn: bool = False) -> None:
         """With `own_turn`, whatever a turn wrote is passed over: only this chat's could have."""
         with self.lock:
-            snapshot = self._snapshot()
-            if self._created and (snapshot is None or snapshot.state["created"] != self._created):
+            snapshot = self._admin.snapshot()
+            if self._created and (snapshot is None or snapshot.state.created != self._created):
                 self._screen.later("[the session was deleted or has expired]", WARNING)
                 self._next, self._retracted, self._mail_id = 0, 0, None
                 self._shown.clear()
-            self._created = snapshot.state["created"] if snapshot else None
+            self._created = snapshot.state.created if snapshot else None
             if snapshot is None:
                 return
-            if snapshot.number("retracted") != self._retracted:
+            if snapshot.state.retracted != self._retracted:
                 self._tell_undone(quietly=own_turn)
-                self._retracted = snapshot.number("retracted")
-            shutdowns, count = self._deliver(snapshot, own_turn), snapshot.number("count")
+                self._retracted = snapshot.state.retracted
+            shutdowns, count = self._deliver(snapshot, own_turn), snapshot.state.count
             if shutdowns is not None or count > self._next:
                 self._tell_new(count, own_turn)
             for notice in shutdowns or ():
@@ -70,17 +60,14 @@ class Feed:
                     WARNING,
                 )
 
-    def _snapshot(self) -> Snapshot | None:
-        return self._session._driver.run(read_snapshot(self._session._handle))
-
     def _deliver(self, snapshot: Snapshot, own_turn: bool) -> list[Mail] | None:
         """Move new mail into the log, and give the shutdowns. None if the mailbox was not looked at."""
-        newest = snapshot.state.get("mail_id", "")
+        newest = snapshot.state.mail_id
         # Mail stored under a reply that is being written would look as if the model had read it.
-        replying = own_turn or (snapshot.turn_holder or "").startswith(f"{self._session.agent}@")
+        replying = own_turn or (snapshot.turn or "").startswith(f"{self._session.agent}@")
         if replying or newest == self._mail_id:
             return None
-        mails = self._session._driver.run(self.inbox.deliver(self.inbox.start))
+        mails = self._session.mailbox.deliver(after=self._mail_after)
         self._mail_id = newest
         return [notice for notice in mails if notice.kind == SHUTDOWN]
 
@@ -114,9 +101,8 @@ class Feed:
     def _tell_undone(self, *, quietly: bool) -> None:
         if not self._shown:
             return
-        session = self._session
-        page = session._driver.run(log.read_page(session._handle, self._shown[0].seq, self._next, rows=False))
-        undone = [entry for entry in self._shown if page and page.run_at(entry.seq)]
+        retracted = self._admin.retracted_among([entry.seq for entry in self._shown])
+        undone = [entry for entry in self._shown if entry.seq in retracted]
         for entry in undone:
             self._shown.remove(entry)
         if undone and not quietly:

@@ -15,7 +15,7 @@ from prompt_toolkit.shortcuts import CompleteStyle
 
 from memstore._errors import InvalidMessage
 from memstore._local.files import make_private, opened
-from memstore._messages import whole_characters
+from memstore._messages.validate import whole_characters
 from memstore.cli._chat.screen import WARNING, Screen
 
 _REDRAW_S = 0.05

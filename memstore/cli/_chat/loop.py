@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from memstore import MemStoreError
 from memstore._clients.base import settings_from
 from memstore._local import LocalServer
-from memstore._logs import configure_logging, logger
+from memstore._logging import configure_logging, logger
 from memstore.cli._chat import turns
 from memstore.cli._chat.commands import COMMANDS, dispatch
 from memstore.cli._chat.keyboard import Keyboard, read_piped

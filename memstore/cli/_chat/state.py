@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from memstore import MemStore, MemStoreError, Session, SessionNotFound
-from memstore._logs import log
+from memstore._logging import log
 from memstore.cli._chat.background import Background
 from memstore.cli._chat.feed import SHUTDOWN, Feed
 from memstore.cli._chat.options import Options

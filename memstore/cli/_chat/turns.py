@@ -3,16 +3,14 @@
 import contextlib
 import signal
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 from memstore import Context, Entry, MemStoreError, Session, Turn, TurnBusy
-from memstore._blocks import Block, is_prompt
-from memstore._clients.steps import BlockingSteps
-from memstore._ops.log import Scan
-from memstore._ops.tool_loop import ToolLoop
-from memstore._ops.undo import retract
-from memstore._rows import Row
-from memstore._text import block_text
+from memstore._internal import SessionAdmin, budget_of
+from memstore._messages.blocks import Block, is_prompt
+from memstore._messages.text import block_text
+from memstore._turns.tool_loop import Steps, ToolLoop
 from memstore.cli._chat.model import ModelError, explain
 from memstore.cli._chat.screen import WARNING, preview
 from memstore.cli._chat.state import Chat
@@ -20,7 +18,6 @@ from memstore.cli._chat.state import Chat
 _WARN_ABOVE = 0.9
 _MOST_ROUNDS = 25
 _LONGEST_WAIT_S = 86_400
-_PAGE = 200
 _ENDINGS = {
     "max_tokens": "[the reply was cut off; --max-tokens allows longer ones]",
     "model_context_window_exceeded": "[the reply was cut off at the model's window; lower --context-tokens]",
@@ -29,7 +26,7 @@ _ENDINGS = {
 
 
 def meter(context: Context) -> str:
-    return f"[tokens: {context.tokens}/{context._receipt.budget} = {context.fill:.0%}]"
+    return f"[tokens: {context.tokens}/{budget_of(context)} = {context.fill:.0%}]"
 
 
 @contextlib.contextmanager
@@ -53,7 +50,7 @@ def _own_turn(chat: Chat) -> Iterator[Turn]:
             chat.screen.note(f"[waiting for the turn of {holder} to end; Ctrl-C gives up]")
             turn = held.enter_context(chat.session.turn(wait=_LONGEST_WAIT_S))
         try:
-            chat.session._driver.run(chat.feed.inbox.move_to_log())
+            SessionAdmin(chat.session).move_mail_to_log()
             chat.feed.catch_up()
             chat.screen.show_waiting()
             yield turn
@@ -98,14 +95,16 @@ def _run_rounds(chat: Chat, turn: Turn) -> str:
         "cache_control": {"type": "ephemeral"},
     }
     loop = ToolLoop(chat.client, chat.tools, options.system, None, _MOST_ROUNDS, request)
-    rounds = loop.run(turn._state, chat.feed.inbox, _ShownSteps(chat, turn, loop))
-    return chat.session._driver.run(rounds).stop_reason
+    shown = partial(_ShownSteps, chat, turn)
+    return SessionAdmin(chat.session).run_rounds(turn, loop, chat.screen.stream, shown).stop_reason
 
 
-class _ShownSteps(BlockingSteps):
-    def __init__(self, chat: Chat, turn: Turn, loop: ToolLoop) -> None:
-        super().__init__(loop, turn._state, chat.session._driver, chat.screen.stream)
-        self._chat, self._turn = chat, turn
+class _ShownSteps:
+    def __init__(self, chat: Chat, turn: Turn, steps: Steps) -> None:
+        self._chat, self._turn, self._steps = chat, turn, steps
+
+    def show(self, text: str) -> None:
+        self._steps.show(text)
 
     def ask(self, request: dict[str, Any]) -> Any:
         chat = self._chat
@@ -113,7 +112,7 @@ class _ShownSteps(BlockingSteps):
         chat.screen.show_waiting()
         _show_fill(chat, self._turn.context(system=chat.options.system, tools=chat.tools))
         try:
-            reply = super().ask(request)
+            reply = self._steps.ask(request)
         except BrokenPipeError:  # Standard output's; the SDK has errors of its own for its sockets.
             raise
         except Exception as error:
@@ -125,7 +124,7 @@ class _ShownSteps(BlockingSteps):
     def run_calls(self, calls: list[Block]) -> None:
         for call in calls:
             self._chat.screen.note(preview(block_text(call)))
-        super().run_calls(calls)
+        self._steps.run_calls(calls)
 
 
 def _show_fill(chat: Chat, context: Context) -> None:
@@ -144,27 +143,15 @@ def undo(chat: Chat) -> list[Entry]:
     if not session.status().exists:
         return []
     with _own_turn(chat):
-        if (prompt := _last_prompt(session)) is None:
+        own = (entry for entry in session.history(reverse=True) if _is_own(session, entry))
+        if (prompt := next((entry for entry in own if is_prompt(entry.message)), None)) is None:
             return []
-
-        def belongs(row: Row | Entry) -> bool:
-            return _is_own(session, row) and row.turn == prompt.turn
-
-        undone = list(filter(belongs, session.history(start=prompt.seq)))
-        session._driver.run(retract(session._handle, prompt.seq, undone[-1].seq + 1, belongs))
+        later = session.history(start=prompt.seq)
+        undone = [entry for entry in later if _is_own(session, entry) and entry.turn == prompt.turn]
+        SessionAdmin(session).retract({entry.seq for entry in undone})
     chat.history_changed()
     return undone
 
 
-def _is_own(session: Session, row: Row | Entry) -> bool:
-    return not row.mail and row.agent in (None, session.agent)
-
-
-def _last_prompt(session: Session) -> Row | None:
-    for stop in range(session.status().messages, 0, -_PAGE):
-        scan, found = Scan(session._handle, max(0, stop - _PAGE), stop), []
-        while (rows := session._driver.run(scan.live_rows())) is not None:
-            found += [row for row in rows if _is_own(session, row) and is_prompt(row.message)]
-        if found:
-            return found[-1]
-    return None
+def _is_own(session: Session, entry: Entry) -> bool:
+    return not entry.mail and entry.agent in (None, session.agent)

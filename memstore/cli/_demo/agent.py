@@ -10,7 +10,7 @@ from itertools import chain
 from typing import Any
 
 from memstore import Context, MemStore, MemStoreError, Policy, Session
-from memstore._tokens import estimate_message, estimate_overhead
+from memstore._messages.tokens import estimate_message, estimate_overhead
 from memstore.testing import check_request
 
 

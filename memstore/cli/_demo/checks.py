@@ -6,7 +6,7 @@ from itertools import zip_longest
 from typing import NamedTuple
 
 from memstore import Session, Summary
-from memstore._blocks import Message
+from memstore._messages.blocks import Message
 from memstore.cli._output import counted
 
 

@@ -4,9 +4,9 @@ import math
 from dataclasses import dataclass
 from itertools import takewhile
 
-from memstore._blocks import Message, is_prompt
+from memstore._messages.blocks import Message, is_prompt
+from memstore._messages.tokens import estimate_message
 from memstore._policy import Policy
-from memstore._tokens import estimate_message
 
 _MOST_TURNS_SHOWN = 30
 _WANTED_SUMMARIES = 7  # At most: a summary, and the messages kept after it, take room too.

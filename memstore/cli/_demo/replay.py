@@ -6,7 +6,8 @@ from collections.abc import Callable
 from dataclasses import asdict
 
 from memstore import MemStoreError, Policy, Session
-from memstore._ops.sessions import Snapshot, require
+from memstore._internal import SessionAdmin
+from memstore._redis.scripts import Snapshot
 from memstore.cli._demo.checks import Measured, Reports
 from memstore.cli._demo.children import Children
 from memstore.cli._demo.plan import Step
@@ -58,21 +59,23 @@ class Replay:
         self._wait_until(lambda: self._stored > before, agent)
 
     def _snapshot(self) -> Snapshot:
-        return self._session._driver.run(require(self._session._handle))
+        if (snapshot := SessionAdmin(self._session).snapshot()) is None:
+            raise MemStoreError("the demo's session has been deleted")
+        return snapshot
 
     def _is_too_full(self) -> bool:
         return self._snapshot().size >= _TOO_FULL * self._policy.context_tokens
 
     def _wait_for_workers(self) -> None:
         """Until the session is not due, or a job has tried: one with an open call can stay due."""
-        attempts = self._snapshot().number("attempts")
+        attempts = self._snapshot().state.attempts
 
         def settled() -> bool:
             now = self._snapshot()
-            backing_off = now.state.get("cooldown_kind") == "backoff" and now.verdict in ("cooldown", "due")
-            if now.lock_holder or backing_off:
+            backing_off = now.state.cooldown_kind == "backoff" and now.verdict in ("cooldown", "due")
+            if now.lock or backing_off:
                 return False
-            return now.verdict != "due" or now.number("attempts") > attempts
+            return now.verdict != "due" or now.state.attempts > attempts
 
         self._wait_until(settled, "a worker")
 

@@ -8,12 +8,12 @@ import warnings
 from pathlib import Path
 
 from memstore import InvalidArgument, MemStore, Policy, Session
-from memstore._blocks import Message
 from memstore._clients.base import settings_from
 from memstore._local import LocalServer, cli_binary
 from memstore._local.files import is_locked, locked
+from memstore._messages.blocks import Message
 from memstore._policy import threshold
-from memstore._store.keys import Keys
+from memstore._redis.keys import Keys
 from memstore._transcripts import read_messages
 from memstore.cli._demo.checks import Reports, run_checks
 from memstore.cli._demo.children import Children

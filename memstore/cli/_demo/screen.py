@@ -4,9 +4,9 @@ from rich.console import Console
 from rich.text import Text
 
 from memstore import Policy
-from memstore._blocks import is_prompt
+from memstore._messages.blocks import is_prompt
+from memstore._messages.text import text_of
 from memstore._policy import threshold
-from memstore._text import text_of
 from memstore.cli._demo.checks import Check, Measured
 from memstore.cli._demo.plan import Step
 from memstore.cli._output import printable

@@ -3,21 +3,18 @@
 import contextlib
 import secrets
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from hashlib import blake2b
+from typing import Any, TypeAlias
 
+import msgspec
+from langchain.agents.middleware import ModelRequest
 from langchain_core.messages import AIMessage, AnyMessage, BaseMessage, SystemMessage
 
-from memstore._blocks import blocks_of_type
-from memstore._context.result import Receipt
-from memstore._errors import Conflict
-from memstore._messages import to_json
-from memstore._ops.append import append_prepared, content_digest
-from memstore._ops.backward import Backward, Changed, read_head
-from memstore._ops.context import build_context
-from memstore._ops.handle import Handle
-from memstore._ops.receipts import Receipts
-from memstore._ops.search import read_rows
-from memstore._store.effects import Op
+from memstore import AsyncSession, Conflict, Context, Entry, Session, SessionNotFound
+from memstore.adapters import as_json
+from memstore.integrations._blocks import blocks_in
+from memstore.integrations.langchain._others import Others
+from memstore.integrations.langchain._steps import Steps
 from memstore.integrations.langchain._translate import (
     FORMAT,
     NOTE,
@@ -28,80 +25,104 @@ from memstore.integrations.langchain._translate import (
     tool_definition,
 )
 
+AnySession: TypeAlias = Session | AsyncSession
 
-def _note(handle: Handle, message: BaseMessage) -> dict[str, Any] | None:
+_FIRST_PAGE, _LONGEST_PAGE = 4, 1024
+_LONGEST_GAP = 16  # Entries that are read for nothing, to spare a round trip.
+
+
+def digest(value: Any) -> str:
+    """It is part of stored keys, so it may never change."""
+    return blake2b(msgspec.json.encode(value, order="sorted"), digest_size=12).hexdigest()
+
+
+def _note(session: AnySession, message: BaseMessage) -> dict[str, Any] | None:
     note = message.response_metadata.get(NOTE)
-    return note if isinstance(note, dict) and note["receipt"]["session"] == handle.id else None
+    return note if isinstance(note, dict) and note["receipt"]["session"] == session.id else None
 
 
 def _name(message: BaseMessage) -> str:
     """An id alone would not do: callers reuse them, and so does a cache of replies."""
     if isinstance(message, AIMessage):
         return str(message.response_metadata.get(NOTE, {}).get("name") or message.id)
-    return content_digest(to_json([message.id, content_of(message)], "the message")[0])
+    return digest(as_json([message.id, content_of(message)], "the message"))
 
 
-def record(handle: Handle, messages: Sequence[BaseMessage]) -> Op[None]:
+def _name_in(entry: Entry) -> str | None:
+    return entry.native.get("links", {}).get("name") if entry.native else None
+
+
+def record(session: AnySession, messages: Sequence[BaseMessage]) -> Steps[None]:
     """Append what follows the newest reply that the session has. Each has a key, so a repeat is harmless."""
-    for message in messages[(yield from _recorded(handle, messages)) :]:
-        name, receipts = _name(message), Receipts()
-        if note := _note(handle, message):
-            with contextlib.suppress(TypeError):  # A checkpointer may have kept it from another version.
-                receipts.add(Receipt(**note["receipt"]))
-            handle.overhead = note["overhead"]
+    for message in messages[(yield from _recorded(session, messages)) :]:
+        name, note = _name(message), _note(session, message)
+        receipt = note and {"overhead": note.get("overhead"), **note["receipt"]}
         with contextlib.suppress(Conflict):  # A reply that was edited after it was stored.
-            key = f"{FORMAT}:{content_digest(name)}"
-            yield from append_prepared(handle, [to_entry(message, name)], key, None, None, receipts)
+            yield session.append(to_entry(message, name), key=f"{FORMAT}:{digest(name)}", context=receipt)
 
 
-def _recorded(handle: Handle, messages: Sequence[BaseMessage]) -> Op[int]:
+def _recorded(session: AnySession, messages: Sequence[BaseMessage]) -> Steps[int]:
     """How many of the messages come up to the newest reply in the log. One that was undone counts,
     or a checkpointer would bring back what was rewound."""
-    replies = {_name(m): index for index, m in enumerate(messages) if isinstance(m, AIMessage)}
+    replies: dict[str | None, int] = {_name(m): i for i, m in enumerate(messages) if isinstance(m, AIMessage)}
     if not replies:
         return 0
-    oldest = _note(handle, messages[min(replies.values())])
-    while head := (yield from read_head(handle)):
-        backward = Backward(handle, head, oldest["after"] + 1 if oldest else 0, length=4)
-        with contextlib.suppress(Changed):
-            while not backward.done:
-                for row in reversed((yield from backward.rows(retracted=True))):
-                    if row.native and (name := row.native.get("links", {}).get("name")) in replies:
-                        return replies[name] + 1
-            break
+    oldest = _note(session, messages[min(replies.values())])
+    start, before, limit = oldest["after"] + 1 if oldest else 0, None, _FIRST_PAGE
+    with contextlib.suppress(SessionNotFound):  # Deleted between two pages.
+        while page := (
+            yield session.history(start=start, before=before, limit=limit, reverse=True, retracted=True)
+        ):
+            for name in filter(replies.__contains__, map(_name_in, page)):
+                return replies[name] + 1
+            before, limit = page[-1].seq, min(8 * limit, _LONGEST_PAGE)
     return 0
 
 
-class Request(NamedTuple):
-    system: SystemMessage | None
-    messages: list[AnyMessage]
-    note: dict[str, Any]
-    """For the reply's metadata. It may be stored by another process, after an interrupt."""
+def prepare(
+    session: AnySession, request: ModelRequest[Any]
+) -> Steps[tuple[ModelRequest[Any], dict[str, Any]]]:
+    """Gives the request to send, and a note for its reply, which another process may be the one to store."""
+    others = Others(request, _name)
+    yield from record(session, [*request.state["messages"], *others.paused])
+    system = request.system_message
+    given = content_of(system) if system else None
+    context: Context = yield session.context(system=given, tools=list(map(tool_definition, request.tools)))
+    entries = yield from _entries(session, sorted({seq for seq in context.seqs if seq is not None}))
 
-
-def request(handle: Handle, system: SystemMessage | None, tools: Sequence[Any]) -> Op[Request]:
-    given = system and content_of(system)
-    seqs: list[int] = []
-    context = yield from build_context(
-        handle, given, [tool_definition(tool) for tool in tools], None, False, Receipts(), seqs
-    )
-    rows = {row.seq: row for row in (yield from read_rows(handle, {seq for seq in seqs if seq >= 0}))}
-    messages: list[AnyMessage] = []
+    messages: list[AnyMessage] = list(others.before)
     tool_names: dict[str, str] = {}
-    for seq, message in zip(seqs, context.messages, strict=True):
-        row = rows.get(seq)
-        native = row.native if row and row.message == message else None
-        if native and native["format"] == FORMAT and "item" in native:
-            messages += from_item(native["item"])
+    for seq, message in zip(context.seqs, context.messages, strict=True):
+        entry = entries.get(seq)
+        item = (
+            entry.native.get("item") if entry and entry.native and entry.native["format"] == FORMAT else None
+        )
+        name = _name_in(entry) if entry else None
+        if entry and item and entry.message == message:
+            found = [others.edited.get(name) or from_item(item)]
         else:
-            messages += from_message(message, tool_names)
-        tool_names |= {call["id"]: call["name"] for call in blocks_of_type(message, "tool_use")}
+            found = from_message(message, tool_names)
+        messages += [others.as_called(each, item) for each in found] + others.following.pop(name, [])
+        tool_names |= {call["id"]: call["name"] for call in blocks_in(message, "tool_use")}
     if context.get("system") != given:  # The log starts with system messages.
         system = SystemMessage(context["system"]) if "system" in context else None
-    note = {
-        "name": secrets.token_urlsafe(9),
-        "after": context.last_seq,
-        "overhead": handle.overhead,
-        "receipt": context._receipt._asdict(),
-    }
-    return Request(system, messages, note)
+    receipt = context.receipt
+    note = {"name": secrets.token_urlsafe(9), "after": context.last_seq, "receipt": receipt}
+    note["overhead"] = receipt["overhead"]  # Where the first release looks for it.
+    return request.override(system_message=system, messages=messages + others.after), note
+
+
+def _entries(session: AnySession, seqs: list[int]) -> Steps[dict[int | None, Entry]]:
+    ranges: list[list[int]] = []
+    for seq in seqs:
+        if ranges and seq - ranges[-1][1] <= _LONGEST_GAP:
+            ranges[-1][1] = seq + 1
+        else:
+            ranges.append([seq, seq + 1])
+    found: dict[int | None, Entry] = {}
+    for start, stop in ranges:
+        found |= {
+            entry.seq: entry
+            for entry in (yield session.history(start=start, before=stop, limit=stop - start))
+        }
+    return found

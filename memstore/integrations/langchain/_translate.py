@@ -1,6 +1,6 @@
 """LangChain's messages as Anthropic's, and back."""
 
-from typing import Any
+from typing import Any, cast
 
 from langchain_core.messages import (
     AIMessage,
@@ -13,10 +13,8 @@ from langchain_core.messages import (
 )
 from langchain_core.utils.function_calling import convert_to_openai_tool
 
-from memstore._blocks import Block, Message, blocks_of_type, text_block
-from memstore._messages import Translated, to_json, translated
-from memstore._text import block_text, json_text
-from memstore._transcripts.openai import call_input, source_of
+from memstore.adapters import Translated, as_json, call_input, source_of
+from memstore.integrations._blocks import Block, Message, block_text, blocks_in, json_text, text_block
 
 FORMAT = "langchain"
 NOTE = "memstore"
@@ -33,21 +31,21 @@ def to_entry(message: BaseMessage, name: str) -> Translated:
     # A tool's artifact may be any object, and is not for the model.
     data = message.model_dump(mode="json", fallback=repr, warnings=False, exclude={"artifact"})
     data.get("response_metadata", {}).pop(NOTE, None)
-    item, _ = to_json({"type": message.type, "data": data}, what)
+    item = as_json({"type": message.type, "data": data}, what)
     reader = _Reader()
     translation = reader.message(message)
     native = {"format": FORMAT, "item": item, "links": {"name": name}, "hidden_tokens": reader.hidden_tokens}
-    return translated(translation, native, what, _reply(message) if isinstance(message, AIMessage) else None)
+    return Translated(translation, native, _reply(message) if isinstance(message, AIMessage) else None)
 
 
 def _reply(message: AIMessage) -> dict[str, Any]:
     about, usage = message.response_metadata, message.usage_metadata
-    return {
-        "id": about.get("id"),
-        "model": about.get("model_name"),
-        "stop_reason": about.get("stop_reason"),
-        "usage": usage and {"input_tokens": usage["input_tokens"], "output_tokens": usage["output_tokens"]},
-    }
+    counts: Any = usage and {"input_tokens": usage["input_tokens"], "output_tokens": usage["output_tokens"]}
+    # What the server's tools fetched is in the usage, and says nothing about the size of the context.
+    if counts and (served := sum(block["type"] == "server_tool_call" for block in message.content_blocks)):
+        counts["server_tool_use"] = {"requests": served}
+    model, stop_reason = about.get("model_name"), about.get("stop_reason")
+    return {"id": about.get("id"), "model": model, "stop_reason": stop_reason, "usage": counts}
 
 
 class _Reader:
@@ -106,7 +104,7 @@ class _Reader:
             elif is_raw:
                 blocks.append(_unstreamed(block))
             elif block.get("type") == "reasoning" and not is_claude:
-                self.hidden_tokens += len(json_text(to_json(block, "reasoning")[0])) * 3 // 10
+                self.hidden_tokens += len(json_text(as_json(block, "reasoning"))) * 3 // 10
             else:
                 blocks.append(self._standard(block, is_claude))
         return [*blocks, *calls.values()]
@@ -156,9 +154,8 @@ def tool_definition(tool: Any) -> Any:
     return {"input_schema" if name == "parameters" else name: value for name, value in function.items()}
 
 
-def from_item(item: dict[str, Any]) -> list[AnyMessage]:
-    messages: list[Any] = messages_from_dict([item])
-    return messages
+def from_item(item: dict[str, Any]) -> AnyMessage:
+    return cast(AnyMessage, messages_from_dict([item])[0])
 
 
 def from_message(message: Message, tool_names: dict[str, str]) -> list[AnyMessage]:
@@ -169,7 +166,7 @@ def from_message(message: Message, tool_names: dict[str, str]) -> list[AnyMessag
     if message["role"] == "assistant":
         calls = [
             {"id": block["id"], "name": block["name"], "args": block["input"]}
-            for block in blocks_of_type(message, "tool_use")
+            for block in blocks_in(message, "tool_use")
         ]
         return [AIMessage(content, tool_calls=calls, response_metadata=dict(_ANTHROPIC))]
     results: list[AnyMessage] = [
@@ -179,7 +176,7 @@ def from_message(message: Message, tool_names: dict[str, str]) -> list[AnyMessag
             name=tool_names.get(block["tool_use_id"]),
             status="error" if block.get("is_error") or block.get("status") == "failed" else "success",
         )
-        for block in blocks_of_type(message, "tool_result")
+        for block in blocks_in(message, "tool_result")
     ]
     rest = [block for block in content if block["type"] != "tool_result"] if results else content
     return [*results, HumanMessage(rest)] if rest else results

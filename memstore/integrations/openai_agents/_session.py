@@ -1,6 +1,7 @@
 """The SDK's `Session` protocol."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from contextvars import ContextVar
 from types import MappingProxyType
 from typing import Any, cast
@@ -9,14 +10,10 @@ from agents import SessionSettings, TResponseInputItem
 from agents.memory.session_settings import coerce_session_settings, resolve_session_limit
 
 import memstore
-from memstore import AsyncSession, AsyncTurn, InvalidArgument, Turn
-from memstore._ops.handle import Handle
-from memstore._ops.undo import retract
-from memstore._store.drivers import Driver
-from memstore._store.effects import Op
-from memstore.integrations._threads import as_async
-from memstore.integrations.openai_agents._history import history, latest
-from memstore.integrations.openai_agents._translate import Item, to_entry
+from memstore import AsyncSession, AsyncTurn, InvalidArgument, SessionNotFound, Turn
+from memstore.adapters import for_asyncio, seen_by
+from memstore.integrations.openai_agents._items import items_of, sendable
+from memstore.integrations.openai_agents._translate import FORMAT, Item, to_entry
 
 # A run's tasks inherit this, while other tasks that share the Session do not see it.
 _turns: ContextVar[Mapping["Session", AsyncTurn]] = ContextVar("memstore_turns", default=MappingProxyType({}))
@@ -42,8 +39,7 @@ class Session:
             raise InvalidArgument(
                 f"Session takes what store.session(id) returns, not a {type(session).__name__}"
             )
-        self._driver = session._driver
-        self._session = AsyncSession(session._handle, as_async(session._driver))
+        self._given, self._session = session, for_asyncio(session)
         self.session_id = session.id
         self.session_settings = coerce_session_settings(session_settings or {})
 
@@ -52,31 +48,47 @@ class Session:
 
         With a limit, here or in the settings, the newest items of the whole log, whatever their size.
         """
-        handle, run = self._session._handle, self._session._driver.run
         limit = resolve_session_limit(limit, self.session_settings)
         if limit is None:
-            items = await run(history(handle))
+            context = await self._session.context(native=FORMAT)
+            items = sendable(zip(context.messages, context.natives, context.seqs, strict=True))
         else:
-            items = [item for _, item in await run(latest(handle, limit))] if limit > 0 else []
+            items = [item for _, item in await self._newest(limit)]
         return cast(list[TResponseInputItem], items)
+
+    async def _newest(self, limit: int) -> list[tuple[int, Item]]:
+        """Oldest first, each with its entry's seq."""
+        found: list[tuple[int, Item]] = []
+        entries = self._session.history(reverse=True)
+        with suppress(SessionNotFound):  # Deleted between two pages.
+            while len(found) < limit and (entry := await anext(entries, None)):
+                if seen := seen_by(entry, self._session.agent, FORMAT):
+                    found += [(entry.seq, item) for item in reversed(items_of(*seen))]
+            return found[: max(0, limit)][::-1]
+        return []
+
+    @property
+    def _writer(self) -> AsyncSession | AsyncTurn:
+        return _turns.get().get(self, self._session)
 
     async def add_items(self, items: list[TResponseInputItem]) -> None:
         """Store the items, all or none."""
         entries = [to_entry(item, f"item {number} of {len(items)}") for number, item in enumerate(items, 1)]
         if entries:
-            await _turns.get().get(self, self._session).append(*entries)
+            await self._writer.append(*entries)
 
     async def pop_item(self) -> TResponseInputItem | None:
         """Retract the newest item and return it. A summary that covers it is retired."""
-        popping = _pop(self._session._handle, self._fence())
-        return cast(TResponseInputItem | None, await self._session._driver.run(popping))
+        while newest := await self._newest(1):
+            ((seq, item),) = newest
+            with suppress(SessionNotFound, InvalidArgument):  # Another process has cleared the session.
+                if await self._writer.rewind(seq, before=seq + 1):
+                    return cast(TResponseInputItem, item)
+        return None
 
     async def clear_session(self) -> None:
         """Erase the session. Inside a turn, which that would end, every item is retracted instead."""
-        if fence := self._fence():
-            await self._session._driver.run(retract(self._session._handle, 0, None, lambda row: True, fence))
-        else:
-            await self._session.delete()
+        await (self._session.delete() if self._writer is self._session else self._writer.rewind(0))
 
     def turn(self, *, wait: float = 30) -> "_Turn":
         """Hold the session's turn around a run, so that runs in several processes never interleave.
@@ -84,26 +96,22 @@ class Session:
         Use `async with`, or around `run_sync`, `with`. The run's writes raise `TurnLost` if the lease is
         lost. If the block raises before any reply is stored, the run's input is retracted.
         """
-        return _Turn(self, wait)
-
-    def _fence(self) -> dict[str, Any] | None:
-        turn = _turns.get().get(self)
-        return turn._state._held() if turn else None
+        return _Turn(self, self._given.turn(wait=wait))
 
 
 class _Turn:
-    def __init__(self, session: Session, wait: float) -> None:
+    def __init__(self, session: Session, turn: Turn | AsyncTurn) -> None:
         self._session, self._others = session, _turns.get()
-        self._turn = session._session.turn(wait=wait)
+        self._given, self._turn = turn, for_asyncio(turn)
 
     def _entered(self) -> None:
         self._others = _turns.get()
         _turns.set({**self._others, self._session: self._turn})
 
     def _blocking(self) -> Turn:
-        if not isinstance(self._session._driver, Driver):
+        if not isinstance(self._given, Turn):
             raise InvalidArgument("a session of an AsyncMemStore takes its turn with `async with`")
-        return Turn(self._turn._state, self._session._driver)
+        return self._given
 
     def __enter__(self) -> None:
         self._blocking().__enter__()
@@ -120,14 +128,3 @@ class _Turn:
     async def __aexit__(self, *exception: Any) -> None:
         _turns.set(self._others)
         await self._turn.__aexit__(*exception)
-
-
-def _pop(handle: Handle, fence: dict[str, Any] | None) -> Op[Item | None]:
-    while newest := (yield from latest(handle, 1)):
-        if (yield from _retract_if_live(handle, newest[0][0].seq, newest[0][0].id, fence)):
-            return newest[0][1]
-    return None
-
-
-def _retract_if_live(handle: Handle, seq: int, written_by: str, fence: dict[str, Any] | None) -> Op[int]:
-    return retract(handle, seq, seq + 1, lambda row: row.id == written_by, fence)

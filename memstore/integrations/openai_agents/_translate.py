@@ -3,11 +3,9 @@
 import re
 from typing import Any, TypeAlias
 
-from memstore._blocks import Block, Message, blocks_of, is_blank, text_block
-from memstore._errors import InvalidMessage
-from memstore._messages import Translated, to_json, translated
-from memstore._text import block_text, json_text
-from memstore._transcripts.openai import call_input, source_of
+from memstore import InvalidMessage
+from memstore.adapters import Translated, as_json, call_input, source_of, text_of
+from memstore.integrations._blocks import Block, Message, block_text, blocks_in, json_text, text_block
 
 Item: TypeAlias = dict[str, Any]
 
@@ -19,12 +17,16 @@ _MEDIA = re.compile(r"image|file|audio|video|screenshot")
 
 
 def to_entry(given: Any, what: str) -> Translated:
-    item, _ = to_json(given, what)
+    item = as_json(given, what)
     if not isinstance(item, dict):
         raise InvalidMessage(f"{what} is of type {type(given).__name__}; a Responses item is a dict")
     reader = _Reader()
     message = reader.message(item)
-    return translated(message, {"format": FORMAT, "item": item, "hidden_tokens": reader.hidden_tokens}, what)
+    return Translated(message, {"format": FORMAT, "item": item, "hidden_tokens": reader.hidden_tokens})
+
+
+def to_message(item: Item) -> Message:
+    return _Reader().message(item)
 
 
 class _Reader:
@@ -43,7 +45,7 @@ class _Reader:
         if kind == "reasoning":
             # With no signature, Claude is never sent it, and like all thinking it is not searched.
             words = self._content(item.get("content") or item.get("summary") or [])
-            thought = "\n".join(map(block_text, blocks_of({"content": words})))
+            thought = text_of({"content": words})
             return {"role": "assistant", "content": [{"type": "thinking", "thinking": thought}]}
 
         rest = {k: v for k, v in item.items() if k not in _FRAME and not k.startswith("encrypted")}
@@ -88,8 +90,8 @@ def _result(call_id: str, content: str | list[Block]) -> Message:
 
 def to_items(message: Message) -> list[Item]:
     """`message` has been cleaned. Its thinking is Claude's alone, so it is left out."""
-    role, blocks = message["role"], blocks_of(message)
-    outputs = [output_item(b["tool_use_id"], _output(b)) for b in blocks if b["type"] == "tool_result"]
+    role, blocks = message["role"], blocks_in(message)
+    outputs = [_output_item(b["tool_use_id"], _output(b)) for b in blocks if b["type"] == "tool_result"]
     calls = [
         {"type": "function_call", "call_id": b["id"], "name": b["name"], "arguments": json_text(b["input"])}
         for b in blocks
@@ -99,14 +101,14 @@ def to_items(message: Message) -> list[Item]:
     return [*outputs, *([{"role": role, "content": said}] if said else []), *calls]
 
 
-def output_item(call_id: str, output: str | list[Item]) -> Item:
+def _output_item(call_id: str, output: str | list[Item]) -> Item:
     return {"type": "function_call_output", "call_id": call_id, "output": output}
 
 
 def _output(result: Block) -> str | list[Item]:
     if result.get("is_error") or result.get("status") == "failed":
         return block_text(result)
-    return _parts(blocks_of(result), media=True)
+    return _parts(blocks_in(result), media=True)
 
 
 def _parts(blocks: list[Block], *, media: bool) -> str | list[Item]:
@@ -115,7 +117,7 @@ def _parts(blocks: list[Block], *, media: bool) -> str | list[Item]:
         (media and _media_part(block)) or {"type": "input_text", "text": block_text(block)}
         for block in blocks
     ]
-    parts = [part for part in parts if not is_blank(part.get("text", "media"))]
+    parts = [part for part in parts if part.get("text", "media").strip()]
     return "\n".join(part["text"] for part in parts) if all("text" in part for part in parts) else parts
 
 

@@ -1,0 +1,1 @@
+"""What the operator's commands read. Nothing here changes a session."""

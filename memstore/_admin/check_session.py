@@ -1,0 +1,190 @@
+"""Checks everything that is stored for a session, while it may be in use. Nothing is written."""
+
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from memstore._admin.check_log import Broken, LogCheck
+from memstore._admin.findings import Finding, command, memstore_command
+from memstore._checks import check_name
+from memstore._errors import IncompatibleData, InvalidArgument
+from memstore._policy import policy_from_state
+from memstore._redis import scripts
+from memstore._redis.effects import Op, Pager
+from memstore._redis.errors import REFUSALS
+from memstore._redis.keys import MAILBOX, SESSION_KEYS, session_id_in, state_pattern
+from memstore._redis.state import BadField, decode_state
+from memstore._sessions.handle import Backend, Handle
+
+_PROVEN = {"keys": "a repeated key stores again", "agents": "its mailboxes are no longer listed"}
+_TRIES = 3
+
+
+class _Moment(NamedTuple):
+    state: dict[str, str]
+    keys: dict[str, scripts.StoredKey]
+    listed: bool
+    unmarked: bool
+    refusal: list[str]
+
+    @property
+    def stamp(self) -> tuple[str | None, ...]:
+        return self.state.get("epoch"), self.state.get("undo")
+
+
+def stored_ids(backend: Backend) -> Pager[str]:
+    """Every session with a state or a log, whether or not it is listed. SCAN may give one twice."""
+    prefix, redis = backend.settings.prefix, backend.redis
+    cursor: int | None = 0
+
+    def page() -> Op[list[str] | None]:
+        nonlocal cursor
+        if cursor is None:
+            return None
+        pattern = state_pattern(prefix).removesuffix("state") + "*"
+        following, keys = yield from redis.scan(cursor, pattern, 1000)
+        cursor, ids = following or None, []
+        for key in keys:
+            state_key = re.sub(rb"messages\Z", b"state", key)
+            session_id = session_id_in(prefix, state_key)
+            if session_id is None or not _is_name(session_id):
+                continue
+            if key == state_key or not (yield from redis.send(("EXISTS", state_key))):
+                ids.append(session_id)
+        return ids
+
+    return page
+
+
+def _is_name(session_id: str) -> bool:
+    try:
+        return bool(check_name("the session id", session_id))
+    except InvalidArgument:
+        return False
+
+
+def _look(handle: Handle) -> Op[_Moment]:
+    state, keys, needs_mark, refusal = yield from scripts.inspect_keys(handle)
+    listed, unmarked = (yield from _is_in(handle, "sessions")), not (yield from _is_in(handle, "due"))
+    return _Moment(state, {key.name: key for key in sorted(keys)}, listed, needs_mark and unmarked, refusal)
+
+
+def _is_in(handle: Handle, shared_set: str) -> Op[bool]:
+    try:
+        return (yield from handle.redis.send(("ZSCORE", handle.keys[shared_set], handle.id))) is not None
+    except IncompatibleData:
+        return False
+
+
+def check_session(handle: Handle) -> Op[list[Finding] | None]:
+    """None if nothing is stored under its id."""
+    for _ in range(_TRIES):
+        moment = yield from _look(handle)
+        if not moment.keys.keys() & {"state", "messages"}:
+            return None
+        if moment.refusal == ["unfinished"]:
+            yield from scripts.status(handle)  # Any call carries a large write through.
+            continue
+        if unreadable := list(_unreadable(handle, moment)):
+            return unreadable
+        findings = [*_expiry(handle, moment), *_listing(handle, moment), *_troubles(handle, moment)]
+        try:
+            yield from LogCheck(
+                handle, decode_state(moment.state), {n: key.length for n, key in moment.keys.items()}
+            ).run()
+        except Broken as broken:
+            if (yield from _look(handle)).stamp != moment.stamp:
+                continue
+            findings.append(
+                Finding("problem", broken.check, broken.message, _rebuild(handle, moment), handle.id)
+            )
+        return findings
+    said = "it kept being rewound or redacted, so its log was not checked"
+    return [
+        Finding("warning", "unchecked", said, f"run {memstore_command('doctor', handle.id)} again", handle.id)
+    ]
+
+
+def _rebuild(handle: Handle, moment: _Moment | None = None) -> str:
+    """A damaged session cannot be mended in place, since which of its keys is right is unknown."""
+    erase = memstore_command("delete", handle.id)
+    if moment and "messages" not in moment.keys:
+        return f"restore it from a backup or an export, after {erase}"
+    save = command("redis-cli", "--raw", "LRANGE", handle.keys["messages"], "0", "-1").rstrip("`")
+    return (
+        f"restore it from a backup; or copy its messages, undone ones too, to a new session with "
+        f"{save} | jq -c .message | memstore import -`, and then {erase}"
+    )
+
+
+def _unreadable(handle: Handle, moment: _Moment) -> Iterator[Finding]:
+    """What stops the other checks."""
+    state, keys = moment.state, handle.keys
+    if wrong := {name: key for name, key in moment.keys.items() if key.found != key.wanted}:
+        for name, key in wrong.items():
+            said = f"its {name} key is a {key.found}, where memstore keeps a {key.wanted}"
+            move = command("redis-cli", "RENAME", keys.named(name), b"misplaced:" + keys.named(name))
+            fix = f"move it aside with {move}, and keep other programs off memstore's prefix"
+            yield Finding("problem", "key-types", said, fix, handle.id)
+    elif not state:
+        yield Finding("problem", "state", "it has a log and no state", _rebuild(handle), handle.id)
+    elif moment.refusal:
+        word, detail = moment.refusal
+        said = REFUSALS[word.encode()][1].format(detail, session=handle.id).partition(";")[0]
+        yield Finding("problem", "format", said, "upgrade memstore", handle.id)
+    else:
+        try:
+            decode_state(state)
+        except BadField as bad:
+            said = f"its state has no usable {bad.field} field"
+            yield Finding("problem", "state", said, _rebuild(handle, moment), handle.id)
+
+
+def _expiry(handle: Handle, moment: _Moment) -> Iterator[Finding]:
+    expires = moment.state.get("expires_ms")
+    state_ms = moment.keys["state"].ttl_ms if expires else -1
+    for name, key in moment.keys.items():
+        full = handle.keys.named(name)
+        if name in ("lock", "turn") and key.ttl_ms < 0:
+            said = f"its {name} key never expires, so it is held for ever"
+            yield Finding("problem", "leases", said, f"run {command('redis-cli', 'DEL', full)}", handle.id)
+        elif SESSION_KEYS.get(name, MAILBOX).lasts and (
+            (key.ttl_ms < 0) != (not expires) or abs(key.ttl_ms - state_ms) > 1000
+        ):
+            mend = ("PEXPIREAT", full, expires) if expires else ("PERSIST", full)
+            said = f"its {name} key does not expire as its policy says, so the session may go in parts"
+            yield Finding("problem", "expiry", said, f"run {command('redis-cli', *mend)}", handle.id)
+
+
+def _listing(handle: Handle, moment: _Moment) -> Iterator[Finding]:
+    fix = "the next write to it restores that, and so does a running worker's slow sweep"
+    if not moment.listed:
+        yield Finding("warning", "hints", "it is missing from the list of sessions", fix, handle.id)
+    if moment.unmarked:
+        yield Finding("warning", "hints", "it needs compacting and is not marked as due", fix, handle.id)
+
+
+def _troubles(handle: Handle, moment: _Moment) -> Iterator[Finding]:
+    try:
+        policy_from_state(moment.state)
+    except IncompatibleData:
+        fix = "write to it once through store.session(id, policy=Policy(...))"
+        yield Finding("problem", "policy", "its stored policy is not valid", fix, handle.id)
+    for name, key in SESSION_KEYS.items():
+        # The check of the log finds the loss of the others.
+        if key.proof == f"has_{name}" and moment.state.get(key.proof) and name not in moment.keys:
+            forget = command("redis-cli", "HDEL", handle.keys["state"], key.proof)
+            fix = f"restore it from a backup, or accept that {_PROVEN.get(name, 'it is lost')} with {forget}"
+            yield Finding("problem", "missing-key", f"its {name} key is gone", fix, handle.id)
+    if code := moment.state.get("error_code"):
+        status, compact = (memstore_command(name, handle.id) for name in ("status", "compact"))
+        fix = f"{status} has the error; mend its cause, and {compact} tries again at once"
+        yield Finding("warning", "compaction", f"its last compaction failed ({code})", fix, handle.id)
+    if (dead := moment.keys.get("dead")) and dead.length:
+        said = f"mail that was never acknowledged has been set aside: {dead.length:,}"
+        look, clear = (
+            memstore_command("mail", handle.id, "--dead"),
+            command("redis-cli", "DEL", handle.keys["dead"]),
+        )
+        fix = f"read it with {look}, and send again what still matters; {clear} clears it"
+        yield Finding("warning", "dead-letters", said, fix, handle.id)

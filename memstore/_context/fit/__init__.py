@@ -1,0 +1,1 @@
+"""What is left out or shortened so that a request fits its budget."""

@@ -1,0 +1,202 @@
+"""The newest stretch of a log as items, and the places at which a context may start in it.
+
+Every answer depends only on the items from a little before the place that it names. So a cache
+that has loaded more than another still gives the same context.
+"""
+
+from bisect import bisect_left
+from collections.abc import Iterator
+from operator import attrgetter, sub
+from typing import NamedTuple
+
+from memstore._context.items import Item
+from memstore._messages.rounds import Boundary, boundary, pair_calls
+from memstore._values import Repair
+
+_SEQ = attrgetter("seq")
+_OFFSET = attrgetter("offset")
+_LOOKAHEAD = 8
+_LONGEST_ROUND = 256
+
+
+class Load(NamedTuple):
+    """The measures that a request is limited in."""
+
+    tokens: int = 0
+    messages: int = 0
+    calls: int = 0
+    images: int = 0
+    size: int = 0
+
+    def plus(self, item: Item) -> "Load":
+        tokens, messages, calls, images, size = self
+        return Load(
+            tokens + item.tokens,
+            messages + 1,
+            calls + len(item.shape.calls),
+            images + item.images,
+            size + len(item.native or item.json),
+        )
+
+
+class Loaded(NamedTuple):
+    """A live row, as its item, or as the repairs that left nothing of it."""
+
+    seq: int
+    item: Item | None
+    repairs: list[Repair]
+
+
+class Window:
+    """The loaded items, with running totals of their `Load`."""
+
+    def __init__(self, start: int) -> None:
+        self.start = start
+        """Every live row from this seq on is loaded."""
+        self.items: list[Item] = []
+        self.unseen: list[Loaded] = []
+        self._sums = [Load()]
+
+    def append(self, rows: list[Loaded]) -> None:
+        for row in rows:
+            if row.item is None:
+                self.unseen.append(row)
+            else:
+                self.items.append(row.item)
+                self._sums.append(self._sums[-1].plus(row.item))
+
+    def prepend(self, start: int, rows: list[Loaded]) -> None:
+        later = [Loaded(item.seq, item, []) for item in self.items] + self.unseen
+        self.start, self.items, self.unseen, self._sums = start, [], [], [Load()]
+        self.append(rows + later)
+
+    def forget_before(self, seq: int) -> None:
+        if seq > self.start:
+            index = self.index_of(seq)
+            del self.items[:index], self._sums[:index], self.unseen[: bisect_left(self.unseen, seq, key=_SEQ)]
+            self.start = seq
+
+    def forget_beyond(self, tokens: int) -> None:
+        """Keep about the newest `tokens`, once there are twice as many."""
+        if self.load_from(0).tokens > 2 * tokens and len(self.items) > 2 * _LONGEST_ROUND:
+            index = min(self.earliest_within(0, tokens), len(self.items) - _LONGEST_ROUND - 2 * _LOOKAHEAD)
+            self.forget_before(self.items[index].seq)
+
+    def index_of(self, seq: int) -> int:
+        """The index of the first item at or after `seq`."""
+        return bisect_left(self.items, seq, key=_SEQ)
+
+    def load_from(self, index: int) -> Load:
+        return Load._make(map(sub, self._sums[-1], self._sums[index]))
+
+    def earliest_within(self, measure: int, limit: int) -> int:
+        """The first index from which one measure, given by its place in `Load`, is within `limit`."""
+        index = bisect_left(self._sums, self._sums[-1][measure] - limit, key=lambda load: load[measure])
+        return min(index, len(self.items))
+
+    def reaches(self, floor: int, room: int, step: int) -> bool:
+        """Whether enough is loaded to choose a cut for `room` tokens."""
+        if self.start <= floor:
+            return True
+        index = min(self.earliest_within(0, room), self.newest_round(0))
+        return index > _LOOKAHEAD and self.items[0].offset // step < self.items[index - 1].offset // step
+
+    def newest_round(self, first: int) -> int:
+        """The latest index at which a context may start."""
+        items = self.items
+        lowest = max(first, len(items) - _LONGEST_ROUND)
+        index = len(items) - 1
+        while index > lowest and items[index].shape.results:
+            index -= 1
+        for earlier in range(index, max(lowest, index - _LOOKAHEAD) - 1, -1):
+            if not self._parts_a_call(earlier):
+                index = earlier
+                break
+        while index > lowest and items[index - 1].leads:
+            index -= 1
+        for _ in range(2):  # The user messages before it, unless they are many.
+            if (
+                index > lowest
+                and items[index - 1].shape.role != "assistant"
+                and not items[index - 1].shape.results
+            ):
+                index -= 1
+        return max(index, first)
+
+    def cuts(self, floor: int, limits: Load, step: int) -> Iterator[int]:
+        """Indexes to start at, best first. The last is the newest round's, which may not fit.
+
+        The log's token total is divided into cells of `step`, and each cell offers one place. So the
+        cut moves rarely and far, and does not depend on when a context was last built.
+        """
+        first = self.index_of(floor)
+        fitting = max(first, self.earliest_within(0, limits.tokens))
+        capped = self._cut_for_caps(first, fitting, limits)
+        tried = -1
+        if self.start <= floor and fitting == capped == first:
+            yield (tried := first)
+        last = self.newest_round(first)
+        for place in self._cell_places(first, fitting, capped, step):
+            if tried < place <= last:
+                yield (tried := place)
+        for place in range(max(tried + 1, fitting, capped), last):
+            if self._rank(place, first) > Boundary.NONE:
+                yield place
+        if tried < last:
+            yield last
+
+    def _cell_places(self, first: int, fitting: int, capped: int, step: int) -> Iterator[int]:
+        items = self.items
+        if capped > first and fitting == first:
+            yield capped
+        if fitting >= len(items):
+            return
+        start = bisect_left(items, items[fitting].offset // step * step, lo=first, key=_OFFSET)
+        while start < len(items):
+            stop = bisect_left(items, (items[start].offset // step + 1) * step, lo=start + 1, key=_OFFSET)
+            place = self._best_place(range(start, stop), first)
+            if place is None and stop - start > _LOOKAHEAD:  # Calls overlap all through the cell.
+                place = next((i for i in range(start + 1, stop) if not items[i].shape.results), None)
+            if place is not None and place >= fitting:
+                yield max(place, capped)
+            start = stop
+
+    def _cut_for_caps(self, first: int, fitting: int, limits: Load) -> int:
+        """Where the limits other than tokens put the cut, on a grid of seqs."""
+        cut, total = first, self.load_from(fitting)
+        for measure in range(1, len(limits)):
+            if total[measure] > limits[measure]:
+                index = min(self.earliest_within(measure, limits[measure]), len(self.items) - 1)
+                grid = max(1, min(limits[measure] // 3, 64)) if measure < len(limits) - 1 else 1
+                index = self.index_of(-(-self.items[index].seq // grid) * grid)
+                near = range(index, min(index + 3, len(self.items)))
+                cut = max(cut, self._best_place(near, first) or self._next_place(index, first))
+        return cut
+
+    def _next_place(self, index: int, first: int) -> int:
+        return next((i for i in range(index, len(self.items)) if self._rank(i, first)), len(self.items))
+
+    def _best_place(self, indexes: range, first: int) -> int | None:
+        best, best_rank = None, Boundary.NONE
+        for index in indexes:
+            if index > first and boundary(self.items[index - 1].shape, self.items[index].shape) > best_rank:
+                rank = self._rank(index, first)
+                if rank > best_rank:
+                    best, best_rank = index, rank
+                if rank == Boundary.TURN:
+                    break
+        return best
+
+    def _rank(self, index: int, first: int) -> Boundary:
+        if index <= first or self.items[index - 1].leads or self._parts_a_call(index):
+            return Boundary.NONE
+        return boundary(self.items[index - 1].shape, self.items[index].shape)
+
+    def _parts_a_call(self, index: int) -> bool:
+        return bool(self.results_without_calls(index, _LOOKAHEAD))
+
+    def results_without_calls(self, index: int, within: int = 4 * _LOOKAHEAD) -> frozenset[str]:
+        """The ids of the results soon after `index` whose calls are not after it."""
+        items = self.items[index : index + within]
+        pairs = pair_calls([item.shape for item in items])
+        return frozenset(call_id for at, call_id, call in pairs if call is None and not items[at].other_agent)

@@ -1,0 +1,1 @@
+"""What is changed so that the API accepts a request. The log is never changed."""

@@ -1,0 +1,239 @@
+"""Gives every call a legal id of its own, and exactly one result, at the start of the message after it.
+
+A real result is always used, wherever it was stored. What cannot stay a result is sent as text.
+"""
+
+import re
+from dataclasses import dataclass, field
+
+from memstore._context.items import Item, user_item, without_marker
+from memstore._messages.blocks import SERVER_CALLS, THINKING, Block, is_server_result, text_block
+from memstore._messages.rounds import open_calls, pair_calls
+from memstore._messages.text import block_text, quoted
+from memstore._values import Repair
+
+_ILLEGAL = re.compile(r"[^a-zA-Z0-9_-]")
+NO_CALL = ""
+"""What a result that answers no call is given as its `tool_use_id`."""
+
+
+class StartOver(Exception):
+    """New items change what is already rendered, as a late result does."""
+
+
+@dataclass
+class CallIds:
+    stored: set[tuple[bool, str]] = field(default_factory=set)
+    sent: set[str] = field(default_factory=set)
+
+    def copy(self) -> "CallIds":
+        return CallIds(self.stored.copy(), self.sent.copy())
+
+    def assign(self, items: list[Item], repairs: list[Repair]) -> list[Item]:
+        waiting: dict[tuple[bool, str], list[str]] = {}
+        return [
+            self._in_message(item, waiting, repairs)
+            if item.shape.calls or item.shape.results or item.uses_server
+            else item
+            for item in items
+        ]
+
+    def _in_message(
+        self, item: Item, waiting: dict[tuple[bool, str], list[str]], repairs: list[Repair]
+    ) -> Item:
+        blocks: list[Block] = []
+        here: dict[tuple[bool, str], list[str]] = {}
+        for block in item.blocks:
+            kind = block["type"]
+            if kind == "tool_use" or kind in SERVER_CALLS:
+                key = (kind in SERVER_CALLS, block["id"])
+                sent = self._fresh(block["id"], item.seq)
+                self.stored.add(key)
+                waiting[key] = here.setdefault(key, [])
+                here[key].append(sent)
+                if sent != block["id"]:
+                    repairs.append(Repair(item.seq, "call_id", f"sent a reused or illegal call id as {sent}"))
+                    block = block | {"id": sent}
+            elif kind == "tool_result" or (is_server_result(block) and item.role == "assistant"):
+                key = (kind != "tool_result", str(block.get("tool_use_id")))
+                if key not in waiting and key in self.stored:
+                    raise StartOver
+                calls = waiting.get(key, [NO_CALL])
+                # Calls that share an id in one message are answered in order.
+                block = block | {"tool_use_id": calls.pop(0) if len(calls) > 1 else calls[0]}
+            blocks.append(block)
+        return item.revised(blocks)
+
+    def _fresh(self, stored: str, seq: int) -> str:
+        sent = stored
+        if not stored or _ILLEGAL.search(stored) or stored in self.sent:
+            sent = stem = f"{_ILLEGAL.sub('_', stored)[:48] or 'call'}_{seq}"
+            while sent in self.sent:
+                sent = f"{stem}_{len(self.sent)}"
+                stem = sent
+        self.sent.add(sent)
+        return sent
+
+
+_ORPHAN = "A result whose call is not shown"
+UNKNOWN_OUTCOME = (
+    "No result was recorded for this call: outcome unknown. It may or may not have taken effect, "
+    "so check before repeating it."
+)
+
+
+@dataclass
+class _Slot:
+    """The place for one result, after the assistant message at index `host`."""
+
+    call_id: str
+    host: int
+    result: Block | None = None
+    source: tuple[int, int] = (2**62, 0)
+    """The indexes of the message and block that the result came from."""
+
+
+def pair_results(items: list[Item], repairs: list[Repair]) -> list[Item]:
+    if not any(item.shape.calls or item.shape.results for item in items):
+        return items
+    return _Pairing(items, repairs).arranged()
+
+
+def pair_in_place(items: list[Item], repairs: list[Repair]) -> list[Item]:
+    """For a framework's items, which keep their order and ids. It resumes or drops its own open calls."""
+    shapes = [item.shape for item in items]
+    orphans = {(index, call_id) for index, call_id, call in pair_calls(shapes) if call is None}
+    unanswered, paired = open_calls(shapes), []
+    for index, item in enumerate(items):
+        if any((index, call_id) in orphans for call_id in item.shape.results):
+            blocks: list[Block] = []
+            for block in item.blocks:
+                is_orphan = block["type"] == "tool_result" and (index, block["tool_use_id"]) in orphans
+                blocks += _told(block, item, "orphan_result", _ORPHAN, repairs) if is_orphan else [block]
+            item = item.revised(blocks)
+        paired.append(item)
+        if index in unanswered and not item.native:
+            repairs.append(
+                Repair(item.seq, "missing_result", "answered its open calls with 'outcome unknown'")
+            )
+            paired.append(user_item([_unknown(call_id) for call_id in unanswered[index]]))
+    return paired
+
+
+def _unknown(call_id: str) -> Block:
+    return {"type": "tool_result", "tool_use_id": call_id, "content": UNKNOWN_OUTCOME}
+
+
+def _told(result: Block, item: Item, kind: str, label: str, repairs: list[Repair]) -> list[Block]:
+    """A result of `item`'s as text, with its images and documents."""
+    content = result.get("content")
+    parts = content if isinstance(content, list) else []
+    media = [part for part in parts if part["type"] in ("image", "document")]
+    words = [part for part in parts if part["type"] not in ("image", "document")] if parts else content
+    text = block_text(result | {"content": words})
+    if item.other_agent:
+        return [text_block(quoted("agent", text, name=item.other_agent)), *media]
+    repairs.append(Repair(item.seq, kind, "sent as text a tool result that has no open call"))
+    return [text_block(f"{label}: {text}"), *media]
+
+
+def _failed(result: Block) -> bool:
+    return bool(result.get("is_error")) or result.get("status") == "failed"
+
+
+class _Pairing:
+    def __init__(self, items: list[Item], repairs: list[Repair]) -> None:
+        self._items = items
+        self._repairs = repairs
+        self._slots: dict[int, list[_Slot]] = {}
+        self._newest: dict[str, _Slot] = {}
+        self._rest: dict[int, list[Block]] = {}
+        """What stays behind in each message that held results."""
+
+        host = -1
+        for index, item in enumerate(items):
+            if item.role == "assistant" and any(block["type"] not in THINKING for block in item.blocks):
+                host = max(host, self._host_of(index))
+                for call_id in item.shape.calls:
+                    self._open(call_id, host)
+            elif item.shape.results:
+                self._rest[index] = []
+                for position, block in enumerate(item.blocks):
+                    if block["type"] == "tool_result":
+                        self._place(block, (index, position), host)
+                    else:
+                        self._rest[index].append(block)
+
+    def _host_of(self, index: int) -> int:
+        """The API joins a run of assistant messages, so results that all follow the run may stay there."""
+        items, end = self._items, index + 1
+        if not items[index].shape.calls or (index and items[index - 1].shape.calls):
+            return index
+        while end < len(items) and items[end].role == "assistant" and not items[end].nudged:
+            end += 1
+        calls = {call_id for item in items[index:end] for call_id in item.shape.calls}
+        return end - 1 if end < len(items) and calls <= set(items[end].shape.results) else index
+
+    def _open(self, call_id: str, host: int) -> _Slot:
+        slot = self._newest[call_id] = _Slot(call_id, host)
+        self._slots.setdefault(host, []).append(slot)
+        return slot
+
+    def _place(self, result: Block, source: tuple[int, int], host: int) -> None:
+        slot = self._newest.get(result["tool_use_id"])
+        if slot is None:
+            self._as_text(result, source[0], "orphan_result", _ORPHAN)
+            return
+        if (earlier := slot.result) is not None:
+            running = earlier.get("status") == "running"
+            if running and slot.host != host:
+                slot = self._open(slot.call_id, host)
+            elif without_marker(earlier) == without_marker(result):
+                self._note(source[0], "doubled_result", "left out a repeat of a tool result")
+                return
+            elif running or (_failed(earlier) and not _failed(result)):
+                self._as_text(earlier, slot.source[0], "doubled_result", "An earlier result of that call")
+            else:
+                self._as_text(result, source[0], "doubled_result", "A further result of an earlier call")
+                return
+        slot.result, slot.source = result, source
+
+    def _as_text(self, result: Block, index: int, kind: str, label: str) -> None:
+        self._rest[index] += _told(result, self._items[index], kind, label, self._repairs)
+
+    def _note(self, index: int, kind: str, detail: str) -> None:
+        self._repairs.append(Repair(self._items[index].seq, kind, detail))
+
+    def arranged(self) -> list[Item]:
+        arranged = []
+        for index, item in enumerate(self._items):
+            if index not in self._rest:
+                arranged.append(item)
+            elif self._rest[index]:
+                arranged.append(item.revised(self._rest[index]))
+            if index in self._slots:
+                arranged.append(self._answer(index))
+        return arranged
+
+    def _answer(self, host: int) -> Item:
+        """The message after `host`. It is the stored one, if that was right."""
+        slots = sorted(self._slots[host], key=lambda slot: slot.source)
+        results = []
+        for slot in slots:
+            if slot.result is None:
+                self._note(host, "missing_result", f"answered the call {slot.call_id} with 'outcome unknown'")
+            elif slot.source[0] != host + 1:
+                self._note(
+                    slot.source[0], "moved_result", f"moved the result of {slot.call_id} next to its call"
+                )
+            results.append(slot.result or _unknown(slot.call_id))
+        if host + 1 not in self._rest:
+            return user_item(results)
+
+        stored = self._items[host + 1]
+        rest, self._rest[host + 1] = self._rest[host + 1], []
+        if slots[0].source[0] == host + 1 and any(
+            b["type"] != "tool_result" for b in stored.blocks[: len(slots)]
+        ):
+            self._note(host + 1, "moved_result", "put tool results before the other blocks")
+        return stored.revised(results + rest)

@@ -1,0 +1,180 @@
+"""What the command and the workers may do beyond the public API. Only this reaches inside a store."""
+
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, NamedTuple
+
+from memstore._admin import check_server, check_session, overview, queue
+from memstore._admin.findings import Finding
+from memstore._admin.follow import Change, Follower
+from memstore._clients.blocking import MemStore, Session, Turn
+from memstore._clients.model_calls import BlockingSteps
+from memstore._compaction import job
+from memstore._compaction.pauses import Pauses
+from memstore._errors import MemStoreError
+from memstore._mail.stored import START, stored_mail
+from memstore._redis import scripts
+from memstore._search import find
+from memstore._sessions import listing, log, undo
+from memstore._transcripts import exporting, importing
+from memstore._transcripts.files import Progress
+from memstore._turns.tool_loop import Steps, ToolLoop
+from memstore._types import File, Form
+from memstore._values import Answer, Compaction, Context, Entry, Mail, Summary
+from memstore.summarizers import Summarizer
+
+if TYPE_CHECKING:
+    from memstore._settings import Settings
+
+
+class StoreAdmin:
+    def __init__(self, store: MemStore) -> None:
+        self._store, self._backend, self._driver = store, store._backend, store._driver
+        self.settings: Settings = self._backend.settings
+        self.address = self._backend.redis.address
+        self._pauses = Pauses(self._backend)
+
+    def explain(self, error: Exception) -> MemStoreError:
+        """An error of redis-py's, with its cause and its fix."""
+        return self._backend.redis.explain(error)
+
+    def recent_ids(self, limit: int) -> list[str]:
+        return self._driver.run(overview.recent_ids(self._backend, limit))
+
+    def stored_ids(self) -> Iterator[str]:
+        return self._driver.iterate(check_session.stored_ids(self._backend))
+
+    def session_lines(self, limit: int | None) -> Iterator[overview.SessionLine]:
+        return self._driver.iterate(overview.session_lines(self._backend, limit))
+
+    def overview(self) -> "overview.Overview":
+        return self._driver.run(overview.overview(self._backend))
+
+    def check_server(self, *, config: bool = True) -> list[Finding]:
+        return self._driver.run(check_server.check_server(self._backend, config=config))
+
+    def import_session(
+        self,
+        file: File,
+        id: str | None,
+        conversation: int | None,
+        warn: Callable[[str], object],
+        show: Progress,
+    ) -> importing.Imported:
+        return self._driver.run(importing.import_session(self._backend, file, id, conversation, warn, show))
+
+    def read_queue(self) -> queue.QueueState:
+        return self._driver.run(queue.read_queue(self._backend.redis))
+
+    def backlog(self) -> scripts.Backlog:
+        return self._driver.run(scripts.read_backlog(self._backend.shared))
+
+    def claim_due(self, limit: int, seconds: float) -> list[str]:
+        return self._driver.run(scripts.claim_due(self._backend.shared, limit=limit, seconds=seconds))
+
+    def sweep(self, cursor: int) -> int:
+        return self._driver.run(listing.sweep(self._backend, cursor))
+
+    def pauses(self) -> dict[str, scripts.Pause]:
+        return self._driver.run(self._pauses.read())
+
+    def work(
+        self,
+        id: str,
+        summarizer: Summarizer,
+        stopping: Callable[[], bool],
+        scope: str,
+        others_wait: Callable[[], bool],
+    ) -> job.Report:
+        """One worker's job."""
+        shift = job.Shift(self._pauses, scope, others_wait)
+        return self._driver.run(job.work(self._store.session(id)._handle, summarizer, stopping, shift))
+
+
+class MailboxLine(NamedTuple):
+    agent: str
+    joined: bool
+    """False if it has been sent mail, and has never read or sent any."""
+    waiting: int
+    taken: int
+    """Handed to a reader, and not yet acknowledged."""
+
+
+class SessionAdmin:
+    def __init__(self, session: Session) -> None:
+        self._handle, self._mail, self._driver = session._handle, session._mail, session._driver
+
+    def snapshot(self) -> scripts.Snapshot | None:
+        return self._driver.run(scripts.status(self._handle))
+
+    def line(self) -> overview.SessionLine | None:
+        return self._driver.run(overview.session_line(self._handle))
+
+    def sizes_at(self, times: list[float]) -> list[int]:
+        """The session's size at each of the rising `times`."""
+        return self._driver.run(scripts.inspect_sizes(self._handle, times=times[::-1]))[::-1]
+
+    def check(self) -> list[Finding] | None:
+        return self._driver.run(check_session.check_session(self._handle))
+
+    def find(self, query: str, limit: int, length: int = find.HIT_LENGTH) -> list[find.Found]:
+        return self._driver.run(find.find(self._handle, query, limit, length))
+
+    def newest_summary(self) -> Summary | None:
+        return self._driver.run(log.read_summary(self._handle))
+
+    def retracted_among(self, seqs: list[int]) -> set[int]:
+        page = self._driver.run(log.read_runs(self._handle, min(seqs), max(seqs) + 1))
+        return {seq for seq in seqs if page and page.run_at(seq)}
+
+    def tail(self, limit: int, pause: Callable[[], None] | None) -> Iterator[Entry | Change]:
+        """The last entries. With `pause`, which is called when there is no news, all that follows too."""
+        follower = Follower(self._handle)
+        self._driver.run(follower.start_before(limit))
+        end = follower.count
+        while pause or follower.position < end:
+            news = self._driver.run(follower.step())
+            yield from (each for each in news if pause or isinstance(each, Change) or each.seq < end)
+            if pause and follower.position >= follower.count:
+                pause()
+
+    def export(self, file: File, form: Form, show: Progress) -> int:
+        return self._driver.run(exporting.export(self._handle, file, form, show))
+
+    def retract(self, seqs: set[int]) -> None:
+        self._driver.run(undo.retract(self._handle, min(seqs), max(seqs) + 1, lambda row: row.seq in seqs))
+
+    def compact_if_due(self, summarizer: Summarizer, stopping: Callable[[], bool]) -> Compaction:
+        return self._driver.run(job.compact(self._handle, lambda: summarizer, stopping=stopping))
+
+    def mailboxes(self) -> tuple[list[MailboxLine], int]:
+        """With the number of dead letters."""
+        boxes, dead = self._driver.run(scripts.mail_count(self._handle))
+        return [
+            MailboxLine(agent, joined, all - taken, taken) for agent, joined, all, taken in sorted(boxes)
+        ], dead
+
+    def stored_mail(self, *, agent: str | None = None, stream: str | None = None) -> Iterator[Mail]:
+        return self._driver.iterate(stored_mail(self._handle, agent=agent, stream=stream))
+
+    def leave(self) -> None:
+        """Give up this agent's mailbox, if it is empty."""
+        self._driver.run(scripts.mail_leave(self._handle, agent=self._handle.agent))
+
+    def pass_over_mail(self, up_to: str | None) -> None:
+        """This handle will never move mail up to that id into the log."""
+        self._mail.floor = up_to or START
+
+    def move_mail_to_log(self) -> None:
+        """As `deliver`, but any shutdowns are left for that to find."""
+        self._driver.run(self._mail.move_to_log())
+
+    def run_rounds(
+        self, turn: Turn, loop: ToolLoop, on_text: Callable[[str], object], around: Callable[[Steps], Steps]
+    ) -> Answer:
+        """As `Session.run`, in a turn that is open, and with steps that `around` may add to."""
+        steps = around(BlockingSteps(loop, turn._state, self._driver, on_text))
+        return self._driver.run(loop.run(turn._state, self._mail, steps))
+
+
+def budget_of(context: Context) -> int:
+    return context._receipt.budget

@@ -1,0 +1,1 @@
+"""Mailboxes: one stream for each agent of a session."""

@@ -1,1 +1,0 @@
-"""Everything that memstore does to Redis, written once as generators. See `_store/effects.py`."""

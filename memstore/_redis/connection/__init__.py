@@ -1,0 +1,1 @@
+"""Clients for each topology, and how a process's callers, waiters and leases share their connections."""

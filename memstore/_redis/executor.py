@@ -1,0 +1,181 @@
+"""Runs scripts: once for each operation, never behind what this store has seen, and on enough replicas."""
+
+import logging
+import time
+from collections.abc import Mapping
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from redis.exceptions import ClusterCrossSlotError, NoScriptError
+
+from memstore._errors import NotReplicated, Unavailable
+from memstore._logging import log
+from memstore._messages.validate import encode
+from memstore._redis import scripts, writers
+from memstore._redis.commands import Commands
+from memstore._redis.effects import Op, Purpose, Reconnect, Send, Sleep
+from memstore._redis.errors import REFUSALS
+from memstore._redis.keys import Keys
+from memstore._redis.loader import Script, load_script
+from memstore._redis.shared_sets import SharedSets
+from memstore._redis.stubs import ScriptCall
+
+if TYPE_CHECKING:
+    from memstore._settings import Settings
+
+_REMEMBERED, _UNFINISHED, _ENDED_EXPIRY = 1, 2, 4  # The flags of `include/frame.lua`.
+_PAUSES_WHEN_BEHIND = (0, 0.05, 0.2)
+_DOUBT_ABSENCE_EVERY = 10  # Seconds.
+_WAIT_FOR_BULK = 30  # Seconds.
+
+
+class Executor(Commands):
+    """One for each store. A script reaches it through `Bound`."""
+
+    def __init__(self, client: Any, settings: "Settings") -> None:
+        super().__init__(client, settings)
+        self.prefix = settings.prefix
+        self._min_replicas, self._replica_timeout = settings.min_replicas, settings.replica_timeout
+        self.trails = writers.Trails()
+        self._shared_sets = SharedSets(partial(self.send, patient=False), self._relist)
+        self._doubted_absence_at = float("-inf")
+
+    def run(self, target: "Bound", call: ScriptCall, writer: writers.Writer | None = None) -> Op[list[Any]]:
+        """Give the script's answer, or raise its refusal. With a `writer`, it has a new operation id."""
+        session, keys = target.id, call.keys or target.keys
+        given = {name: value for name, value in call.args.items() if value is not None}
+        trail, pauses = self.trails.of(session), _PAUSES_WHEN_BEHIND
+        nonce = writers.new_nonce() if writer else None
+        while True:
+            script = load_script(call.contract.path, self.sharded)
+            if script.is_framed:
+                given["id"], given["seen"] = session, trail.version or 0
+            if writer:
+                given["op"], given["last_op"] = f"{writer.id}.{nonce}", writer.last or ""
+            try:
+                answer, too_few = yield from self._evaluate(script, call, keys, given)
+            except ClusterCrossSlotError:
+                yield from self._find_it_sharded()
+                continue
+            version, flags, *shared_changes = answer.pop() if script.is_framed else (0, 0)
+            if answer[0] == b"behind":
+                pauses = yield from self._look_again(trail, version, pauses)
+            elif answer[0] == b"unfinished":
+                yield from self._finish_bulk(session)
+            elif writer and answer[0] == b"superseded":  # It was not stored, now or by an earlier try.
+                writer.start_afresh()
+            else:
+                break
+
+        trail.saw(version)
+        if writer and flags & _REMEMBERED:
+            writer.last = nonce
+        if shared_changes:
+            yield from self._shared_sets.apply(shared_changes, keys.__getitem__, session)
+        if refusal := REFUSALS.get(answer[0]):
+            details = [d.decode(errors="replace") if isinstance(d, bytes) else d for d in answer[1:]]
+            raise refusal[0](refusal[1].format(*details, session=session))
+        if flags & _ENDED_EXPIRY:
+            said = "the session no longer expires, as the Policy given for it has no ttl"
+            log(logging.WARNING, "expiry_ended", said, session=session)
+        if flags & _UNFINISHED:
+            yield from self._finish_bulk(session)
+        if too_few is not None:
+            raise self._not_replicated(session, too_few)
+        return answer
+
+    def _evaluate(
+        self, script: Script, call: ScriptCall, keys: Mapping[str, bytes], given: dict[str, Any]
+    ) -> Op[tuple[list[Any], int | Exception | None]]:
+        """Gives the answer, and what WAIT said if too few replicas have the write.
+
+        WAIT must follow the script on its connection. To wait longer, both are sent again: if there
+        has been a failover meanwhile, it is then the new primary that stores and confirms the write.
+        """
+        purpose: Purpose = "upkeep" if call.contract.upkeep else "calls"
+        if confirms := self._min_replicas and call.contract.confirmed:
+            given["confirm"], purpose = True, "replicas"
+        rest = (len(script.keys), *map(keys.__getitem__, script.keys), encode(given), *call.payloads)
+        may_cross = not self.sharded
+        command, deadline = ("EVALSHA", script.sha, *rest), time.monotonic() + self._replica_timeout
+        while True:
+            # The source goes first in line, or all those who wait there would find the script missing too.
+            send = Send([command], keys[script.keys[0]], purpose, call.patient, first=command[0] == "EVAL")
+            if confirms:
+                block = min(deadline - time.monotonic(), self.longest_block)
+                send.commands.append(("WAIT", self._min_replicas, max(1, round(1000 * block))))
+            try:
+                replies = yield from self._exchange(send, script.places, may_cross=may_cross)
+            except NoScriptError:
+                command = ("EVAL", script.source, *rest)
+                continue
+            answer, replicas = replies[0], replies[-1]
+            must_wait = confirms and answer[0] == b"ok" and (not callable(confirms) or confirms(answer))
+            if not must_wait or (isinstance(replicas, int) and replicas >= self._min_replicas):
+                return answer, None
+            if isinstance(replicas, Exception) or time.monotonic() >= deadline:
+                return answer, replicas
+
+    def _not_replicated(self, session: str, replicas: int | Exception) -> NotReplicated:
+        if isinstance(replicas, Exception):
+            cause = "this Redis refuses WAIT, so no replica could confirm it"
+            fix = "allow WAIT, or set min_replicas to 0"
+        else:
+            cause = (
+                f"{replicas} of the {self._min_replicas} replicas needed confirmed it within "
+                f"{self._replica_timeout:g} s"
+            )
+            fix = "check the replicas"
+        return NotReplicated(
+            f"the write to session {session!r} is on the primary, but {cause}, and a failover may lose it; "
+            f"{fix}. Repeat it only under the same key"
+        )
+
+    def _look_again(self, trail: writers.Trail, version: int, pauses: tuple[float, ...]) -> Op[Any]:
+        """A server has less of a session than this store has seen, so it may be a deposed primary.
+
+        If the primary that is found anew says the same, the rest has really been lost. Gives the pauses
+        that are left. A session that is absent has usually been deleted, and is doubted less.
+        """
+        if version < 0 and pauses:
+            now = time.monotonic()
+            if self.on_cluster or now - self._doubted_absence_at < _DOUBT_ABSENCE_EVERY:
+                pauses = ()
+            else:
+                self._doubted_absence_at, pauses = now, pauses[:1]
+        if not pauses:
+            trail.version = None
+            return pauses
+        yield Sleep(pauses[0])
+        yield Reconnect()
+        return pauses[1:]
+
+    def _find_it_sharded(self) -> Op[None]:
+        """One node of a Cluster refuses mixed slots too. That one sends some of these keys elsewhere."""
+        yield from self.send_each([("TYPE", Keys(self.prefix, str(n))["whole"]) for n in range(32)])
+        self.sharded = True
+
+    def _finish_bulk(self, session: str) -> Op[None]:
+        """Carry a large write through to its end, whoever began it: see `include/bulk.lua`."""
+        deadline = time.monotonic() + _WAIT_FOR_BULK
+        while (word := (yield from scripts.carry_on(Bound(self, session)))) != "ok":
+            if word == "not_allowed":  # A worker's user may only wait for the writer.
+                if time.monotonic() > deadline:
+                    raise Unavailable(
+                        f"a large write to session {session!r} was interrupted, and this user of Redis may "
+                        "not finish it; any call from an agent does, and so does `memstore status`"
+                    )
+                yield Sleep(0.1)
+
+    def _relist(self, session: str, restoring: bool) -> Op[object]:
+        return scripts.relist(Bound(self, session), restoring=restoring, patient=False)
+
+
+class Bound:
+    """The `Target` of a script: one session's keys, or with no id, only the shared ones."""
+
+    def __init__(self, redis: Executor, session_id: str = "") -> None:
+        self.redis, self.id, self.keys = redis, session_id, Keys(redis.prefix, session_id)
+
+    def run(self, call: ScriptCall) -> Op[list[Any]]:
+        return self.redis.run(self, call)

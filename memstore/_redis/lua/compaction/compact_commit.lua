@@ -1,0 +1,33 @@
+-- Adds the summary in ARGV[2] (a JSON object without its opening brace) for A.start up to A.stop.
+-- The fence: A.holder has the lock, and A.epoch, the summary before and the number of live entries
+-- in the range (A.live) are those that it read. A.counters are added to the state.
+-- Answers {'ok', at}, {'lock_lost'} or {'changed'}.
+--include once
+--include expiry
+--include retractions
+local early = open_once(K.summaries, K.retractions, K.agents)
+if early then return early end
+if S.epoch ~= A.epoch then return {'changed'} end
+if redis.call('GET', K.lock) ~= A.holder then return {'lock_lost'} end
+if number('folded') ~= A.start or A.stop > number('count') then return {'changed'} end
+
+local retracted = 0
+for _, stored in ipairs(runs_in(A.start, A.stop)) do
+  local run = cjson.decode(stored)
+  retracted = retracted + math.min(run['end'], A.stop) - math.max(run.start, A.start)
+end
+if A.stop - A.start - retracted ~= A.live then return {'changed'} end
+
+add('folded_tokens', A.folded_tokens)
+local head = '{"start":%d,"end":%d,"at":%.3f,"folded_tokens":%d,'
+redis.call('RPUSH', K.summaries, string.format(head, A.start, A.stop, now, number('folded_tokens')) .. ARGV[2])
+set('folded', A.stop)
+set('summary_tokens', A.tokens)
+set('revision', CALL.op)
+add('compacted', 1)
+set('unended', 1)
+for field, amount in pairs(A.counters) do add(field, amount) end
+save()
+local answer = remember({'ok', string.format('%.3f', now)})
+apply_expiry()
+return answer

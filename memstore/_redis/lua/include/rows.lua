@@ -1,0 +1,36 @@
+-- The only code that knows where the row of a seq lies.
+--include state
+local LARGE_ROW, MOST_READS = 8192, 200
+
+local function row_at(seq) return redis.call('LINDEX', K.messages, integer(seq)) end
+local function replace_row(seq, row) redis.call('LSET', K.messages, integer(seq), row) end
+local function row_starts_with(seq, head) return string.sub(row_at(seq) or '', 1, #head) == head end
+
+local function push_rows(rows)
+  for _, row in ipairs(rows) do
+    if #row > LARGE_ROW and #row > number('largest') then set('largest', #row) end
+  end
+  if rows[1] then redis.call('RPUSH', K.messages, unpack(rows)) end
+end
+
+-- Gives the rows from `start` up to `stop`, and the first one's seq. If they are large, it gives only
+-- those at the start, or with `backward` those at the end.
+local function rows_between(start, stop, backward)
+  if start >= stop then return {}, start end
+  local step = math.max(1, math.floor(STEP_BYTES / math.max(number('largest'), LARGE_ROW)))
+  if stop - start <= step then return redis.call('LRANGE', K.messages, integer(start), integer(stop - 1)), start end
+  local by_seq, bytes, low = {}, 0, backward and stop or start
+  local high = low
+  for _ = 1, MOST_READS do
+    local from, to = high, math.min(stop, high + step)
+    if backward then from, to = math.max(start, low - step), low end
+    if from >= to or bytes >= STEP_BYTES then break end
+    for i, row in ipairs(redis.call('LRANGE', K.messages, integer(from), integer(to - 1))) do
+      by_seq[from + i - 1], bytes = row, bytes + #row
+    end
+    low, high = math.min(low, from), math.max(high, to)
+  end
+  local rows = {}
+  for seq = low, high - 1 do rows[#rows + 1] = by_seq[seq] end
+  return rows, low
+end

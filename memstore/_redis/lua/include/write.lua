@@ -1,0 +1,90 @@
+-- What every write from a handle does first and last.
+--include once
+--include due
+--include expiry
+
+local function list_write(at)
+  change_shared('ZADD', K.sessions, 'GT', at, CALL.id)
+  mark_due()
+end
+
+-- Lays some fields over the stored policy. A threshold that is 60% of the budget follows it, as in `_policy.py`.
+local function change_policy(fields)
+  flat_state()
+  local THRESHOLD, old_budget = 'policy.compact_at_tokens', policy('context_tokens') or 0
+  local budget = tonumber(fields['policy.context_tokens']) or old_budget
+  local function usual(tokens) return integer(math.max(1, math.floor(tokens * 3 / 5))) end
+  if fields[THRESHOLD] == 'null' or not fields[THRESHOLD] and S[THRESHOLD] == usual(old_budget) then
+    fields[THRESHOLD] = usual(budget)
+  end
+  local threshold = tonumber(fields[THRESHOLD] or S[THRESHOLD]) or 0
+  if threshold > budget then return {'over_budget', threshold, budget} end
+
+  for field, value in pairs(fields) do
+    if S[field] ~= value then set(field, value) end
+  end
+  if changed == 0 then return end
+  set('revision', CALL.op)
+  if S.cooldown_kind ~= 'failure' and S.cooldown_kind ~= 'backoff' then
+    set('cooldown_kind', 'quiet') -- The pause that the old policy asked for is over.
+    set('cooldown_until', 0)
+  end
+end
+
+-- A handle's first write brings the policy for a new session, which it creates in S only. A session that
+-- exists takes that policy if it is the handle's own, or else the handle's changes.
+local function take_policy(policy, is_own, changes, origin)
+  if S.format then
+    if is_own or changes then return change_policy(changes or policy) end
+  elseif policy then
+    set('format', 1)
+    -- Redis searches a small hash from its start, so what every write needs goes before the policy.
+    for field in string.gmatch('count tokens retracted_tokens folded_tokens summary_tokens overhead', '%S+') do
+      set(field, 0)
+    end
+    set('last', -1)
+    set('scale', 1)
+    for _, field in ipairs({'appended', 'updated', 'created'}) do set(field, now_text) end
+    set('epoch', CALL.op)
+    set('revision', CALL.op)
+    if origin then set('origin', origin) end
+    for field, value in pairs(policy) do set(field, value) end
+  end
+end
+
+-- Gives an early answer, or nothing.
+local function begin_write(...)
+  local is_first = CALL.policy or CALL.changes
+  local early = open_once(...)
+    or (is_first or S.expires_ms) and wrong_type(K.agents, 'hash')
+    or is_first and (wrong_shared_sets() or take_policy(CALL.policy, CALL.own_policy, CALL.changes, CALL.origin))
+  if early then
+    if SHARDED and early[1] == 'ok' then list_write(S.updated) end -- They were lost with the first reply.
+    return early
+  end
+  if not S.format then return {'absent'} end
+  if CALL.scale and CALL.scale > (tonumber(S.scale) or 1) then
+    set('scale', string.format('%.1f', CALL.scale))
+    set('revision', CALL.op)
+  end
+  if CALL.overhead and CALL.overhead ~= number('overhead') then set('overhead', CALL.overhead) end
+end
+
+local function end_write(answer)
+  set('updated', now_text)
+  if S['policy.ttl'] ~= 'null' and policy('ttl') then
+    move_expiry(policy('ttl'))
+  elseif S.expires_ms then
+    end_expiry()
+  end
+  save(clock[1] * 1e6 + clock[2])
+  list_write(now_text)
+  remember(answer)
+  apply_expiry()
+  return answer
+end
+
+-- For a script that turns out to have nothing of its own to write.
+local function end_quietly(answer)
+  return changed > 0 and end_write(answer) or confirmed(answer)
+end

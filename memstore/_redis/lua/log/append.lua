@@ -1,0 +1,28 @@
+-- Appends A.entries, all or none. Optional: A.key with A.digest, A.after, A.turn.
+-- A large batch comes as A.staged: its `list`, `length`, `tokens`, and the index of its last `prompt`.
+-- Answers {'ok', last seq}. A repeat, by operation or by key, gets the first answer.
+--include write
+--include fence
+--include bulk
+local early = begin_write() or turn_lost(A.turn)
+  or (A.key or A.turn and A.turn.key) and wrong_keys(K.keys, K.retractions)
+if early then return early end
+
+local known = A.key and known_key('append:' .. A.key)
+if known and known.digest ~= A.digest then return {'key_reused', A.key} end
+if known then return end_quietly({'ok', known.last}) end
+local last = A.after and (tonumber(S.last) or -1)
+if last ~= A.after then return {'moved_on', last, A.after} end
+
+local first, staged = number('count'), A.staged
+if staged then
+  if not is_staged(staged) then return {'staging_lost'} end
+  begin_bulk(session_key(staged.list), {kind = 'append', place = end_of_log()})
+  local prompt = staged.prompt >= 0 and first + staged.prompt or S.prompt
+  set_end_of_log({seq = first + staged.length, total = number('tokens') + staged.tokens, prompt = prompt})
+else
+  push_entries(A.entries, ARGV)
+end
+if A.key then record_key('append:' .. A.key, {first = first, last = number('last'), digest = A.digest}) end
+extend_turn(A.turn)
+return end_write({'ok', number('last')})

@@ -1,0 +1,15 @@
+-- Replaces entry A.seq, whose row starts with A.head, with the tombstone in ARGV[2], and erases the
+-- summaries that end after it. Answers {'ok'}, {'absent'} or {'changed'}.
+--include write
+--include retire
+--include rows
+local early = begin_write(K.summaries)
+if early then return early end
+if not row_starts_with(A.seq, A.head) then return {'changed'} end
+
+replace_row(A.seq, ARGV[2])
+retire_summaries_after(A.seq)
+redis.call('HDEL', K.state, 'error', 'digest') -- A summariser's error, or the memo, may quote the message.
+set('epoch', CALL.op)
+set('revision', CALL.op)
+return end_write({'ok'})

@@ -1,0 +1,17 @@
+-- Erases the session. Without A.created it only answers {'found', created}; the caller sends that
+-- back, so that a repeat cannot erase a new session of the same id. Answers {'ok'} or {'absent'}.
+--include expiry
+--include shared_sets
+local refusal = read_state() or wrong_type(K.messages, 'list', K.agents, 'hash', K.staging, 'hash') or wrong_shared_sets()
+if refusal then return refusal end
+local created = S.created or 'damaged'
+local exists = redis.call('EXISTS', K.state, K.messages, K.summaries, K.agents, K.pins, K.staging) > 0
+if exists and not A.created then return {'found', created} end
+if exists and A.created ~= created then return confirmed({'ok'}) end
+
+for _, list in ipairs(redis.call('HKEYS', K.staging)) do redis.call('UNLINK', session_key(list)) end
+for _, name in ipairs($passing) do redis.call('UNLINK', session_key(name)) end
+redis.call('UNLINK', unpack(lasting_keys(true)))
+if exists then version = -math.max(microseconds(), version + 1) end
+forget_session()
+return (exists or A.created) and confirmed({'ok'}) or {'absent'}

@@ -1,0 +1,5 @@
+-- Keeps the memo in ARGV[2] in the state, unless something was erased since A.epoch.
+-- A repeat does no harm. Answers {'ok'} or {'changed'}.
+if redis.call('HGET', K.state, 'epoch') ~= A.epoch then return {'changed'} end
+redis.call('HSET', K.state, 'digest', ARGV[2])
+return {'ok'}

@@ -1,0 +1,470 @@
+"""The typed stub of each Lua script. A script's own file says what it does, and `stubs.py` how these work."""
+
+from collections.abc import Mapping, Sequence
+from typing import Literal, NamedTuple, NotRequired, TypedDict
+
+from memstore._redis.effects import Op
+from memstore._redis.state import State
+from memstore._redis.stubs import Target, script
+from memstore._redis.writers import Writer
+
+# The log
+
+NewEntries = Sequence[tuple[int, bool]]
+"""For each row, its tokens and whether it is a prompt."""
+Runs = Sequence[Sequence[int]]
+"""Rising pairs of a start and a stop."""
+
+
+class Fence(TypedDict):
+    """Lets a turn write only while it holds its lease: see `include/fence.lua`."""
+
+    id: str
+    lease: str
+    generation: int
+    key: str | Literal[False]
+
+
+class Staged(TypedDict):
+    """A staging list: see `include/bulk.lua`."""
+
+    list: str
+    length: int
+    tokens: NotRequired[int]
+    prompt: NotRequired[int]
+
+
+class StoredPage(NamedTuple):
+    stamp: str
+    length: int
+    created: str
+    start: int
+    rows: list[bytes]
+    runs: list[bytes]
+
+
+class SomeRows(NamedTuple):
+    done: int
+    rows: list[bytes]
+
+
+class Settings(NamedTuple):
+    state: State
+    summaries: int
+    newest_summary: bytes
+    pins: dict[str, str]
+    reminder: str
+
+
+class Changes(NamedTuple):
+    stamp: str
+    length: int
+    last_seq: int
+    cache_holds: bool
+    rows: list[bytes]
+    settings: Settings | None
+
+
+@script("log", creates=True, confirmed=True)
+def append(
+    session: Target,
+    /,
+    *rows: bytes,
+    entries: NewEntries | None = None,
+    staged: Staged | None = None,
+    key: str | None,
+    digest: str | None,
+    after: int | None,
+    turn: Fence | None,
+    scale: float | None,
+    overhead: int | None,
+) -> Op[int]: ...
+@script("log", once=True, confirmed=True)
+def retract(
+    session: Target, /, *, runs: Runs, tokens: int, stamp: str, turn: Fence | None
+) -> Op[Literal["ok", "changed"] | None]: ...
+@script("log", once=True, confirmed=True)
+def redact(
+    session: Target, tombstone: bytes, /, *, seq: int, head: str
+) -> Op[Literal["ok", "changed"] | None]: ...
+@script("log")
+def read_page(
+    session: Target, /, *, start: int, stop: int, most: int, backward: bool
+) -> Op[StoredPage | None]: ...
+@script("log")
+def read_rows(session: Target, /, *, seqs: Sequence[int]) -> Op[SomeRows]: ...
+@script("log")
+def read_summaries(session: Target, /, *, start: int, last: int) -> Op[list[bytes]]: ...
+@script("log")
+def read_changes(
+    session: Target, /, *, stamp: str, revision: str | None, count: int, head: str
+) -> Op[Changes | None]: ...
+
+
+# Sessions
+
+Notes = dict[str, str | dict[str, str]]
+"""A session's forked strings and hashes, by their keys' names."""
+
+
+class Snapshot(NamedTuple):
+    """A session's state, and what was worked out with it."""
+
+    state: State
+    now: float
+    size: int
+    verdict: str
+    summaries: int
+    lock: str | None
+    turn: str | None
+
+
+class Found(NamedTuple):
+    created: str
+
+
+@script("sessions")
+def status(session: Target, /) -> Op[Snapshot | None]: ...
+@script("sessions", creates=True, confirmed=True)
+def configure(session: Target, /) -> Op[None]: ...
+@script("sessions", creates=True, confirmed=True)
+def set_note(
+    session: Target, /, *text: bytes, name: str | None, limit: int, creates: bool
+) -> Op[bool | None]: ...
+@script("sessions")
+def read_notes(session: Target, /) -> Op[bytes]: ...
+@script("sessions")
+def set_memo(session: Target, memo: bytes, /, *, epoch: str) -> Op[Literal["ok", "changed"]]: ...
+@script("sessions", confirmed=True)
+def delete(session: Target, /, *, created: str | None) -> Op[Literal["ok"] | Found | None]: ...
+@script("sessions")
+def stage(session: Target, /, *values: bytes, list: str, offset: int, times: int) -> Op[None]: ...
+@script("sessions", once=True, confirmed=True)
+def install(
+    session: Target,
+    /,
+    *,
+    staged: Mapping[str, tuple[str, int]],
+    state: Mapping[str, str],
+    runs: Runs,
+    notes: Notes,
+    policy: Mapping[str, str],
+    origin: str | None,
+) -> Op[None]: ...
+@script("sessions")
+def carry_on(session: Target, /) -> Op[Literal["ok", "more", "not_allowed"]]: ...
+@script("sessions")
+def relist(
+    session: Target, /, *, restoring: bool = False, patient: bool = True
+) -> Op[Literal["ok"] | None]: ...
+@script("sessions")
+def list_sessions(
+    shared: Target,
+    /,
+    *,
+    limit: int,
+    rising: bool = False,
+    member: str | None = None,
+    score: str | None = None,
+) -> Op[list[str]]: ...
+@script("sessions")
+def clock(session: Target, /) -> Op[float]: ...
+@script("sessions", upkeep=True)
+def renew(
+    session: Target, /, *, holder: str, ms: int, keys: Mapping[str, bytes], patient: bool
+) -> Op[Literal["ok", "lost"]]: ...
+@script("sessions", upkeep=True)
+def may_listen(session: Target, /, *, patient: bool) -> Op[bool]: ...
+
+
+# Turns
+
+
+class HeldTurn(NamedTuple):
+    id: str
+    generation: int
+    first: int
+    last: int
+    is_reopened: bool
+
+
+class Busy(NamedTuple):
+    holder: str
+    ms_left: int
+
+
+@script("turns", creates=True, confirmed=True)
+def turn_begin(
+    session: Target,
+    /,
+    *prompt: bytes,
+    token: str,
+    lease: str,
+    ms: int,
+    entries: NewEntries | None,
+    key: str | None,
+    digest: str | None,
+    patience: int | None,
+    writer: Writer | None,
+) -> Op[HeldTurn | Busy]: ...
+@script("turns", once=True)
+def turn_seal(
+    session: Target, /, *, lease: str, entering: bool, writer: Writer | None
+) -> Op[HeldTurn | Literal["lost"]]: ...
+@script("turns")
+def turn_end(session: Target, /, *, lease: str, token: str) -> Op[None]: ...
+
+
+# Mail
+
+
+class ShutdownsHad(TypedDict):
+    created: str | Literal[False]
+    after: str
+
+
+class News(NamedTuple):
+    """What a read of a mailbox says besides its mail: see `include/reader.lua`."""
+
+    created: str
+    newest: str
+    has_shutdowns: bool
+    late_since: float | None
+
+
+class StoredMail(NamedTuple):
+    id: str
+    fields: dict[str, str]
+    tries: int
+    """From `mail_peek`, 1 if a live reader holds it, or else 0."""
+
+
+class MailRead(NamedTuple):
+    news: News
+    more: int
+    mails: list[StoredMail]
+
+
+class MailPage(NamedTuple):
+    mails: list[StoredMail]
+    more: bool
+
+
+class Large(NamedTuple):
+    recipients: int
+
+
+class MailOverview(NamedTuple):
+    newest: str
+    agents: list[str]
+
+
+class MailboxCount(NamedTuple):
+    agent: str
+    joined: bool
+    unacknowledged: int
+    taken: int
+
+
+class MailCounts(NamedTuple):
+    mailboxes: list[MailboxCount]
+    dead: int
+
+
+@script("mail", creates=True, confirmed=True)
+def mail_send(
+    session: Target,
+    body: bytes,
+    /,
+    *,
+    sender: str,
+    to: str | None,
+    kind: str,
+    reply_to: str | None,
+    limit: int,
+    key: str | None,
+    digest: str | None,
+    staged: Staged | None = None,
+) -> Op[str | Large]: ...
+@script("mail", creates=True, confirmed=lambda answer: bool(answer[3]))
+def mail_receive(
+    session: Target,
+    /,
+    *,
+    agent: str,
+    after: str,
+    ms: int,
+    shutdowns: ShutdownsHad,
+    limit: int,
+    tries: int,
+    goes_on: bool,
+    creates: bool,
+) -> Op[MailRead | None]: ...
+@script("mail", creates=True)
+def mail_peek(
+    session: Target,
+    /,
+    *,
+    agent: str,
+    after: str,
+    ms: int,
+    shutdowns: ShutdownsHad,
+    mine: Sequence[str],
+    creates: bool,
+) -> Op[MailRead | None]: ...
+@script("mail", creates=True, confirmed=True)
+def mail_deliver(
+    session: Target, /, *rows: bytes, agent: str, ids: Sequence[str], entries: NewEntries
+) -> Op[Literal["ok", "changed"]]: ...
+@script("mail", confirmed=True)
+def mail_ack(session: Target, /, *, agent: str, ids: Sequence[str]) -> Op[None]: ...
+@script("mail", confirmed=True)
+def mail_erase(session: Target, /, *, mail: str, agent: str | None) -> Op[None]: ...
+@script("mail")
+def mail_leave(session: Target, /, *, agent: str | None) -> Op[None]: ...
+@script("mail")
+def mail_overview(session: Target, /) -> Op[MailOverview]: ...
+@script("mail")
+def mail_count(session: Target, /) -> Op[MailCounts]: ...
+@script("mail")
+def read_mail(session: Target, /, *, agent: str | None, stream: str | None, after: str) -> Op[MailPage]: ...
+
+
+# Compaction
+
+
+class Locked(NamedTuple):
+    holder: str
+
+
+class NotDue(NamedTuple):
+    verdict: str
+
+
+class Backlog(NamedTuple):
+    now: float
+    marked: int
+    due: int
+    oldest: str | None
+    oldest_seconds: float
+
+
+class Admission(NamedTuple):
+    wait: float
+    at: float
+
+
+class Paused(NamedTuple):
+    seconds: float
+
+
+class Pause(NamedTuple):
+    """A scope whose workers are waiting, or coming back."""
+
+    scope: str
+    kind: str
+    """`rate_limit`, `outage` or `spend_limit`."""
+    reason: str
+    seconds_left: float
+    """Until the next call may start."""
+    calls: int
+    """How many may start now."""
+    recovering: bool
+    """Whether a call has been answered since the pause began."""
+
+
+@script("compaction")
+def compact_begin(
+    session: Target, /, *, holder: str, ms: int, manual: bool, patient: bool = True
+) -> Op[Literal["ok"] | Locked | NotDue | None]: ...
+@script("compaction", once=True)
+def compact_commit(
+    session: Target,
+    summary: bytes,
+    /,
+    *,
+    holder: str,
+    epoch: str,
+    start: int,
+    stop: int,
+    live: int,
+    folded_tokens: int,
+    tokens: int,
+    counters: Mapping[str, int],
+) -> Op[float | Literal["lock_lost", "changed"]]: ...
+@script("compaction", once=True)
+def compact_end(
+    session: Target,
+    /,
+    *,
+    holder: str,
+    created: str | None,
+    epoch: str | None,
+    counters: Mapping[str, int],
+    succeeded: bool,
+    error: Mapping[str, object] | None,
+    cooldown: Mapping[str, object] | None,
+) -> Op[Literal["ok"] | None]: ...
+@script("compaction")
+def claim_due(shared: Target, /, *, limit: int, seconds: float) -> Op[list[str]]: ...
+@script("compaction")
+def postpone_due(shared: Target, /, *, session: str, seconds: float) -> Op[None]: ...
+@script("compaction")
+def read_backlog(shared: Target, /) -> Op[Backlog]: ...
+@script("compaction")
+def pause_admit(shared: Target, /, *, scope: str) -> Op[Admission]: ...
+@script("compaction")
+def pause_report(
+    shared: Target, /, *, scope: str, admitted_at: float, kind: str | None, seconds: float, reason: str | None
+) -> Op[Literal["ok"] | Paused]: ...
+@script("compaction")
+def pause_read(shared: Target, /) -> Op[list[Pause]]: ...
+
+
+# What only the operator's commands read
+
+
+class StoredKey(NamedTuple):
+    name: str
+    wanted: str
+    found: str
+    ttl_ms: int
+    length: int
+
+
+class Inspection(NamedTuple):
+    state: dict[str, str]
+    keys: list[StoredKey]
+    needs_mark: bool
+    refusal: list[str]
+
+
+class RegisteredWorker(NamedTuple):
+    ttl_ms: int
+    host: str
+    pid: int
+    heartbeat: str
+    state: str
+    address: str
+    kind: str
+    scope: str
+    trouble: str
+    only_fails: bool
+
+
+class StoredQueue(NamedTuple):
+    now: float
+    queued: int
+    suspended: bool
+    dispatched: bool
+    workers: list[RegisteredWorker]
+
+
+@script("admin")
+def inspect_keys(session: Target, /) -> Op[Inspection]: ...
+@script("admin")
+def inspect_sizes(session: Target, /, *, times: Sequence[float]) -> Op[list[int]]: ...
+@script("admin")
+def inspect_queue(
+    shared: Target, /, *, suspended: str, dispatcher: str, keys: Mapping[str, bytes]
+) -> Op[StoredQueue]: ...

@@ -1,0 +1,88 @@
+"""A session's `state` hash, and the formats in which a session may be stored."""
+
+import re
+from collections.abc import Mapping
+from typing import Annotated, Any
+
+import msgspec
+
+from memstore._errors import IncompatibleData
+from memstore._policy import STATE_PREFIX, Policy, policy_from_state
+
+FORMAT = 1
+"""Of a session that the first release can use. One that has any of the features is in format 2."""
+FEATURES = ("bulk",)
+"""What the first release would damage, or fail to erase. A release refuses a feature that it does not know.
+
+A script turns one on and off with `set_feature`."""
+
+_REPORTED = ("summary_input_tokens", "summary_output_tokens")
+
+
+class State(msgspec.Struct, kw_only=True, frozen=True):
+    """The fields that Python reads. Scripts write them, and `docs/keys.md` says what each means."""
+
+    format: int
+    created: Annotated[str, msgspec.Meta(pattern=r"^\d+\.?\d*$")]
+    updated: float
+    epoch: Annotated[str, msgspec.Meta(min_length=1)]
+    undo: str | None = None
+    revision: str | None = None
+    origin: str | None = None
+
+    count: int = 0
+    last: int = -1
+    prompt: int = -1
+    retracted: int = 0
+    folded: int = 0
+    tokens: int = 0
+    retracted_tokens: int = 0
+    folded_tokens: int = 0
+    summary_tokens: int = 0
+    overhead: int = 0
+    scale: float = 1
+
+    attempts: int = 0
+    compacted: int = 0
+    retries: int = 0
+    failures: int = 0
+    summary_input_tokens: int = 0
+    summary_output_tokens: int = 0
+    cooldown_kind: str | None = None
+    cooldown_until: float = 0
+    backoffs: int = 0
+    stalls: int = 0
+    error_code: str | None = None
+    error: str = ""
+
+    mail_id: str = ""
+    memo: str | None = msgspec.field(default=None, name="digest")
+    policy_fields: dict[str, str] = {}
+
+    @property
+    def stamp(self) -> str:
+        """New after any entry is retracted or redacted."""
+        return f"{self.epoch} {self.undo or ''}"
+
+    def policy(self) -> Policy:
+        return policy_from_state(self.policy_fields)
+
+
+class BadField(IncompatibleData):
+    def __init__(self, field: str) -> None:
+        super().__init__(
+            f"the session's state has no usable {field} field; `memstore doctor` says what to do"
+        )
+        self.field = field
+
+
+def decode_state(stored: Mapping[str, str]) -> State:
+    # The first release added up whatever a summariser reported, such as a NaN.
+    fields: dict[str, Any] = {
+        n: value for n, value in stored.items() if n not in _REPORTED or value.isdigit()
+    }
+    fields["policy_fields"] = {n: value for n, value in stored.items() if n.startswith(STATE_PREFIX)}
+    try:
+        return msgspec.convert(fields, State, strict=False)
+    except msgspec.ValidationError as error:
+        raise BadField(re.findall(r"\w+", str(error))[-1]) from None

@@ -1,0 +1,74 @@
+"""The tool with which a model searches its history, and reads what was summarised or clipped."""
+
+from typing import Any
+
+from memstore._checks import check_count
+from memstore._errors import InvalidArgument
+from memstore._messages.text import quoted, text_of
+from memstore._messages.tokens import estimate_message, estimate_text
+from memstore._policy import result_limit
+from memstore._redis import scripts
+from memstore._redis.effects import Op
+from memstore._redis.rows import Row
+from memstore._search.find import TOOL_NAME, TOOL_TAG, find, fitting_length, speaker
+from memstore._sessions.handle import Handle
+from memstore._sessions.log import read_rows
+
+_HITS = 8
+_MOST_TOKENS = 4_000
+_RESULT_FRAME = estimate_message({"content": [{"type": "tool_result"}]})
+_SNIPPET_LENGTH = 500
+_SHORTEST_PART = 16
+
+DEFINITION: dict[str, Any] = {
+    "name": TOOL_NAME,
+    "description": (
+        "Look up this conversation's full history, including what was summarised, left out or clipped. "
+        "Give `query` to search it by keywords or an exact identifier. Give `seq` to read one message word "
+        "for word; a long one comes in parts, and each part says the `offset` of the next."
+    ),
+    "input_schema": {
+        "type": "object",
+        "properties": {
+            "query": {"type": "string", "description": "Words to search for."},
+            "seq": {"type": "integer", "description": "The number of a message to read."},
+            "offset": {"type": "integer", "description": "The character to start reading at."},
+        },
+    },
+}
+
+
+def recall(handle: Handle, query: str | None, seq: int | None, offset: int) -> Op[str]:
+    snapshot = yield from scripts.status(handle)
+    policy = handle.policy_for(snapshot.state if snapshot else None)
+    room = min(_MOST_TOKENS, result_limit(policy)) - _RESULT_FRAME  # The answer must not be clipped.
+    if seq is not None:
+        seq, offset = check_count("seq", seq), check_count("offset", offset)
+        rows = yield from read_rows(handle, [seq])
+        return _part_of(rows[0], offset, room) if rows else f"There is no message {seq}."
+    if not query:
+        raise InvalidArgument("give `query` to search, or `seq` to read a message")
+
+    entries: list[str] = []
+    length = min(_SNIPPET_LENGTH, fitting_length(query, room // 2))
+    for hit in (yield from find(handle, query, _HITS, length)):
+        place = {"offset": hit.passage.offset} if hit.passage.offset else {}
+        entry = quoted(TOOL_TAG, hit.passage.text, seq=hit.seq, by=hit.speaker, **place)
+        if not entries or estimate_text("\n".join([*entries, entry])) <= room:
+            entries.append(entry)
+    return "\n".join(entries) or "Nothing in the history matches. Try other words."
+
+
+def _part_of(row: Row, offset: int, room: int) -> str:
+    text = text_of(row.message)
+    if offset and offset >= len(text):
+        return f"Message {row.seq} has only {len(text)} characters."
+    length = max(_SHORTEST_PART, 4 * room)
+    while True:
+        end = offset + length
+        answer = quoted(TOOL_TAG, text[offset:end], seq=row.seq, by=speaker(row))
+        if end < len(text):
+            answer += f"\nThere are {len(text) - end} more characters: read on with offset={end}."
+        if length <= _SHORTEST_PART or estimate_text(answer) <= room:
+            return answer
+        length = length * 9 // 10

@@ -1,0 +1,1 @@
+"""A session's log and state: appending, reading, undoing, copying and listing."""

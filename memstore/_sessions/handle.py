@@ -1,0 +1,183 @@
+"""What a store and a session handle hold between operations."""
+
+import contextlib
+import os
+import secrets
+import socket
+import time
+from collections.abc import Mapping
+from dataclasses import replace
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING, Any
+
+from memstore._checks import check_name
+from memstore._errors import InvalidArgument, SessionNotFound
+from memstore._forks import PerProcess
+from memstore._policy import Policy, check_fields, fields_to_state, policy_to_state
+from memstore._redis import scripts
+from memstore._redis.connection.bells import Waiter
+from memstore._redis.effects import Keep, Op, Wait
+from memstore._redis.executor import Bound, Executor
+from memstore._redis.rows import Codec
+from memstore._redis.state import State
+from memstore._redis.stubs import ScriptCall
+from memstore._redis.writers import Writer
+from memstore._sessions.cache import Cache
+from memstore._sessions.receipts import Receipts
+
+if TYPE_CHECKING:
+    from memstore._settings import Settings
+
+
+class Backend:
+    """All of a store that its blocking and its asyncio form share. It opens no connection."""
+
+    def __init__(self, client: Any, settings: "Settings") -> None:
+        self.settings = settings
+        self.redis = Executor(client, settings)
+        self.shared = Bound(self.redis)
+        self.codec = Codec()
+        self.default_policy = settings.default_policy()
+        self.default_policy_state = policy_to_state(self.default_policy)
+        self._cache = PerProcess(lambda: Cache(settings.cache_bytes))
+        self.summarizers: dict[str, Any] = {}
+
+    @property
+    def cache(self) -> Cache:
+        return self._cache.get()
+
+
+def new_session_id() -> str:
+    suffix = "".join(secrets.choice("abcdefghijklmnopqrstuvwxyz0123456789") for _ in range(6))
+    return datetime.now(UTC).strftime("%Y%m%d-%H%M%S-%f-") + suffix
+
+
+def holder_name(token: str, agent: str | None = None) -> str:
+    """The value of a lease: who holds it, for people, and a token that makes it unique."""
+    return f"{agent + '@' if agent else ''}{socket.gethostname()}:{os.getpid()} {token}"
+
+
+def holder_label(lease: str | None) -> str | None:
+    return lease and (lease.rpartition(" ")[0] or lease)
+
+
+class Handle(Bound):
+    """One agent's way into one session, which need not exist. Threads and tasks may share it.
+
+    It has a whole `policy` of its own, or some `fields` of one, or neither. They govern its contexts, and go
+    with its first write.
+    """
+
+    def __init__(
+        self,
+        backend: Backend,
+        session_id: str | None,
+        agent: str | None = None,
+        policy: Policy | None = None,
+        origin: str | None = None,
+        fields: Mapping[str, Any] | None = None,
+    ) -> None:
+        if not isinstance(policy, Policy | None):
+            raise InvalidArgument(f"policy must be a memstore.Policy, not a {type(policy).__name__}")
+        session_id = new_session_id() if session_id is None else check_name("the session id", session_id)
+        super().__init__(backend.redis, session_id)
+        self.backend = backend
+        self.agent = None if agent is None else check_name("the agent's name", agent)
+        self.origin = None if origin is None else check_name("origin", origin)
+        self.policy, self.fields = policy, dict(fields or {})
+        if fields:
+            check_fields(fields)
+            if policy:
+                self.policy, self.fields = replace(policy, **fields), {}
+        self.created = time.monotonic()
+        self.receipts = Receipts()
+        self.overhead: int | None = None
+        """The tokens that the last context spent outside the history. The next write records them."""
+        self._has_written = False
+        self._cache_key: str | None = None
+
+    def policy_for(self, state: State | None) -> Policy:
+        """What governs this handle's contexts, given the stored state if there is one."""
+        policy = self.policy or (state.policy() if state else self.backend.default_policy)
+        return replace(policy, **self.fields) if self.fields else policy
+
+    def configure(self, fields: Mapping[str, Any]) -> Op[None]:
+        """Store the fields, with any policy that this handle has yet to write, and go by them from now on."""
+        check_fields(fields)
+        own = replace(self.policy, **fields) if self.policy else None
+        policy, unwritten = (None, {}) if self._has_written else (own, self.fields)
+        yield from scripts.configure(
+            Handle(self.backend, self.id, None, policy, self.origin, {**unwritten, **fields})
+        )
+        self.policy, self.fields = (
+            own,
+            {name: value for name, value in self.fields.items() if name not in fields},
+        )
+        self._has_written, self._cache_key = True, None
+
+    @property
+    def cache_key(self) -> str:
+        """Handles with the same one get the same contexts. It is text, which keeps its hash."""
+        if self._cache_key is None:  # On Python 3.11 `cached_property` has a lock, which a fork can copy.
+            policy = [*vars(self.policy).values()] if self.policy else self.fields
+            self._cache_key = repr((self.id, self.agent, policy))
+        return self._cache_key
+
+    def run(self, call: ScriptCall) -> Op[list[Any]]:
+        if call.creates:
+            return self._write(call)
+        return self._once(call) if call.contract.once or call.contract.creates else self.redis.run(self, call)
+
+    def _once(self, call: ScriptCall) -> Op[list[Any]]:
+        writer = call.writer or self.take_writer()
+        try:
+            return (yield from self.redis.run(self, call, writer))
+        finally:
+            if call.writer is None:
+                self.return_writer(writer)
+
+    def take_writer(self) -> Writer:
+        return self.redis.trails.of(self.id).take_writer()
+
+    def return_writer(self, writer: Writer) -> None:
+        self.redis.trails.of(self.id).idle_writers.append(writer)
+
+    def _write(self, call: ScriptCall) -> Op[list[Any]]:
+        """The policy goes only when it may be needed."""
+        if call.args.get("overhead") is None:
+            call.args["overhead"] = self.overhead
+        if self._has_written and (answer := (yield from self._once(call)))[0] != b"absent":
+            return answer
+        call.args |= {"own_policy": self.policy is not None, "origin": self.origin}
+        if self.fields:
+            call.args["changes"] = fields_to_state(self.fields)
+        with contextlib.suppress(
+            InvalidArgument
+        ):  # The fields may suit the stored policy, and not the store's.
+            call.args["policy"] = self._new_policy()
+        if (answer := (yield from self._once(call)))[0] == b"absent":
+            self._new_policy()
+        self._has_written = answer[0] == b"ok"
+        return answer
+
+    def _new_policy(self) -> dict[str, str]:
+        is_own = self.policy or self.fields
+        return policy_to_state(self.policy_for(None)) if is_own else self.backend.default_policy_state
+
+    def keep(self, key: str, holder: str, ttl: float) -> Keep:
+        """Ask the driver to keep renewing a lease."""
+        return Keep(lambda: self.renew(key, holder, ttl, patient=False), ttl / 3, self.keys[key])
+
+    def renew(self, key: str, holder: str, ttl: float, *, patient: bool = True) -> Op[bool]:
+        keys, ms = {"lease": self.keys[key]}, round(ttl * 1000)
+        return (yield from scripts.renew(self, holder=holder, ms=ms, keys=keys, patient=patient)) == "ok"
+
+    def waiter(self, *topics: str) -> Waiter:
+        """For the topics that scripts announce: see `include/wake.lua`."""
+        return Waiter(self.keys["news"], *topics)
+
+    def wait(self, waiter: Waiter, seconds: float) -> Wait:
+        return Wait(waiter, seconds, lambda: scripts.may_listen(self, patient=False))
+
+    def not_found(self) -> SessionNotFound:
+        return SessionNotFound(f"there is no session {self.id!r}; store.sessions() lists those that exist")

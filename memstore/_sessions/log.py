@@ -1,0 +1,266 @@
+"""The only reader of a session's rows and summaries. Others name entries by `seq`, and get them decoded."""
+
+from bisect import bisect_right
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from memstore._checks import check_count
+from memstore._errors import InvalidArgument, SessionNotFound
+from memstore._redis import scripts
+from memstore._redis.effects import Op, Pager
+from memstore._redis.rows import Codec, Row, Run
+from memstore._redis.state import State
+from memstore._sessions.handle import Handle
+from memstore._values import Entry, Summary
+
+END = 2**40
+"""Past any log's end."""
+_PAGE_BYTES, _MOST_ROWS, _SUMMARY_PAGE = 2**20, 2000, 100
+
+
+@dataclass(slots=True)
+class Page:
+    """Some rows in a row, as they were at one moment."""
+
+    stamp: str
+    """Changes whenever an entry is retracted or redacted."""
+    count: int
+    """Of all the entries in the log."""
+    created: str
+    start: int
+    stored: list[bytes]
+    runs: list[Run]
+    codec: Codec
+
+    @property
+    def stop(self) -> int:
+        return self.start + len(self.stored)
+
+    @property
+    def epoch(self) -> str:
+        return self.stamp.partition(" ")[0]
+
+    @property
+    def last_head(self) -> str:
+        """What tells its last row from one that has taken its place, as after a failover."""
+        return self.codec.row_head(self.stored[-1]) if self.stored else ""
+
+    def run_at(self, seq: int) -> Run | None:
+        index = bisect_right(self.runs, seq, key=lambda run: run.start) - 1
+        return self.runs[index] if index >= 0 and seq < self.runs[index].end else None
+
+    def rows(self) -> list[Row]:
+        return list(map(self.codec.row, self.stored))
+
+    def live_rows(self) -> list[Row]:
+        return [row for row in self.rows() if not self.run_at(row.seq)] if self.runs else self.rows()
+
+    def entries(self) -> list[Entry]:
+        return [row.entry(retracted=self.run_at(row.seq) is not None) for row in self.rows()]
+
+    def next_length(self) -> int:
+        return _next_length(self.stored)
+
+
+def _next_length(stored: Sequence[bytes]) -> int:
+    """How many the next page may have, going by the size of these."""
+    return max(1, min(_MOST_ROWS, 8 * len(stored), _PAGE_BYTES * len(stored) // (sum(map(len, stored)) or 1)))
+
+
+def read_page(
+    handle: Handle, start: int, stop: int, most: int = _MOST_ROWS, *, backward: bool = False
+) -> Op[Page | None]:
+    """The first rows from `start` up to `stop`, or the last. Large ones come fewer at a time.
+
+    None if there is no such session.
+    """
+    found = yield from scripts.read_page(handle, start=start, stop=stop, most=most, backward=backward)
+    if found is None:
+        return None
+    codec = handle.backend.codec
+    runs = list(map(codec.run, found.runs))
+    return Page(found.stamp, found.length, found.created, found.start, found.rows, runs, codec)
+
+
+def read_runs(handle: Handle, start: int = 0, stop: int = 0) -> Op[Page | None]:
+    """A page with no rows, and all the retracted runs that touch the range."""
+    return read_page(handle, start, stop, 0)
+
+
+def read_one(handle: Handle, seq: int, *, or_end: bool = False) -> Op[Page]:
+    """The page of one entry that must exist. With `or_end`, `seq` may be the one that is to come."""
+    page = yield from read_page(handle, check_count("seq", seq), seq + 1)
+    if page is None:
+        raise handle.not_found()
+    if seq >= page.count + or_end:
+        raise InvalidArgument(
+            f"session {handle.id!r} has {page.count} messages, counted from 0, so none is {seq}"
+        )
+    return page
+
+
+def read_rows(handle: Handle, seqs: Iterable[int]) -> Op[list[Row]]:
+    """Those of the rows that are live."""
+    left, rows = list(seqs), []
+    while left:
+        found = yield from scripts.read_rows(handle, seqs=left)
+        left = left[found.done :]
+        rows += found.rows
+    return list(map(handle.backend.codec.row, rows))
+
+
+class Scan:
+    """Reads from `start` up to `stop`, or to the end of the log as it was at the first page, either way.
+
+    The range shrinks to what is yet to be read.
+    """
+
+    def __init__(
+        self,
+        handle: Handle,
+        start: int = 0,
+        stop: int | None = None,
+        *,
+        length: int = 32,
+        backward: bool = False,
+    ) -> None:
+        self._handle, self._length, self._backward = handle, min(length, _MOST_ROWS), backward
+        self.start, self.stop = start, END if stop is None else stop
+        self.stamp: str | None = None
+        """Of the first page."""
+        self._created: str | None = None
+
+    def page(self) -> Op[Page | None]:
+        if self.start >= self.stop:
+            return None
+        page = yield from read_page(
+            self._handle, self.start, self.stop, self._length, backward=self._backward
+        )
+        if self._created and (page is None or page.created != self._created):
+            raise SessionNotFound(
+                f"session {self._handle.id!r} was deleted or expired while it was being read"
+            )
+        if page is None:
+            self.stop = 0
+            return None
+        self.stamp, self._created, self._length = self.stamp or page.stamp, page.created, page.next_length()
+        if self._backward:
+            self.stop = page.start
+        else:
+            self.start, self.stop = max(self.start, page.stop), min(self.stop, page.count)
+        return page
+
+    def live_rows(self) -> Op[list[Row] | None]:
+        """The next page, oldest first. A retracted run at its edge is jumped over."""
+        if (page := (yield from self.page())) is None:
+            return None
+        if self._backward and (run := page.run_at(self.stop)):
+            self.stop = run.start
+        elif not self._backward and (run := page.run_at(self.start)):
+            self.start = run.end
+        return page.live_rows()
+
+    def all_live_rows(self) -> Op[list[Row]]:
+        found: list[Row] = []
+        while (rows := (yield from self.live_rows())) is not None:
+            found += rows
+        return found
+
+
+def history(
+    handle: Handle, start: int, retracted: bool, before: int | None, limit: int | None, reverse: bool
+) -> Pager[Entry]:
+    left = END if limit is None else check_count("limit", limit)
+    stop = None if before is None else check_count("before", before)
+    scan = Scan(handle, check_count("start", start), stop, length=limit or 32, backward=reverse)
+
+    def next_page() -> Op[list[Entry] | None]:
+        nonlocal left
+        if not left:
+            return None
+        if retracted:
+            page = yield from scan.page()
+            entries = page.entries() if page else None
+        else:
+            rows = yield from scan.live_rows()
+            entries = None if rows is None else [row.entry() for row in rows]
+        if entries:
+            entries = (entries[::-1] if reverse else entries)[:left]
+            left -= len(entries)
+        return entries
+
+    return next_page
+
+
+def entry(handle: Handle, seq: int) -> Op[Entry]:
+    return (yield from read_one(handle, seq)).entries()[0]
+
+
+class Changes(NamedTuple):
+    """What is new since a session was cached: see `read_changes.lua`."""
+
+    page: Page
+    """The first of the new rows, if the cached ones still hold and the new are few."""
+    last_seq: int
+    cache_holds: bool
+    settings: scripts.Settings | None
+    newest_summary: Summary | None
+
+
+def read_changes(
+    handle: Handle, stamp: str, state: State | None, count: int, head: str
+) -> Op[Changes | None]:
+    revision, codec = state.revision if state else None, handle.backend.codec
+    found = yield from scripts.read_changes(handle, stamp=stamp, revision=revision, count=count, head=head)
+    if found is None:
+        return None
+    newest = found.settings.newest_summary if found.settings else None
+    page = Page(found.stamp, found.length, "", count, found.rows, [], codec)
+    return Changes(
+        page, found.last_seq, found.cache_holds, found.settings, codec.summary(newest) if newest else None
+    )
+
+
+def read_summary(handle: Handle, index: int = -1) -> Op[Summary | None]:
+    """They count from 0, or back from -1."""
+    found = yield from scripts.read_summaries(handle, start=index, last=index)
+    return handle.backend.codec.summary(found[0]) if found else None
+
+
+def summary_pages(handle: Handle) -> Pager[tuple[Summary, bytes]]:
+    """Every summary in force, oldest first, each with its stored form."""
+    start: int | None = 0
+
+    def next_page() -> Op[list[tuple[Summary, bytes]] | None]:
+        nonlocal start
+        if start is None:
+            return None
+        found = yield from scripts.read_summaries(handle, start=start, last=start + _SUMMARY_PAGE - 1)
+        start = start + _SUMMARY_PAGE if len(found) == _SUMMARY_PAGE else None
+        return [(handle.backend.codec.summary(stored), stored) for stored in found]
+
+    return next_page
+
+
+def summaries(handle: Handle) -> Op[list[Summary]]:
+    pages, found = summary_pages(handle), []
+    while page := (yield from pages()):
+        found += [summary for summary, _ in page]
+    return found
+
+
+def unchecked(handle: Handle, name: str, length: int) -> Pager[bytes]:
+    """The first values of `messages`, `summaries` or `retractions`, read with no script, for `doctor`."""
+    fetched, step = 0, 16
+
+    def next_page() -> Op[list[bytes] | None]:
+        nonlocal fetched, step
+        if fetched >= length:
+            return None
+        stop, read = min(length, fetched + step), "ZRANGE" if name == "retractions" else "LRANGE"
+        stored: list[bytes] = yield from handle.redis.send((read, handle.keys[name], fetched, stop - 1))
+        fetched, step = stop, _next_length(stored)
+        return stored
+
+    return next_page

@@ -1,0 +1,70 @@
+"""What is kept beside a session's log: its pins, its reminder, and an adapter's memo."""
+
+import json
+from typing import Any
+
+from memstore._checks import check_name
+from memstore._errors import InvalidArgument
+from memstore._messages.validate import decode, to_json
+from memstore._redis import scripts
+from memstore._redis.effects import Op
+from memstore._sessions.handle import Handle
+from memstore._values import Status
+
+MAX_PINS = 256
+_MAX_MEMO_BYTES = 2**20
+
+
+def read_notes(handle: Handle) -> Op[scripts.Notes]:
+    notes: scripts.Notes = decode((yield from scripts.read_notes(handle)))
+    return notes
+
+
+def pins_in(notes: scripts.Notes) -> dict[str, str]:
+    return dict(sorted(pins.items())) if isinstance(pins := notes.get("pins"), dict) else {}
+
+
+def reminder_in(notes: scripts.Notes) -> str | None:
+    return text if isinstance(text := notes.get("reminder"), str) else None
+
+
+def set_note(handle: Handle, name: str | None, text: str | None) -> Op[bool]:
+    """Set or remove the pin `name`, or without a name the reminder. Says whether there was one."""
+    if text is not None and (not isinstance(text, str) or not text.strip()):
+        fix = "remind(None) clears the reminder" if name is None else "unpin() removes a pin"
+        raise InvalidArgument(f"the text must be a string that is not blank; {fix}")
+    given = [] if text is None else [to_json(text, "the text")[0].encode()]
+    return bool((yield from scripts.set_note(handle, *given, name=name, limit=MAX_PINS, creates=bool(given))))
+
+
+def pin(handle: Handle, name: str, text: str) -> Op[bool]:
+    return set_note(handle, check_name("the pin's name", name), "" if text is None else text)
+
+
+def unpin(handle: Handle, name: str) -> Op[bool]:
+    return set_note(handle, check_name("the pin's name", name), None)
+
+
+def _version(stamp: str, count: int) -> list[str | None]:
+    epoch, _, undo = stamp.partition(" ")
+    return [epoch, undo or None, str(count)]
+
+
+def read_memo(handle: Handle) -> Op[Any]:
+    snapshot = yield from scripts.status(handle)
+    if snapshot is None or snapshot.state.memo is None:
+        return None
+    version, value = json.loads(snapshot.state.memo)
+    return value if version == _version(snapshot.state.stamp, snapshot.state.count) else None
+
+
+def set_memo(handle: Handle, value: Any, status: Status) -> Op[None]:
+    if not isinstance(status, Status) or status.id != handle.id:
+        raise InvalidArgument("status must be what status() returned for this session")
+    try:  # Unlike a message, it keeps half of a surrogate pair.
+        memo = json.dumps([_version(status.stamp, status.messages), value], allow_nan=False).encode()
+    except (TypeError, ValueError, RecursionError) as error:
+        raise InvalidArgument(f"the memo is not JSON ({error}); give only JSON values") from None
+    if len(memo) > _MAX_MEMO_BYTES:
+        raise InvalidArgument("the memo is over the limit of 1 MiB; keep less in it")
+    yield from scripts.set_memo(handle, memo, epoch=status.stamp.partition(" ")[0])

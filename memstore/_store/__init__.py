@@ -1,1 +1,0 @@
-"""How sessions lie in Redis: keys, scripts, connections, and the drivers that send commands."""

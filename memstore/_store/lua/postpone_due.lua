@@ -1,7 +1,0 @@
--- Moves the mark of session A.id, if it has one, to at least A.seconds from now. Answers {'ok'}.
---include base
---include clock
-local refusal = wrong_type(K.due, 'zset')
-if refusal then return refusal end
-redis.call('ZADD', K.due, 'XX', 'GT', seconds(now + A.seconds), A.id)
-return {'ok'}

@@ -1,5 +1,0 @@
--- Keeps ARGV[2], a digest of the log, in the state, unless something was erased since A.epoch.
--- A repeat does no harm. Answers {'ok'} or {'changed'}.
-if redis.call('HGET', K.state, 'epoch') ~= A.epoch then return {'changed'} end
-redis.call('HSET', K.state, 'digest', ARGV[2])
-return {'ok'}
