@@ -10,6 +10,7 @@ from typing import Any
 PAGE = Path(__file__).parents[1] / "docs" / "reference.md"
 MODULES = (
     "memstore",
+    "memstore.adapters",
     "memstore.policies",
     "memstore.summarizers",
     "memstore.testing",

@@ -93,8 +93,8 @@ def explain(
     if line and places and not said.startswith("Error running script"):  # Only Redis 6 and older say that.
         cause = re.sub(r"user_script:\d+: | script: \w{40}, on .*", "", said)
         return MemStoreError(
-            f"memstore's script failed at {places[int(line[1]) - 1]} ({cause}); unless `memstore doctor` finds "
-            "damaged data, this is a mistake in memstore, so please report it"
+            f"memstore's script failed at {places[int(line[1]) - 1]} ({cause}); unless `memstore doctor` "
+            "finds damaged data, this is a mistake in memstore, so please report it"
         )
     return Unavailable(f"{where} refused a command ({said}); memstore needs Redis 7 or Valkey, with Lua")
 

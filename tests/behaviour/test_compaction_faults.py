@@ -9,8 +9,9 @@ from decimal import Decimal
 import pytest
 
 from memstore import Policy, SummaryError
-from memstore._compaction import job as compaction
-from memstore._compaction.summarizing import Folder
+from memstore._compaction import job
+from memstore._compaction.summarizing import RangeSummarizer
+from memstore._redis import scripts
 from memstore._redis.effects import Call
 from memstore.summarizers import SummaryReply
 from support.jobs import due_in_fixture, due_session, failing, job_fixture  # noqa: F401
@@ -139,7 +140,7 @@ def broken(*arguments, **options):
 
 @pytest.mark.parametrize(
     ("owner", "name"),
-    [(Folder, "next_range"), (Folder, "_newest_summary"), (Folder, "_commit"), (compaction, "require")],
+    [(RangeSummarizer, "next_range"), (RangeSummarizer, "_newest_summary"), (RangeSummarizer, "_commit"), (job, "require")],
 )
 def test_a_bug_in_a_job_is_shown_and_followed_by_a_pause(
     sync_store, job, rests, monkeypatch, caplog, owner, name
@@ -242,7 +243,7 @@ def long_message_in(store):
 
 
 def test_a_rate_limit_between_the_parts_of_a_long_message_wastes_none(sync_store, job, monkeypatch, db):
-    monkeypatch.setattr(compaction, "Sleep", lambda seconds: Call(lambda: db.delete("memstore:limits")))
+    monkeypatch.setattr(job, "Sleep", lambda seconds: Call(lambda: db.delete("memstore:limits")))
     session, asked = long_message_in(sync_store), []
 
     def limited(request):
@@ -274,8 +275,8 @@ def test_a_worker_stops_between_the_parts_of_a_long_message(sync_store, job):
 def test_jobs_that_keep_dying_end_in_a_failure_and_a_rest(sync_store, job, db):
     session = due_session(sync_store, **EAGER)
     for _ in range(3):
-        began = session._handle.script("compact_begin", {"holder": "doomed", "ms": 60_000})
-        assert sync_store._driver.run(began) == [b"ok"]
+        began = scripts.compact_begin(session._handle, holder="doomed", ms=60_000, manual=False)
+        assert sync_store._driver.run(began) == "ok"
         db.delete("memstore:{s}:lock")
     assert job() == "nothing"
     status = session.status()

@@ -125,7 +125,7 @@ def test_a_lock_that_was_held_at_the_fork_does_not_stop_the_child(run, sync_stor
 
 def test_a_snapshot_that_keeps_its_pid_loses_nothing(sync_store):
     """Restoring what the store remembers is what a VM's snapshot does to it."""
-    session, link = sync_store.session("s"), sync_store._backend.link
+    session, link = sync_store.session("s"), sync_store._backend.redis
     session.append("before")
     snapshot = copy.deepcopy(link.trails)
     for clone in "ABC":

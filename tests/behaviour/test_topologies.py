@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from memstore import InvalidArgument, MemStore, NotReplicated, Policy, Unavailable
-from memstore._compaction import due as hints
+from memstore._internal import StoreAdmin
 from memstore._redis.connection.urls import several_hosts
 from memstore_workers import Worker
 from support.messages import assert_tiled, chat, stored, user
@@ -237,9 +237,9 @@ def test_the_sweep_covers_every_node(cluster):
         for number in range(12):
             store.session(f"s{number}", policy=SMALL).append(*chat(20))
         client.delete("memstore:due", "memstore:sessions")
-        cursor = store._driver.run(hints.sweep(store._backend, 0))
+        cursor = StoreAdmin(store).sweep(0)
         while cursor:
-            cursor = store._driver.run(hints.sweep(store._backend, cursor))
+            cursor = StoreAdmin(store).sweep(cursor)
         assert client.zcard("memstore:due") == client.zcard("memstore:sessions") == 12
         Worker(cluster.url, summarizer="extractive", queue_url=cluster.queue_url).run(burst=True)
         assert all(session.summaries() for session in store.sessions())

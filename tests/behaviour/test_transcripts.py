@@ -15,7 +15,7 @@ from memstore import (
     SessionNotFound,
     Unavailable,
 )
-from memstore._redis.rows import row_mark
+from memstore._redis.rows import Codec
 from memstore.testing import check_request
 from support.messages import FILLER, assert_tiled, assistant, call, chat, result, stored, thinking, user
 from support.transcripts import as_file, event, exported, jsonl, parsed
@@ -72,7 +72,7 @@ def test_a_full_export_restores_the_session_whole(store, sync_store, rich, db):
     )
     assert list(copy.history(retracted=True)) == entries
     assert without_ids(db, "copy") == without_ids(db, "rich")
-    assert len({row_mark(row.encode()) for row in db.lrange("memstore:{copy}:messages", 0, -1)}) == len(
+    assert len({Codec().row_head(row.encode()) for row in db.lrange("memstore:{copy}:messages", 0, -1)}) == len(
         entries
     )
     assert copy.summaries() == rich.summaries() and len(copy.summaries()) == 2

@@ -9,7 +9,7 @@ import httpx2
 import pytest
 
 from memstore import Policy, SummaryError
-from memstore._compaction.pauses import Limits
+from memstore._compaction.pauses import Pauses
 from memstore._errors import RateLimited
 from memstore.summarizers import AnthropicSummarizer
 from memstore.testing import Reply
@@ -48,20 +48,20 @@ class Calls:
     """Starts and ends calls as a worker's jobs do."""
 
     def __init__(self, store):
-        self._run, self._limits = store._driver.run, Limits(store._backend)
+        self._run, self._pauses = store._driver.run, Pauses(store._backend)
 
     def start(self, most=100):
         """As many as are let through."""
-        answers = [self._run(self._limits.admit("m")) for _ in range(most)]
+        answers = [self._run(self._pauses.admit("m")) for _ in range(most)]
         return [at for wait, at in answers if not wait]
 
     def end(self, started, error=None):
         for at in started:
-            self._run(self._limits.report("m", at, error))
+            self._run(self._pauses.report("m", at, error))
 
     @property
     def pause(self):
-        return self._run(self._limits.pauses()).get("m")
+        return self._run(self._pauses.read()).get("m")
 
 
 def test_a_rate_limit_holds_other_sessions_and_other_workers_but_not_other_models(sync_store, job, url):
@@ -241,7 +241,7 @@ def test_one_5xx_with_a_retry_after_pauses_only_its_session(sync_store, job):
     session = due_session(sync_store)
     assert job(AnthropicSummarizer(client=answering(503, {"retry-after": "600"}, {}))) == "deferred"
     assert session.status().cooldown_left > 300
-    assert sync_store._driver.run(Limits(sync_store._backend).pauses()) == {}
+    assert sync_store._driver.run(Pauses(sync_store._backend).read()) == {}
 
 
 @pytest.mark.parametrize("header", ["retry-after", "retry-after-ms"])

@@ -10,7 +10,7 @@ from importlib.resources import files
 import redis.asyncio.connection
 import redis.connection
 
-from memstore._redis import loader as scripts
+from memstore._redis import loader
 from memstore._redis import writers
 
 _LOSS = 0.1
@@ -29,7 +29,7 @@ def _count_nonces():
 
 
 def replace_lua(replacements):
-    read = scripts._read
+    read = loader.read_file
     lua = "".join(path.read_text() for path in (files("memstore._redis") / "lua").rglob("*.lua"))
     if missing := [pattern for pattern in replacements if pattern not in lua]:
         raise LookupError(f"the Lua no longer holds {missing}; update MUTATIONS in {__name__}")
@@ -40,8 +40,8 @@ def replace_lua(replacements):
             source = source.replace(pattern, replacement)
         return source
 
-    scripts._read = mutated
-    scripts.load_script.cache_clear()
+    loader.read_file = mutated
+    loader.load_script.cache_clear()
 
 
 # For each safeguard, what takes it out.

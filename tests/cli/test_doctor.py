@@ -11,7 +11,7 @@ import pytest
 import redis
 
 from memstore import MemStore, Policy
-from memstore._admin import check_session as inspect_session
+from memstore._admin.check_log import LogCheck
 from memstore._admin.check_server import judge_server
 from support.commands import cli_fixture  # noqa: F401
 from support.messages import assistant, call, chat, result, user
@@ -227,7 +227,7 @@ def test_no_false_alarm_while_a_session_is_written(doctor, used):
 
 @pytest.mark.parametrize(("changes", "expected"), [(1, set()), (3, {"unchecked"})])
 def test_an_undo_during_the_check_is_not_damage(doctor, used, monkeypatch, changes, expected):
-    check, left = inspect_session.LogCheck.run, [changes]
+    check, left = LogCheck.run, [changes]
 
     def undone_meanwhile(self):
         if left[0]:
@@ -235,7 +235,7 @@ def test_an_undo_during_the_check_is_not_damage(doctor, used, monkeypatch, chang
             used.rewind(10 + left[0])
         return check(self)
 
-    monkeypatch.setattr(inspect_session.LogCheck, "run", undone_meanwhile)
+    monkeypatch.setattr(LogCheck, "run", undone_meanwhile)
     assert of_sessions(doctor()[1]).keys() == expected
 
 

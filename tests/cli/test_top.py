@@ -10,7 +10,7 @@ import pytest
 from rich.cells import cell_len
 
 from memstore import MemStore, Policy
-from memstore._admin.overview import sizes_at
+from memstore._internal import SessionAdmin
 from support.commands import OnTerminal, cli_fixture  # noqa: F401
 from support.messages import chat
 from support.servers import RedisServer
@@ -78,7 +78,7 @@ def test_the_chart_is_the_size_that_the_session_had(sync_store, db):
         if step % 8 == 6:
             assert session.compact(lambda request: "Crates were moved.")
             note()
-    assert sync_store._driver.run(sizes_at(session._handle, times)) == sizes
+    assert SessionAdmin(session).sizes_at(times) == sizes
 
 
 def test_threads_are_counted_as_the_processes_that_they_are(cli, sync_store, processes):

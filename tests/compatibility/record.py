@@ -17,8 +17,9 @@ from pathlib import Path
 import redis
 
 from memstore import AsyncMemStore, MemStore, Policy, TurnBusy
-from memstore._redis.keys import FORMAT
-from memstore._sessions.copying import Staging
+from memstore._redis import scripts
+from memstore._redis.state import FORMAT
+from memstore._sessions.staging import StagedList
 from memstore.integrations.claude_agent_sdk import SessionStore
 from memstore.integrations.openai_agents import Session as OpenAISession
 from memstore.testing import Reply, StandIn
@@ -86,8 +87,8 @@ def work_under_way(store, db):
     busy = store.session("busy", policy=Policy(context_tokens=2000), origin="subagent")
     busy.append(*chat(20))
     enqueue(open_queue(db, "memstore"), ["busy"])
-    store._driver.run(busy._handle.script("compact_begin", {"holder": "host:1 a", "ms": 60_000}))
-    store._driver.run(Staging(store.session("copy")._handle).push("messages", [b"{}"]))
+    store._driver.run(scripts.compact_begin(busy._handle, holder="host:1 a", ms=60_000, manual=False))
+    store._driver.run(StagedList(store.session("copy")._handle, "messages").extend([b"{}"]))
 
     def wait():
         with contextlib.suppress(TurnBusy), busy.turn(wait=2):

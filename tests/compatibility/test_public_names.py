@@ -1,6 +1,7 @@
-"""Pins what programs and scripts may rely on. Lines may be added to `public_names.txt`, but once released
-none may go or change, except to gain an optional parameter."""
+"""Pins what programs and scripts may rely on. Lines may be added to `public_names.txt`, and none may go or
+change. A function that gains optional parameters gets a new line beside its old one."""
 
+import ast
 import inspect
 import runpy
 from pathlib import Path
@@ -43,8 +44,38 @@ def current():
     return sorted({*python_names(), *command_names(), *settings})
 
 
+def parameters_in(line):
+    """The name, the positional parameters, and the keyword ones, each with its default."""
+    name, _, rest = line.partition("(")
+    given, _, suffix = rest.rpartition(")")
+    args = ast.parse(f"def f({given}): ...").body[0].args
+    defaults = [None] * (len(args.args) - len(args.defaults)) + args.defaults
+    positional = [(a.arg, d and ast.unparse(d)) for a, d in zip(args.args, defaults, strict=True)]
+    keywords = {(a.arg, d and ast.unparse(d)) for a, d in zip(args.kwonlyargs, args.kw_defaults, strict=True)}
+    keywords |= {(mark, "") for mark, arg in (("*", args.vararg), ("**", args.kwarg)) if arg}
+    return name + suffix, positional, keywords
+
+
+def only_gained_options(old, new):
+    if "(" not in old or old.partition("(")[0] != new.partition("(")[0]:
+        return False
+    (name, positional, keywords), (new_name, new_positional, new_keywords) = map(parameters_in, (old, new))
+    gained = [*new_positional[len(positional) :], *(new_keywords - keywords)]
+    kept = name == new_name and new_positional[: len(positional)] == positional and keywords <= new_keywords
+    return kept and all(default is not None for _, default in gained)
+
+
 def test_the_public_names_and_signatures_are_those_pinned():
-    assert current() == Path(__file__).with_name("public_names.txt").read_text().splitlines()
+    pinned, now = set(Path(__file__).with_name("public_names.txt").read_text().splitlines()), set(current())
+    assert now - pinned == set(), "add these lines"
+    assert [old for old in pinned - now if not any(only_gained_options(old, new) for new in now)] == []
+
+
+def test_only_a_gain_of_options_passes_for_compatible():
+    old = "m.f(a, b=1, *, c=2)"
+    assert only_gained_options(old, "m.f(a, b=1, d=0, *, e=3, c=2, **more)")
+    for new in ("(a, b=1)", "(a, b=2, *, c=2)", "(a, d=0, b=1, *, c=2)", "(a, b=1, *, c=2, e)", "(a, b=1, *, c=2) async"):
+        assert not only_gained_options(old, "m.f" + new)
 
 
 def test_the_reference_is_current():

@@ -12,7 +12,7 @@ import pytest
 from compatibility.record import CLAUDE_ENTRIES, CLAUDE_KEY, OPENAI_ITEMS, POLICY, TEAM, TOOLS
 from memstore import AsyncMemStore, Conflict
 from memstore._admin.check_session import check_session
-from memstore._redis.keys import FORMAT
+from memstore._redis.state import FORMAT
 from memstore.integrations.claude_agent_sdk import SessionStore
 from memstore.integrations.openai_agents import Session as OpenAISession
 from memstore_workers import Worker

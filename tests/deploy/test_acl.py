@@ -172,12 +172,13 @@ def test_every_command_in_the_source_is_granted_and_no_other(server):
     used |= {"INFO", "CONFIG", "SUBSCRIBE", "UNSUBSCRIBE", "PING"} | of_the_first_release
     assert granted("operator") - of_redis_py == used - of_the_sweep
 
-    scripts = {path.stem for path in (PACKAGE / "_redis" / "lua").glob("*.lua")}
-    of_a_worker = {"clock", "claim_due", "inspect_backlog", "rehint", "renew", "status", "read_runs"}
-    of_a_worker |= {name for name in scripts if name.startswith("compact_")}
-    of_an_agent = {name for name in scripts if not name.startswith("inspect_")}
+    scripts = {path.stem: f"{path.parent.name}/{path.name}" for path in (PACKAGE / "_redis/lua").glob("*/*.lua")}
+    scripts = {name: path for name, path in scripts.items() if not path.startswith("include/")}
+    of_a_worker = {"clock", "relist", "renew", "status", "read_page", "read_summaries"}
+    of_a_worker |= {name for name, path in scripts.items() if path.startswith("compaction/")}
+    of_an_agent = {name for name, path in scripts.items() if not path.startswith("admin/")} - {"read_backlog"}
     for user, names in (("worker", of_a_worker), ("agent", of_an_agent)):
-        lua = "".join(load_script(name, False).source.decode() for name in names)
+        lua = "".join(load_script(scripts[name]).source.decode() for name in names)
         assert (user, commands_in(lua, known) - granted(user)) == (user, set())
 
 

@@ -13,7 +13,7 @@ from redis.cluster import LoadBalancingStrategy
 
 import memstore
 from memstore import AsyncMemStore, IncompatibleData, MemStore, NotReplicated, Policy, Unavailable
-from memstore._redis import shared_sets as hints
+from memstore._redis import shared_sets
 from memstore._redis.loader import load_script
 from memstore_workers import Worker
 from support.messages import chat, dump
@@ -86,7 +86,7 @@ def test_a_new_client_does_not_wait_for_a_hung_node(make_store, cluster):
 
 def test_sessions_that_were_missed_are_listed_though_the_event_loop_has_ended(cluster, monkeypatch):
     cluster.empty()
-    monkeypatch.setattr(hints, "_LEFT_ALONE_FOR", 0)
+    monkeypatch.setattr(shared_sets, "_LEFT_ALONE_FOR", 0)
     hung, store = cluster.node_of("memstore:sessions"), AsyncMemStore(f"{cluster.url}?socket_timeout=1")
     missed, later = ids_on(cluster, next(node for node in cluster.nodes if node is not hung), 2)
     with frozen(hung):
@@ -195,9 +195,8 @@ def test_a_burst_of_first_calls_finds_out_that_it_is_sharded(sharded):
 
 
 def test_on_a_sharded_redis_no_script_of_a_session_names_a_shared_key():
-    scripts = [
-        load_script(path.stem, True) for path in (Path(memstore.__file__).parent / "_redis/lua").glob("*.lua")
-    ]
+    paths = (Path(memstore.__file__).parent / "_redis/lua").glob("*/*.lua")
+    scripts = [load_script(f"{p.parent.name}/{p.name}", True) for p in paths if p.parent.name != "include"]
     of_sessions = [script for script in scripts if "state" in script.keys]
     assert len(of_sessions) > 20
     assert [script.keys for script in of_sessions if {"sessions", "due"} & set(script.keys)] == []

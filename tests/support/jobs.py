@@ -7,6 +7,7 @@ from contextlib import contextmanager
 import pytest
 
 from memstore import Policy
+from memstore._internal import StoreAdmin
 from memstore_workers._runner import Runner
 from support.messages import chat
 from support.waiting import wait_until
@@ -51,7 +52,7 @@ def job_fixture(sync_store, caplog):
     caplog.set_level(logging.INFO, "memstore")
 
     def run(summarizer=lambda request: "Short.", stopping=lambda: False, id="s", others_wait=lambda: False):
-        runner = Runner(sync_store, summarizer)
+        runner = Runner(StoreAdmin(sync_store), summarizer)
         return runner.run(id, runner.summarize, stopping, others_wait).outcome
 
     return run

@@ -12,7 +12,7 @@ from benchmarks.suite.contenders import Bare, Contender, Ours
 from benchmarks.suite.messages import Message, conversation, take
 from benchmarks.suite.peers import lineup
 from benchmarks.suite.report import Report, micros
-from memstore._context.cache import View
+from memstore._context.cache import SessionCache
 from memstore._context.render import Renderer
 from memstore._context.request import Copier
 from memstore._redis.connection.senders import DirectSender
@@ -27,7 +27,7 @@ _PARTS = {
     _WIRE: (DirectSender, "send"),
     "Checking and encoding messages": (append, "prepare_all"),
     "Estimating tokens": (append, "estimate_message"),
-    "Decoding and cleaning new entries": (View, "_load"),
+    "Decoding and cleaning new entries": (SessionCache, "_load"),
     "Pairing calls and binding thinking": (Renderer, "render"),
     "Copying the context for the caller": (Copier, "copies"),
 }
