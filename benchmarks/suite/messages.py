@@ -1,9 +1,9 @@
-"""Seeded conversations of varied text, in messages of about 600 bytes of JSON."""
+"""Seeded conversations of varied text, in messages of about 600 bytes of JSON, or shorter for chat."""
 
 import json
 import random
 from collections.abc import Iterator
-from itertools import count, islice
+from itertools import count, cycle, islice
 from typing import Any, Literal
 
 from memstore import Session
@@ -66,6 +66,14 @@ def conversation(kind: Kind, seed: int = 0) -> Iterator[Message]:
             "content": [{"type": "tool_result", "tool_use_id": call_id, "content": prose(115)}],
         }
         yield {"role": "assistant", "content": [{"type": "text", "text": prose(60)}]}
+
+
+def short_chat(size: int, seed: int = 0) -> Iterator[Message]:
+    """Plain strings from the user and the assistant in turn, of `size` bytes of JSON on average."""
+    chance = random.Random(seed)
+    for role in cycle(("user", "assistant")):
+        length = size - json_size({"role": role, "content": ""})
+        yield {"role": role, "content": _prose(chance, chance.randint(length // 2, length * 3 // 2))}
 
 
 def take(messages: Iterator[Message], number: int) -> list[Message]:

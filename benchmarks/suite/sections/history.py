@@ -1,4 +1,4 @@
-"""A step on a long history against one on a short history, at the default budget."""
+"""A step on a new history, on one that fills the default budget, and on a very long one."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -12,6 +12,7 @@ from benchmarks.suite.summarizers import taking
 from memstore import MemStore, Policy, Session
 
 _POLICY = Policy(cooldown=0)
+_NEW = 10
 _TARGETS = {"warm": 1.25, "cold": 1.5}
 
 Histories = dict[int, tuple[Session, Iterator[Message]]]
@@ -24,6 +25,14 @@ def _cold_step(url: str, session_id: str, pair: list[Message]) -> Step:
         return timed_step(store.session(session_id), *pair)
 
 
+def _new_history(store: MemStore, seed: int) -> tuple[Session, Iterator[Message]]:
+    """A session whose next context has about `_NEW` messages. It serves for one step, which outgrows it."""
+    session, messages = store.session(policy=_POLICY), conversation("blocks", seed)
+    fill(session, messages, _NEW - 3 + 2 * (seed % 3))
+    session.context()  # So that the store has seen it.
+    return session, messages
+
+
 def _let_workers_catch_up(histories: Histories) -> None:
     def caught_up() -> bool:
         statuses = [session.status() for session, _ in histories.values()]
@@ -33,12 +42,13 @@ def _let_workers_catch_up(histories: Histories) -> None:
 
 
 def _measure(
-    bench: Bench, histories: Histories, steps: int, workers: bool
+    bench: Bench, store: MemStore, histories: Histories, steps: int, workers: bool
 ) -> dict[tuple[str, int], list[Step]]:
     samples = defaultdict(list)
     for state in _TARGETS:
-        for _ in range(steps):
-            for size, (session, messages) in shuffled(histories.items()):
+        for seed in range(steps):
+            turns = histories | {_NEW: _new_history(store, seed)}
+            for size, (session, messages) in shuffled(turns.items()):
                 if workers:  # As between real steps, which are seconds apart.
                     _let_workers_catch_up(histories)
                 pair = take(messages, 2)
@@ -57,7 +67,7 @@ def run(bench: Bench) -> Report:
         histories = {size: (store.session(policy=_POLICY), conversation("blocks")) for size in sizes}
         for size, (session, messages) in histories.items():
             fill(session, messages, size - 2 * steps + 1)
-        cases = {"no workers": _measure(bench, histories, steps, workers=False)}
+        cases = {"no workers": _measure(bench, store, histories, steps, workers=False)}
 
         histories[short] = store.session(policy=_POLICY), conversation("blocks")
         fill(*histories[short], short - 2 * steps + 1)
@@ -65,15 +75,16 @@ def run(bench: Bench) -> Report:
             _let_workers_catch_up(histories)
             for session, _ in histories.values():  # So that the two contexts grow and shrink together.
                 session.compact(lambda request: "So far, so good.")
-            cases["a worker"] = _measure(bench, histories, steps, workers=True)
+            cases["a worker"] = _measure(bench, store, histories, steps, workers=True)
 
     checks = []
-    table = [["Step", *(f"At {size:,}, µs" for size in sizes), "Messages in the two contexts, mean"]]
+    shown = (_NEW, *sizes)
+    table = [["Step", *(f"At {size:,}, µs" for size in shown), "Messages in each context, mean"]]
     for case, samples in cases.items():
         for state, target in _TARGETS.items():
-            times = [median(step.seconds for step in samples[state, size]) for size in sizes]
-            held = [f"{mean(step.messages for step in samples[state, size]):.0f}" for size in sizes]
+            times = [median(step.seconds for step in samples[state, size]) for size in shown]
+            held = [f"{mean(step.messages for step in samples[state, size]):.0f}" for size in shown]
             what = f"Step at {long:,} messages against {short:,}: {state}, {case}"
-            checks.append(Check(what, times[1] / times[0], "at most", target))
-            table.append([f"{state.title()}, {case}", *map(micros, times), " and ".join(held)])
+            checks.append(Check(what, times[2] / times[1], "at most", target))
+            table.append([f"{state.title()}, {case}", *map(micros, times), ", ".join(held)])
     return Report(checks, {"history": table})

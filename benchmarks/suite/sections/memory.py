@@ -2,11 +2,12 @@
 
 from benchmarks.suite.bench import Bench
 from benchmarks.suite.contenders import Contender, Ours
-from benchmarks.suite.messages import Message, conversation, json_size, take
+from benchmarks.suite.messages import Message, conversation, json_size, short_chat, take
 from benchmarks.suite.peers import lineup
 from benchmarks.suite.report import Check, Report
 
 _PER_BYTE = 1.35
+_CHAT_SIZES = (160, 80)
 
 
 def _erase(bench: Bench) -> tuple[int, int]:
@@ -30,48 +31,53 @@ def _footprint(bench: Bench, contender: Contender, histories: list[list[Message]
     return written - own_written, idle - own_idle  # The readings' replies take memory too.
 
 
+def _json_bytes(histories: list[list[Message]]) -> int:
+    return sum(json_size(message) for history in histories for message in history)
+
+
+def _mean_size(histories: list[list[Message]]) -> float:
+    return _json_bytes(histories) / sum(map(len, histories))
+
+
 def run(bench: Bench) -> Report:
-    long = [take(conversation("blocks", seed), bench.size(1_000, 300)) for seed in range(bench.size(4, 1))]
-    short = [take(conversation("text", seed), 3)[1:] for seed in range(bench.size(400, 50))]
-    long_json, short_json = (
-        sum(json_size(m) for history in group for m in history) for group in (long, short)
-    )
-    mean_size = long_json / sum(map(len, long))
+    length, seeds = bench.size(1_000, 300), range(bench.size(4, 1))
+    blocks = [take(conversation("blocks", seed), length) for seed in seeds]
+    chats = [[take(short_chat(size, seed), length) for seed in seeds] for size in _CHAT_SIZES]
+    exchanges = [take(conversation("text", seed), 3)[1:] for seed in range(bench.size(400, 50))]
 
     report = Report()
-    table = [
-        [
-            "Redis memory",
-            "Long sessions, against their JSON",
-            "One exchange, just written, bytes",
-            "Idle, bytes",
-        ]
+    labels = [
+        "Redis memory",
+        f"Blocks of {_mean_size(blocks):.0f} bytes, against their JSON",
+        *(f"Chat of {_mean_size(chat):.0f} bytes, against its JSON" for chat in chats),
+        "One exchange, just written, bytes",
+        "One exchange, idle, bytes",
     ]
+    columns = [labels]
     with lineup(bench.url) as contenders:
         for contender in contenders:
-            ratio = _footprint(bench, contender, long)[0] / long_json
-            written, idle = (total / len(short) for total in _footprint(bench, contender, short))
-            table.append([contender.name, f"{ratio:.2f}×", f"{written:,.0f}", f"{idle:,.0f}"])
+            ratios = [_footprint(bench, contender, long)[0] / _json_bytes(long) for long in (blocks, *chats)]
+            written, idle = (total / len(exchanges) for total in _footprint(bench, contender, exchanges))
+            columns.append(
+                [contender.name, *(f"{r:.2f}×" for r in ratios), f"{written:,.0f}", f"{idle:,.0f}"]
+            )
             if contender.name == Ours.name:
-                extra = idle - _PER_BYTE * short_json / len(short)
+                ratio, size, exchange = ratios[0], _mean_size(blocks), _json_bytes(exchanges) / len(exchanges)
                 report.checks += [
                     Check(
-                        f"Redis memory against the messages' JSON, of {mean_size:.0f} bytes each",
+                        f"Redis memory against the messages' JSON, of {size:.0f} bytes each",
                         ratio,
                         "at most",
                         _PER_BYTE,
                     ),
                     Check(
                         "Redis memory of an idle session, beyond that allowance",
-                        extra,
+                        idle - _PER_BYTE * exchange,
                         "under",
                         2_000,
                         "{:,.0f} B",
                     ),
                 ]
-                report.figures = {
-                    "message_bytes": ratio * mean_size,
-                    "session_bytes": idle - ratio * short_json / len(short),
-                }
-    report.tables["memory"] = table
+                report.figures = {"message_bytes": ratio * size, "session_bytes": idle - ratio * exchange}
+    report.tables["memory"] = [list(row) for row in zip(*columns, strict=True)]
     return report
