@@ -3,7 +3,7 @@
     python benchmarks/identifiers.py tau-airline.jsonl
 
 Each line of the file is an agent's run, with OpenAI chat messages under `messages`.
-docs/recall.md explains the method and the figures.
+docs/benchmarks.md explains the method and the figures.
 """
 
 import argparse

@@ -3,7 +3,7 @@
     python benchmarks/recall.py locomo.json
     python benchmarks/recall.py locomo.json --summarizer anthropic    needs a key, and costs money
 
-docs/recall.md explains the method and the figures.
+docs/benchmarks.md explains the method and the figures.
 """
 
 import argparse

@@ -1,4 +1,4 @@
-"""Measure the token estimate, or fit its text costs again. docs/tokens.md explains the figures.
+"""Measure the token estimate, or fit its text costs again. docs/benchmarks.md explains the figures.
 
     python benchmarks/tokens.py --recorded FILE.jsonl    against counts that the API reported
     python benchmarks/tokens.py TEXT...                  against ctok, grouped by folder name

@@ -25,6 +25,7 @@ def test_a_quick_run(processes):
     output = suite(processes, "--quick", "--only", "append,step,memory,tokens").finish()
     assert re.search(r"Append: round trips +\| 1 +\| at most 1 +\| met", output)
     assert re.search(r"Step at 500, blocks: time against bare redis-py +\| \d+\.\d\d×", output)
+    assert re.search(r"Chat of \d+ bytes, against its JSON +\| \d\.\d\d×", output)
     assert "Skipped: give --data" in output
 
 
@@ -36,15 +37,14 @@ def test_writing_changes_only_what_is_between_the_markers(tmp_path):
     copy = Path(shutil.copy(page.PAGE, tmp_path))
     report = Report(
         [Check("Fast", 1.9, "at most", 2), Check("Slow", 2.1, "at most", 2)],
+        {"append": [["What", "µs"], ["An append", "12"]]},
         figures=defaultdict(lambda: 0.5),
         bars={"A <panel>": {"memstore": 0.001, "other": 0.004}},
     )
     page.write(report, "A machine.", copy)
-    assert re.findall(r"\| (Fast|Slow) .*\| \**(met|missed)", copy.read_text()) == [
-        ("Fast", "met"),
-        ("Slow", "missed"),
-    ]
-    generated = re.compile(r"<!-- (targets|setup|capacity|million) -->.*?<!-- /\1 -->", re.DOTALL)
+    assert re.search(r"\| An append +\| 12 +\|", copy.read_text())
+    assert not re.search(r"Fast|Slow|\bmet\b|missed", copy.read_text())
+    generated = re.compile(r"<!-- (append|setup|capacity|million) -->.*?<!-- /\1 -->", re.DOTALL)
     assert generated.sub("", copy.read_text()) == generated.sub("", page.PAGE.read_text())
     _, short, long = ElementTree.parse(copy.with_suffix(".svg")).findall("{*}rect")
     assert int(long.get("width")) == pytest.approx(4 * int(short.get("width")), abs=2)

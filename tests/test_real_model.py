@@ -1,4 +1,4 @@
-"""The chat, a worker and token counting against a real model server. `docs/chat.md` shows how to start one.
+"""The chat, a worker and token counting against a real model server. `docs/commands.md` starts one.
 
 They test the wire, not the model: a tiny one writes nonsense, and seldom ends a summary.
 """

@@ -1,1 +1,1 @@
-"""memstore beside its peers, on one real Redis. docs/performance.md has the method and the figures."""
+"""memstore beside its peers, on one real Redis. docs/benchmarks.md has the method and the figures."""

@@ -1,6 +1,6 @@
 """Measure memstore beside its peers, on a Redis that is started for the run.
 
-A missed target is reported, and is not an error. docs/performance.md explains the method.
+A missed target is printed, but is no error and stays off the page. docs/benchmarks.md explains the method.
 """
 
 import argparse
@@ -39,7 +39,7 @@ def _arguments() -> argparse.Namespace:
     parser.add_argument("--only", metavar="A,B", help=f"some of the sections: {', '.join(SECTIONS)}")
     parser.add_argument("--quick", action="store_true", help="small sizes and few samples")
     parser.add_argument("--data", type=Path, metavar="FOLDER", help=f"the folder that holds {tokens.FILE}")
-    parser.add_argument("--write", action="store_true", help="put the figures in docs/performance.md")
+    parser.add_argument("--write", action="store_true", help="put the figures in docs/benchmarks.md")
     arguments = parser.parse_args()
 
     arguments.names = arguments.only.split(",") if arguments.only else list(SECTIONS)

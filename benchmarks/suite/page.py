@@ -11,9 +11,9 @@ from benchmarks.suite.bench import ROOT, Bench, require
 from benchmarks.suite.capacity import capacity_tables
 from benchmarks.suite.chart import bar_chart
 from benchmarks.suite.peers import PACKAGES
-from benchmarks.suite.report import Report, check_table, markdown
+from benchmarks.suite.report import Report, markdown
 
-PAGE = ROOT / "docs" / "performance.md"
+PAGE = ROOT / "docs" / "benchmarks.md"
 
 
 def installed(packages: tuple[str, ...]) -> dict[str, str]:
@@ -36,7 +36,7 @@ def describe(bench: Bench) -> str:
 
 
 def write(report: Report, setup: str, page: Path = PAGE) -> None:
-    tables = {"targets": check_table(report.checks), **report.tables, **capacity_tables(report.figures)}
+    tables = report.tables | capacity_tables(report.figures)
     chart = page.with_suffix(".svg")
     image = f"![The time for a step with memstore, bare redis-py and three other libraries]({chart.name})"
     blocks = {name: markdown(table) for name, table in tables.items()} | {"setup": f"{setup}\n\n{image}"}

@@ -136,4 +136,9 @@ def run(bench: Bench) -> Report:
             for processes, drain in scaled.items()
         ),
     ]
-    return Report(checks, {"workers": table}, {"summary_cpu_seconds": wide[_FULL_LENGTH].cpu_seconds})
+    delay = [
+        ["From due to job start", "Median, s", "Worst, s"],
+        [f"{len(delays)} sessions", f"{median(delays):.2f}", f"{max(delays):.2f}"],
+    ]
+    figures = {"summary_cpu_seconds": wide[_FULL_LENGTH].cpu_seconds}
+    return Report(checks, {"workers": table, "delay": delay}, figures)

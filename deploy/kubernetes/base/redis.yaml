@@ -1,4 +1,4 @@
-# One Redis on one volume. For failover, leave this out and see docs/topologies.md.
+# One Redis on one volume. For failover, leave this out and see docs/deployment.md.
 apiVersion: v1
 kind: Service
 metadata:
