@@ -45,7 +45,35 @@ def test_examples_run(page, url, model, local_server_stopped):
     assert model.refusals == []
 
 
+def prose(page):
+    return re.sub(r"^```.*?^```$", "", page.read_text(), flags=re.MULTILINE | re.DOTALL)
+
+
+def anchors(page):
+    """Those that GitHub makes from the page's headings."""
+    headings = re.findall(r"^#+ (.+)", prose(page), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def leads_somewhere(page, link):
+    path, _, anchor = link.partition("#")
+    target = page.parent / path if path else page
+    return target.exists() and (not anchor or anchor in anchors(target))
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
-    targets = re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text())
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+    links = re.findall(r"\]\((?!https?:)([^)]+)\)", prose(page))
+    assert [link for link in links if not leads_somewhere(page, link)] == []
+
+
+def test_a_link_to_a_missing_heading_is_caught(tmp_path):
+    page = tmp_path / "page.md"
+    page.write_text("## RQ's own `workers`\n\n```sh\n# A comment\n```\n")
+    assert leads_somewhere(page, "#rqs-own-workers") and leads_somewhere(page, "page.md#rqs-own-workers")
+    assert not leads_somewhere(page, "#a-comment") and not leads_somewhere(page, "other.md")
+
+
+def test_the_readme_lists_every_page():
+    index = (ROOT / "README.md").read_text().partition("## The manual")[2]
+    assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in index] == []
