@@ -77,8 +77,8 @@ def public_names() -> Iterator[tuple[str, str, Any]]:
 
 def is_made_by_users(name: str, cls: type) -> bool:
     """Other classes' constructors are not public: memstore hands their objects out."""
-    is_handle = cls.__module__.startswith("memstore._clients") and not name.endswith("MemStore")
-    return not (is_handle or cls.__module__ == "memstore._values" or name in ("Context", "SavedTranscript"))
+    is_handle = cls.__module__.startswith("memstore._clients") and not name.endswith(("MemStore", "Memory"))
+    return not (is_handle or cls.__module__ == "memstore._values" or name == "SavedTranscript")
 
 
 def _summary(name: str, value: Any) -> str:

@@ -140,7 +140,12 @@ def broken(*arguments, **options):
 
 @pytest.mark.parametrize(
     ("owner", "name"),
-    [(RangeSummarizer, "next_range"), (RangeSummarizer, "_newest_summary"), (RangeSummarizer, "_commit"), (job, "require")],
+    [
+        (RangeSummarizer, "next_range"),
+        (RangeSummarizer, "_newest_summary"),
+        (RangeSummarizer, "_commit"),
+        (job, "require"),
+    ],
 )
 def test_a_bug_in_a_job_is_shown_and_followed_by_a_pause(
     sync_store, job, rests, monkeypatch, caplog, owner, name

@@ -72,9 +72,9 @@ def test_a_full_export_restores_the_session_whole(store, sync_store, rich, db):
     )
     assert list(copy.history(retracted=True)) == entries
     assert without_ids(db, "copy") == without_ids(db, "rich")
-    assert len({Codec().row_head(row.encode()) for row in db.lrange("memstore:{copy}:messages", 0, -1)}) == len(
-        entries
-    )
+    assert len(
+        {Codec().row_head(row.encode()) for row in db.lrange("memstore:{copy}:messages", 0, -1)}
+    ) == len(entries)
     assert copy.summaries() == rich.summaries() and len(copy.summaries()) == 2
     fields = ["count", "last", "prompt", "tokens", "retracted", "retracted_tokens", "scale", "overhead"]
     fields += ["folded", "folded_tokens", "summary_tokens"]

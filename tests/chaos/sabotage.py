@@ -10,8 +10,7 @@ from importlib.resources import files
 import redis.asyncio.connection
 import redis.connection
 
-from memstore._redis import loader
-from memstore._redis import writers
+from memstore._redis import loader, writers
 
 _LOSS = 0.1
 

@@ -74,7 +74,13 @@ def test_the_public_names_and_signatures_are_those_pinned():
 def test_only_a_gain_of_options_passes_for_compatible():
     old = "m.f(a, b=1, *, c=2)"
     assert only_gained_options(old, "m.f(a, b=1, d=0, *, e=3, c=2, **more)")
-    for new in ("(a, b=1)", "(a, b=2, *, c=2)", "(a, d=0, b=1, *, c=2)", "(a, b=1, *, c=2, e)", "(a, b=1, *, c=2) async"):
+    for new in (
+        "(a, b=1)",
+        "(a, b=2, *, c=2)",
+        "(a, d=0, b=1, *, c=2)",
+        "(a, b=1, *, c=2, e)",
+        "(a, b=1, *, c=2) async",
+    ):
         assert not only_gained_options(old, "m.f" + new)
 
 

@@ -68,7 +68,7 @@ def said(text):
 
 def size(items):
     entries = [to_entry(item, "") for item in items]
-    return sum(estimate_message(e.message) + hidden_tokens(e.native) for e in entries)
+    return sum(estimate_message(e._prepared.message) + hidden_tokens(e._prepared.native) for e in entries)
 
 
 def exchange(api, prompt, *outputs):
