@@ -10,7 +10,7 @@ import asyncio
 
 from agents import Agent, Runner, function_tool
 
-from memstore import AsyncMemStore, Policy
+from memstore import AsyncMemStore
 from memstore.integrations.openai_agents import Session
 
 
@@ -23,7 +23,7 @@ def order_status(order_id: str) -> str:
 async def main(session_id: str, questions: list[str]) -> None:
     agent = Agent("support", instructions="You are a support agent.", tools=[order_status])
     async with AsyncMemStore() as store:
-        session = Session(store.session(session_id, policy=Policy(context_tokens=20_000)))
+        session = Session(store.session(session_id, context_tokens=20_000))
         for question in questions:
             async with session.turn(wait=300):
                 result = await Runner.run(agent, question, session=session)

@@ -21,7 +21,6 @@ from memstore import (
     AsyncMemStore,
     Conflict,
     InvalidArgument,
-    Policy,
     SessionNotFound,
     TurnBusy,
     TurnLost,
@@ -41,7 +40,7 @@ STATUSES: dict[type[Exception], int] = {
     Unavailable: 503,
 }
 
-store = AsyncMemStore(policy=Policy(ttl=30 * 86_400))
+store = AsyncMemStore(ttl=30 * 86_400)
 claude = anthropic.AsyncAnthropic()
 
 

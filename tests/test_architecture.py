@@ -55,6 +55,64 @@ def test_there_is_no_cycle_between_modules_or_between_parts():
         assert set(graphlib.TopologicalSorter(graph).static_order()) == graph.keys()
 
 
+def modules_in(*parts):
+    return [module for module in FILES if part_of(module) in parts]
+
+
+def private_attributes(module):
+    """Those of any object but `self`."""
+    nodes = [
+        node for node in ast.walk(ast.parse(FILES[module].read_text())) if isinstance(node, ast.Attribute)
+    ]
+    return {node.attr for node in nodes if node.attr[0] == "_" and ast.unparse(node.value) != "self"}
+
+
+def inside_the_clients():
+    source = "".join(FILES[module].read_text() for module in modules_in("_clients"))
+    return {"_receipt", "_request", "_prepared", *re.findall(r"self\.(_[a-z]\w+)", source)}
+
+
+def test_adapters_use_the_public_api_alone():
+    for module in modules_in("integrations"):
+        outside = {other for other in imports_of(module) if part_of(other) != "integrations"}
+        assert (module, outside - {"memstore", "memstore.adapters"}) == (module, set())
+        assert (module, private_attributes(module) & inside_the_clients()) == (module, set())
+
+
+def test_the_command_and_the_workers_never_reach_inside_a_store():
+    assert {"_driver", "_handle", "_backend", "_state"} <= inside_the_clients() & private_attributes(
+        "memstore._internal"
+    )
+    for module in modules_in("cli", "memstore_workers"):
+        assert (module, private_attributes(module) & inside_the_clients()) == (module, set())
+        assert (module, {part_of(other) for other in imports_of(module)} & {"_sessions", "_mail"}) == (
+            module,
+            set(),
+        )
+
+
+def test_one_module_and_one_include_read_rows():
+    readers = [
+        m
+        for m, path in FILES.items()
+        if re.search(r"scripts\.read_(page|rows|changes|summaries)", path.read_text())
+    ]
+    assert readers == ["memstore._sessions.log"]
+    by_index = r"'(LINDEX|LRANGE|LSET|RPUSH)', K\.messages"
+    assert [p.name for p in (ROOT / "memstore").rglob("*.lua") if re.search(by_index, p.read_text())] == [
+        "rows.lua"
+    ]
+
+
+def test_every_file_that_the_map_names_exists():
+    named = set(re.findall(r"`([\w/]+\.(?:py|lua))`", (ROOT / "docs" / "architecture.md").read_text()))
+    folders = ("memstore", "workers", "scripts", "tests")
+    paths = [path.as_posix() for folder in folders for path in (ROOT / folder).rglob("*.*")]
+    assert (
+        len(named) > 20 and [name for name in named if not any(p.endswith(f"/{name}") for p in paths)] == []
+    )
+
+
 def test_an_agent_loads_no_queue_model_or_framework(url):
     code = (
         "import sys, memstore; s = memstore.MemStore(sys.argv[1]).session(); s.append('Hi'); s.context(); "

@@ -38,7 +38,7 @@ def test_the_wheel_holds_the_two_packages_whole_and_nothing_else(wheel):
     tops = {name.partition("/")[0] for name in names}
     assert {top for top in tops if not top.endswith(".dist-info")} == {"memstore", "memstore_workers"}
     scripts = {path.relative_to(ROOT).as_posix() for path in (ROOT / "memstore").rglob("*.lua")}
-    assert "memstore/_store/lua/include/base.lua" in scripts
+    assert "memstore/_redis/lua/include/base.lua" in scripts
     data = {"memstore/py.typed", "memstore_workers/py.typed", "memstore/cli/_demo/conversation.jsonl"}
     assert (scripts | data) - names == set()
     assert [name for name in names if name.endswith(".pyc")] == []

@@ -95,7 +95,7 @@ def read_one(handle: Handle, seq: int, *, or_end: bool = False) -> Op[Page]:
         raise handle.not_found()
     if seq >= page.count + or_end:
         raise InvalidArgument(
-            f"session {handle.id!r} has no message {seq}: it has {page.count}, counted from 0"
+            f"session {handle.id!r} has {page.count} messages, counted from 0, so none is {seq}"
         )
     return page
 

@@ -107,9 +107,9 @@ class Reader:
 
     def read_message(self, session: Id, seq: Position, offset: Position = 0) -> Json:
         """Read one message word for word, from the character at `offset`."""
-        if (entry := self.open(session).entry(seq)).retracted:
-            raise InvalidArgument(f"session {session!r} has no message {seq}: it was undone")
-        return _message(entry, offset)
+        for entry in self.open(session).history(start=seq, before=seq + 1):
+            return _message(entry, offset)
+        raise InvalidArgument(f"session {session!r} has no message {seq}, or it was undone")
 
     def read_summary(self, session: Id, offset: Position = 0) -> Json:
         """Read the summary that stands in for a session's messages before the seq `end`."""

@@ -9,7 +9,8 @@ from decimal import Decimal
 import pytest
 
 from memstore import Policy, SummaryError
-from memstore._compaction import job
+from memstore._compaction import job as compaction
+from memstore._compaction import summarizing
 from memstore._compaction.summarizing import RangeSummarizer
 from memstore._redis import scripts
 from memstore._redis.effects import Call
@@ -142,9 +143,9 @@ def broken(*arguments, **options):
     ("owner", "name"),
     [
         (RangeSummarizer, "next_range"),
-        (RangeSummarizer, "_newest_summary"),
+        (summarizing, "read_summary"),
         (RangeSummarizer, "_commit"),
-        (job, "require"),
+        (compaction, "require"),
     ],
 )
 def test_a_bug_in_a_job_is_shown_and_followed_by_a_pause(
@@ -248,7 +249,7 @@ def long_message_in(store):
 
 
 def test_a_rate_limit_between_the_parts_of_a_long_message_wastes_none(sync_store, job, monkeypatch, db):
-    monkeypatch.setattr(job, "Sleep", lambda seconds: Call(lambda: db.delete("memstore:limits")))
+    monkeypatch.setattr(compaction, "Sleep", lambda seconds: Call(lambda: db.delete("memstore:limits")))
     session, asked = long_message_in(sync_store), []
 
     def limited(request):

@@ -158,3 +158,17 @@ def test_an_append_costs_the_same_however_many_mailboxes_there_are(sync_store, d
     assert commands(300) <= commands(3) * 1.1
     expiries = {db.pexpiretime(key) for key in db.scan_iter("memstore:{s}:m*")}
     assert expiries == {db.pexpiretime("memstore:{s}:state")}
+
+
+def test_reading_large_rows_after_small_ones_asks_for_little_at_a_time(sync_store):
+    session, sizes = sync_store.session("s"), []
+    session.append(*MANY[:300], *["x" * MIB] * 24, *MANY[:300])
+    send = sync_store._driver.send
+
+    def measured(effect):
+        sizes.append(len(repr(replies := send(effect))))
+        return replies
+
+    sync_store._driver.send = measured
+    assert len(list(session.history())) == len(list(session.history(reverse=True))) == 624
+    assert MIB < max(sizes) < 5 * MIB

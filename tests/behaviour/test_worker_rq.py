@@ -93,7 +93,7 @@ def in_place(queue, url, monkeypatch):
 
     yield run
     for runner in runners:
-        runner.store.close()
+        runner.admin._store.close()
 
 
 def queued(queue):

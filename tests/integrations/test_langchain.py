@@ -7,12 +7,19 @@ from pathlib import Path
 import anthropic
 import pytest
 from langchain.agents import create_agent
-from langchain.agents.middleware import HumanInTheLoopMiddleware, PIIMiddleware, wrap_model_call
+from langchain.agents.middleware import (
+    HumanInTheLoopMiddleware,
+    PIIMiddleware,
+    ToolSearchMiddleware,
+    wrap_model_call,
+)
 from langchain.agents.structured_output import ToolStrategy
 from langchain_anthropic import ChatAnthropic
+from langchain_anthropic.middleware.pause_turn import AnthropicPauseTurnMiddleware
 from langchain_core.language_models.fake_chat_models import GenericFakeChatModel
 from langchain_core.messages import AIMessage, HumanMessage, SystemMessage
 from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.types import Command
 from pydantic import BaseModel
 
@@ -263,3 +270,80 @@ def test_the_example(processes, model, sync_store):
     assert processes.python(example, "s", "Where is it?", **model.env).finish() == "It shipped.\n"
     assert "I am Ada." in dump(model.requests[-1]) and "shipped on Monday" in dump(model.requests[-1])
     assert len(texts(sync_store)) == 6
+
+
+def test_each_subagent_has_a_history_of_its_own(make_agent, sync_store, model):
+    def research(topic: str) -> str:
+        """Ask a researcher."""
+        return make_agent().invoke(asking(f"Study {topic}"))["messages"][-1].text
+
+    model.script([{"type": "tool_use", "name": "research", "input": {"topic": t}} for t in ("frost", "soil")])
+    ask(make_agent(tools=[research]), "Plan my garden.")
+    studies = [request["messages"] for request in model.requests[1:3]]
+    assert sorted(studies, key=str) == [[user("Study frost")], [user("Study soil")]]
+    assert len(texts(sync_store)) == 5
+    others = [session.status() for session in sync_store.sessions() if session.id != "s"]
+    assert [(s.id[:11], s.origin, s.messages) for s in others] == [("s/subagent/", "subagent", 2)] * 2
+
+
+def test_an_agent_that_is_a_node_of_a_graph_uses_the_threads_session(make_agent, sync_store):
+    graph = StateGraph(MessagesState).add_node("clerk", make_agent()).add_edge(START, "clerk").compile()
+    for text in ("One", "Two"):
+        ask(graph, text)
+    assert texts(sync_store) == ["One", "Re: One", "Two", "Re: Two"]
+
+
+SEARCH = {"type": "server_tool_use", "id": "srvtoolu_1", "name": "web_search", "input": {"query": "frost"}}
+FOUND = {"type": "web_search_tool_result", "tool_use_id": "srvtoolu_1", "content": []}
+
+
+@pytest.mark.parametrize("chat", [{}, {"output_version": "v1"}], ids=str)
+def test_a_paused_turn_goes_on_and_the_servers_work_does_not_raise_the_scale(
+    make_agent, sync_store, model, chat
+):
+    usage = {"input_tokens": 30_000, "output_tokens": 9}
+    model.script(
+        Reply([SEARCH], stop_reason="pause_turn", usage=usage),
+        Reply([FOUND, {"type": "text", "text": "In October."}], usage=usage),
+    )
+    agent = make_agent(before=[AnthropicPauseTurnMiddleware()], chat=chat)
+    ask(agent, "When is the frost due?")
+    assert [block["id"] for block in model.requests[1]["messages"][-1]["content"]] == ["srvtoolu_1"]
+    ask(agent, "Thanks.")
+    assert len(texts(sync_store)) == 5 and sync_store.session("s").status().scale == 1
+    assert "web_search_tool_result" in dump(model.requests[-1])
+
+
+@pytest.mark.filterwarnings("ignore:The middleware `ToolSearchMiddleware` is in beta")
+def test_a_dispatched_call_is_shown_as_it_was_made_in_later_runs_too(make_agent, model):
+    dispatch = {"name": "look", "arguments": {"parcel": "P-1"}}
+    calls = {"tool_search": {"query": "parcel"}, "call_tool": dispatch}
+    model.script(*([{"type": "tool_use", "name": name, "input": given}] for name, given in calls.items()))
+    agent = make_agent(before=[ToolSearchMiddleware(searchable_tools=["look"], loading="dispatch")])
+    for text in ("Find P-1", "Thanks."):
+        ask(agent, text)
+        shown = [b for message in model.requests[-1]["messages"] for b in blocks_of_type(message, "tool_use")]
+        assert {block["name"]: block["input"] for block in shown} == calls
+
+
+def test_what_earlier_middleware_does_to_the_request_is_sent_and_not_recorded(make_agent, sync_store, model):
+    @wrap_model_call
+    def dress(request, handler):
+        *earlier, last = request.messages
+        edited = last.model_copy(update={"content": last.content.upper()})
+        return handler(
+            request.override(messages=[HumanMessage("First."), *earlier, edited, HumanMessage("Last.")])
+        )
+
+    model.script(Reply("Yes."), Reply("Yes."))
+    agent = make_agent(before=[dress])
+    for text in ("one", "two"):
+        ask(agent, text)
+    assert " ".join(map(text_of, model.requests[-1]["messages"])).split() == [
+        "First.",
+        "one",
+        "Yes.",
+        "TWO",
+        "Last.",
+    ]
+    assert texts(sync_store) == ["one", "Yes.", "two", "Yes."]

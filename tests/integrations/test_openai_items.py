@@ -250,3 +250,23 @@ async def test_what_others_wrote_is_translated(async_store):
     assert all(
         i["role"] == "user" and i["content"].startswith(s) for i, s in zip(items[4:], starts, strict=True)
     )
+
+
+def test_a_long_turn_keeps_its_prompt_with_the_reminder_after_it(sync_store):
+    handle = sync_store.session("s", agent="builder", context_tokens=2000)
+    handle.append("Hello", {"role": "assistant", "content": "Hi"}, "Migrate the database.")
+    handle.remind("Be careful.")
+    handle.mailbox.send("planner", "I have started.")
+    sync_store.session("s", agent="planner").mailbox.deliver()
+    session = Session(handle)
+    for number in range(60):
+        made = {"type": "function_call", "call_id": f"c{number}", "name": "step", "arguments": "{}"}
+        asyncio.run(
+            session.add_items(
+                [made, {"type": "function_call_output", "call_id": f"c{number}", "output": "ok " * 40}]
+            )
+        )
+    items = asyncio.run(session.get_items())
+    at = items.index({"role": "user", "content": "Migrate the database."})
+    assert "Be careful." in items[at + 1]["content"] and items[at + 2]["type"] == "function_call"
+    assert items[-1]["call_id"] == "c59" and len(items) < 100

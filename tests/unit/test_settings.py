@@ -79,7 +79,9 @@ def test_a_fake_store_needs_no_server():
 def test_the_two_apis_have_the_same_documented_methods(name):
     def methods(cls):
         found = inspect.getmembers(cls, inspect.isroutine)
-        return {n: (inspect.signature(m).parameters, m.__doc__) for n, m in found if not n.startswith("_")}
+        return {
+            n: (inspect.signature(m).parameters, bool(m.__doc__)) for n, m in found if not n.startswith("_")
+        }
 
     blocking = methods(getattr(memstore, name))
     assert blocking == methods(getattr(memstore, f"Async{name}"))

@@ -59,7 +59,7 @@ def _kept(session: Session, messages: list[Message]) -> tuple[bool, str]:
 
 def _tiled(summaries: list[Summary], count: int) -> tuple[bool | None, str]:
     if not summaries:
-        return None, "there are no checkpoints"
+        return None, "there are no summaries"
     end = 0
     for summary in summaries:
         if not end == summary.start < summary.end <= count:
@@ -84,7 +84,7 @@ def _once(summaries: list[Summary], reports: Reports, counter: int) -> tuple[boo
         return False, f"the session's counter says {counter}, and its list has {len(summaries)}"
     if not summaries:
         return None, "nothing was summarised"
-    return True, f"the workers' logs, the checkpoints and the counter agree on {counted(counter, 'range')}"
+    return True, f"the workers' logs, the summaries and the counter agree on {counted(counter, 'range')}"
 
 
 def _valid(contexts: list[Measured]) -> tuple[bool | None, str]:

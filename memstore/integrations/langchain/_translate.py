@@ -42,7 +42,9 @@ def _reply(message: AIMessage) -> dict[str, Any]:
     about, usage = message.response_metadata, message.usage_metadata
     counts: Any = usage and {"input_tokens": usage["input_tokens"], "output_tokens": usage["output_tokens"]}
     # What the server's tools fetched is in the usage, and says nothing about the size of the context.
-    if counts and (served := sum(block["type"] == "server_tool_call" for block in message.content_blocks)):
+    if counts and (
+        served := sum(block["type"].startswith("server_tool_") for block in message.content_blocks)
+    ):
         counts["server_tool_use"] = {"requests": served}
     model, stop_reason = about.get("model_name"), about.get("stop_reason")
     return {"id": about.get("id"), "model": model, "stop_reason": stop_reason, "usage": counts}
