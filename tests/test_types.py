@@ -21,7 +21,8 @@ session = store.session("s", ttl=None)
 client, system = anthropic.Anthropic(), [anthropic.types.TextBlockParam(type="text", text="Be brief.")]
 reply = client.messages.create(model="any", max_tokens=9, **session.context(system=system))
 session.append(reply, "Hi", {"role": "user", "content": "Hi"})
-session.append(anthropic.types.MessageParam(role="user", content=""))
+message: anthropic.types.MessageParam = {"role": "user", "content": "Hi"}
+session.append(message)
 session.append(reply.content, role="assistant", meta={"a": [1]})
 
 @anthropic.beta_tool

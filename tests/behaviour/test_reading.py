@@ -50,7 +50,7 @@ def test_one_entry(session):
     session.rewind(1)
     assert [session.entry(0), session.entry(1)] == list(session.history(retracted=True))
     assert session.entry(1).retracted
-    for seq, words in ((2, "no message 2"), (-1, "seq must be")):
+    for seq, words in ((2, "none is 2"), (-1, "seq must be")):
         with pytest.raises(InvalidArgument, match=words):
             session.entry(seq)
 

@@ -10,8 +10,9 @@ import pytest
 
 from memstore import Policy
 from memstore._internal import SessionAdmin
+from memstore.adapters import Translated
 from memstore.testing import check_request
-from support.messages import assert_tiled, chat
+from support.messages import assert_tiled, chat, user
 from support.turns import keys_holding, session_keys
 from support.waiting import wait_until
 
@@ -102,7 +103,8 @@ def test_what_the_first_release_redacts_or_deletes_leaves_nothing_new_behind(
     processes, sync_store, db, first_release
 ):
     session = sync_store.session("s", ttl=600)
-    session.append("Hello", "Hi", speaker="Ada Secret", meta={"also": "Secret"})
+    item = Translated(user("Hi"), {"format": "mine", "item": {}})
+    session.append("Hello", item, speaker="Ada Secret", meta={"also": "Secret"})
     session.set_memo("Secret", session.status())
     processes.agent("for seq in 0, 1: store.session('s').redact(seq)", **first_release).finish()
     assert not keys_holding(db, "Secret")

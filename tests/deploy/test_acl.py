@@ -172,10 +172,8 @@ def test_every_command_in_the_source_is_granted_and_no_other(server):
     used |= {"INFO", "CONFIG", "SUBSCRIBE", "UNSUBSCRIBE", "PING"} | of_the_first_release
     assert granted("operator") - of_redis_py == used - of_the_sweep
 
-    scripts = {
-        path.stem: f"{path.parent.name}/{path.name}" for path in (PACKAGE / "_redis/lua").glob("*/*.lua")
-    }
-    scripts = {name: path for name, path in scripts.items() if not path.startswith("include/")}
+    paths = [path for path in (PACKAGE / "_redis/lua").glob("*/*.lua") if path.parent.name != "include"]
+    scripts = {path.stem: f"{path.parent.name}/{path.name}" for path in paths}
     of_a_worker = {"clock", "relist", "renew", "status", "read_page", "read_summaries"}
     of_a_worker |= {name for name, path in scripts.items() if path.startswith("compaction/")}
     of_an_agent = {name for name, path in scripts.items() if not path.startswith("admin/")} - {"read_backlog"}

@@ -294,7 +294,13 @@ def test_an_agent_that_is_a_node_of_a_graph_uses_the_threads_session(make_agent,
 
 
 SEARCH = {"type": "server_tool_use", "id": "srvtoolu_1", "name": "web_search", "input": {"query": "frost"}}
-FOUND = {"type": "web_search_tool_result", "tool_use_id": "srvtoolu_1", "content": []}
+PAGE = {
+    "type": "web_search_result",
+    "url": "https://example.org",
+    "title": "Frost",
+    "encrypted_content": "Eq",
+}
+FOUND = {"type": "web_search_tool_result", "tool_use_id": "srvtoolu_1", "content": [PAGE]}
 
 
 @pytest.mark.parametrize("chat", [{}, {"output_version": "v1"}], ids=str)
