@@ -11,6 +11,8 @@ from memstore._messages.text import block_text, quoted, text_of
 from memstore._values import Summary
 
 SUMMARY_INTRO = "Summary of the conversation before this point:\n"
+OPENING_NOTE = "\n(The first message above opened the conversation. It is not a new request.)"
+"""Follows the summary, or the line that says what is left out, when the opening request is sent before it."""
 ACKNOWLEDGEMENT = "Understood. I will continue from there."
 
 
