@@ -33,6 +33,8 @@ class Policy:
     """A larger tool result is clipped in contexts. Defaults to a quarter of `context_tokens`."""
     max_recall_tokens: int | None = None
     """The room for recalled passages. Defaults to 60% of the free budget, at most 4,000."""
+    max_request_bytes: int = 30_000_000
+    """The most bytes in a context. The API takes 32 MB with your other arguments, and older Bedrock 20."""
     system_messages: bool = False
     """Whether the model takes `system` messages in mid-conversation."""
 
@@ -61,6 +63,7 @@ class Policy:
 
     def __post_init__(self, _derived: int | None) -> None:
         check_count("context_tokens", self.context_tokens, 1)
+        check_count("max_request_bytes", self.max_request_bytes, 10_000)
         check_count("chunk_tokens", self.chunk_tokens, 100)
         for name in ("keep_recent", "max_retries"):
             check_count(name, getattr(self, name))

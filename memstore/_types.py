@@ -49,6 +49,7 @@ System: TypeAlias = str | Blocks
 Tools: TypeAlias = Iterable[Mapping[str, Any] | ToolObject]
 Json: TypeAlias = str | float | bool | Mapping[str, Any] | Sequence[Any] | Model | None
 File: TypeAlias = str | os.PathLike[str] | IO[bytes] | IO[str]
+Cache: TypeAlias = bool | Literal["5m", "1h"]
 Form: TypeAlias = Literal["full", "messages", "markdown"]
 
 
@@ -63,6 +64,7 @@ class PolicyFields(TypedDict, total=False):
     max_tool_calls: int | None
     max_result_tokens: int | None
     max_recall_tokens: int | None
+    max_request_bytes: int
     system_messages: bool
     enabled: bool
     dry_run: bool

@@ -3,10 +3,14 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from typing import Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from memstore._messages.blocks import Message
+from memstore._messages.validate import decode
 from memstore._policy import Policy
+
+if TYPE_CHECKING:
+    from memstore._context.build import Sent
 
 _WHEN_WRITTEN = datetime.min.replace(tzinfo=UTC)
 
@@ -37,6 +41,8 @@ class Entry:
     """If an integration wrote it, the framework's own `item` as given, and its `format`."""
     retracted: bool = False
     redacted: bool = False
+    set_aside: bool = False
+    """Whether contexts leave out some or all of it, because the API refused that."""
 
     def __post_init__(self) -> None:
         if self.when is _WHEN_WRITTEN:
@@ -114,7 +120,9 @@ class Status:
     total_tokens: int = 0
     """The size of the whole log."""
     scale: float = 1
-    """How far real usage has raised the estimates."""
+    """How far the last reply's real usage was above the estimate."""
+    cache_share: float | None = None
+    """The share of its replies' input that was read from the prompt cache, if any reported its usage."""
     attempts: int = 0
     compacted: int = 0
     retries: int = 0
@@ -172,6 +180,25 @@ class Answer:
     """The API's, or "max_rounds"."""
 
 
+class Gauge(NamedTuple):
+    """What a reply's usage is read against. See `_sessions/usage.py`."""
+
+    cut: int
+    room: int
+    scale: float
+    """The session's, as it was."""
+    messages: int
+    """The estimate for the messages alone."""
+    steady: str
+    """The request's hash up to the reminder and the recalled passages, if it has them."""
+    moving: int
+    """The estimate for those."""
+    has_unseen: bool
+    """Whether it holds something of unknown size, such as a file given by id."""
+    was_high: bool
+    """Whether the last usage was far above its estimate."""
+
+
 class Receipt(NamedTuple):
     """What the reply to a context is stored with."""
 
@@ -185,6 +212,11 @@ class Receipt(NamedTuple):
     budget: int
     overhead: int | None = None
     """The tokens that the context spent outside the history."""
+    last_seq: int | None = None
+    turn_thinks: bool | None = None
+    """Whether it has thinking after its last prompt."""
+    model: str | None = None
+    gauge: Gauge | None = None
 
 
 class Context(Mapping[str, Any]):
@@ -194,20 +226,10 @@ class Context(Mapping[str, Any]):
     lists and dicts, which are the caller's to change.
     """
 
-    __slots__ = (
-        "_receipt",
-        "_request",
-        "fill",
-        "last_seq",
-        "natives",
-        "omitted",
-        "repairs",
-        "seqs",
-        "tokens",
-    )
+    __slots__ = ("_receipt", "_request", "_sent", "fill", "last_seq", "omitted", "repairs", "tokens")
 
     tokens: int
-    """The estimated size of the request."""
+    """The size of the request: the last real usage for the same start, and estimates for the rest."""
     fill: float
     """`tokens` as a share of the budget, from 0 to 1."""
     omitted: int
@@ -216,32 +238,34 @@ class Context(Mapping[str, Any]):
     """What was changed so that the API accepts the request and it fits."""
     last_seq: int
     """The newest message's `seq`, or -1 if there is none. Give it to `append` as `after`."""
-    seqs: list[int | None]
-    """For each message, the entry that it came from, or None if memstore made it."""
-    natives: list[dict[str, Any] | None]
-    """With `context(native=...)`, the framework's own item for each message that is sent as stored."""
 
     def __init__(
         self,
         request: dict[str, Any],
         receipt: Receipt,
+        sent: "Sent",
         *,
         tokens: int,
         omitted: int,
         repairs: list[Repair],
         last_seq: int,
-        seqs: list[int | None],
-        natives: list[dict[str, Any] | None],
     ) -> None:
-        self._request = request
-        self._receipt = receipt
+        self._request, self._receipt, self._sent = request, receipt, sent
         self.tokens = tokens
         self.fill = tokens / receipt.budget
         self.omitted = omitted
         self.repairs = repairs
         self.last_seq = last_seq
-        self.seqs = seqs
-        self.natives = natives
+
+    @property
+    def seqs(self) -> list[int | None]:
+        """For each message, the entry that it came from, or None if memstore made it."""
+        return [item.seq if item.seq >= 0 else None for item in self._sent.items]
+
+    @property
+    def natives(self) -> list[dict[str, Any] | None]:
+        """With `context(native=...)`, the framework's own item for each message that is sent as stored."""
+        return [decode(item.native) if item.native else None for item in self._sent.items]
 
     @property
     def messages(self) -> list[Any]:
@@ -255,7 +279,7 @@ class Context(Mapping[str, Any]):
 
         Its `session` is the session's id. The other fields are memstore's own.
         """
-        return self._receipt._asdict()
+        return self._receipt._asdict() | {"gauge": self._receipt.gauge and list(self._receipt.gauge)}
 
     def count_tokens(self, client: Any, model: str) -> int:
         """The exact size, from the API's `count_tokens`. It is a network call."""

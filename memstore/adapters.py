@@ -5,7 +5,7 @@ from typing import Any, overload
 
 from memstore._clients.aio import AsyncSession, AsyncTurn
 from memstore._clients.blocking import Session, Turn
-from memstore._context.items import seen_item
+from memstore._context.seen import seen_item
 from memstore._messages import text
 from memstore._messages.blocks import Message
 from memstore._messages.validate import Translated, decode, to_json
@@ -33,7 +33,7 @@ def seen_by(entry: Entry, agent: str | None, native: str) -> tuple[Message, dict
     None if that agent sees nothing of it, as with another's mail.
     """
     given = {name: getattr(entry, name) for name in Row.__struct_fields__ if hasattr(entry, name)}
-    item, _ = seen_item(Row(total=0, id="", **given), agent, native)
+    item, _ = seen_item(Row(total=0, id="", **given), agent, native, [()] if entry.set_aside else [])
     return (decode(item.json), decode(item.native) if item.native else None) if item else None
 
 

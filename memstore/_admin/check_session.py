@@ -18,6 +18,7 @@ from memstore._sessions.handle import Backend, Handle
 
 _PROVEN = {"keys": "a repeated key stores again", "agents": "its mailboxes are no longer listed"}
 _TRIES = 3
+_UNCACHED_REPLIES = 5
 
 
 class _Moment(NamedTuple):
@@ -180,6 +181,10 @@ def _troubles(handle: Handle, moment: _Moment) -> Iterator[Finding]:
         status, compact = (memstore_command(name, handle.id) for name in ("status", "compact"))
         fix = f"{status} has the error; mend its cause, and {compact} tries again at once"
         yield Finding("warning", "compaction", f"its last compaction failed ({code})", fix, handle.id)
+    if (uncached := decode_state(moment.state).uncached) >= _UNCACHED_REPLIES:
+        said = f"its last {uncached:,} long requests read nothing from the prompt cache"
+        fix = 'give context() cache=True, or "1h" if turns are minutes apart; keep system and tools the same'
+        yield Finding("warning", "cache", said, fix, handle.id)
     if (dead := moment.keys.get("dead")) and dead.length:
         said = f"mail that was never acknowledged has been set aside: {dead.length:,}"
         look, clear = (

@@ -10,7 +10,8 @@ from memstore._checks import check_name
 from memstore._clients.base import SessionBase, StoreBase, TurnBase, local_url
 from memstore._clients.model_calls import AsyncSteps, check_client
 from memstore._compaction.job import compact_now
-from memstore._context.build import build_context
+from memstore._context.build import Wanted, build_context
+from memstore._context.recover import recover
 from memstore._mail.mailbox import MailboxState
 from memstore._mail.stored import whole_stream
 from memstore._policy import Policy
@@ -24,6 +25,7 @@ from memstore._turns.tool_loop import ToolLoop
 from memstore._turns.turn import TurnState
 from memstore._types import (
     AsyncRedis,
+    Cache,
     File,
     Form,
     Json,
@@ -177,20 +179,34 @@ class AsyncSession(SessionBase):
         tools: Tools | None = None,
         recall: str | None = None,
         prefill: bool = False,
+        cache: Cache = False,
+        model: str | None = None,
         native: str | None = None,
     ) -> Context:
         """The request arguments for the next call to Claude: valid, and within the budget.
 
-        `recall` adds the earlier passages that best match it. With `prefill`, a history that ends on
-        the assistant is left so. Raises `ContextTooLarge` if `system`, `tools` and the pins cannot fit.
+        `cache=True`, or "1h", places the markers of the prompt cache. `recall` adds the earlier passages that
+        best match it. `model` leaves out other models' thinking. With `prefill`, a history that ends on
+        the assistant is left so. Raises `ContextTooLarge` if `system`, `tools`, the pins or a document in the
+        newest prompt cannot fit.
 
         An adapter that sends its framework's own items gives their format as `native`. They are then in
         `Context.natives`, and the messages keep their order and ids, without the repairs for Claude.
         """
-        handle = self._handle
-        return await self._driver.run(
-            build_context(handle, system, tools, recall, prefill, native, handle.receipts)
-        )
+        wanted = Wanted(system, tools, recall, prefill, native, cache, model)
+        return await self._driver.run(build_context(self._handle, wanted, self._handle.receipts))
+
+    async def recover(self, error: BaseException, context: Context) -> bool:
+        """If the API's `error` names a stored block of `context`, set that aside, and say whether it did.
+
+        Then build a new context and ask again. It is False for a block in the newest prompt, whose sender
+        must be told. An error that depends on the tools, the model or the provider affects only this handle.
+        """
+        return await self._driver.run(recover(self._handle, error, context))
+
+    async def restore(self, seq: int) -> bool:
+        """Bring back what was set aside of the entry at `seq`, and say whether there was any."""
+        return await self._driver.run(undo.restore(self._handle, seq))
 
     def history(
         self,
@@ -233,6 +249,7 @@ class AsyncSession(SessionBase):
         tools: Tools = (),
         system: System | None = None,
         recall: str | None = None,
+        cache: Cache = True,
         on_text: Callable[[str], object] | None = None,
         max_rounds: int = 100,
         key: str | None = None,
@@ -243,10 +260,11 @@ class AsyncSession(SessionBase):
 
         `tools` are the SDK's (`@beta_async_tool`); parallel calls run side by side, and each result is stored
         as it finishes. Mail is delivered between rounds. With `on_text`, replies are streamed to it.
-        `request` goes to `messages.create`, and must have `model` and `max_tokens`.
+        `request` goes to `messages.create`, and must have `model` and `max_tokens`. It places cache
+        markers unless `request` has a `cache_control`, and it calls `recover` when the API refuses a block.
         """
         check_client(client, is_async=True)
-        loop = ToolLoop(client, tools, system, recall, max_rounds, request)
+        loop = ToolLoop(client, tools, system, recall, max_rounds, request, cache)
         async with self.turn(prompt, key=key, wait=wait) as turn:
             steps = AsyncSteps(loop, turn._state, self._driver, on_text)
             return await self._driver.run(loop.run(turn._state, self._mail, steps))
@@ -392,13 +410,13 @@ class AsyncTurn(TurnBase):
         tools: Tools | None = None,
         recall: str | None = None,
         prefill: bool = False,
+        cache: Cache = False,
+        model: str | None = None,
         native: str | None = None,
     ) -> Context:
         """As `AsyncSession.context`."""
-        state = self._state
-        return await self._driver.run(
-            build_context(state.handle, system, tools, recall, prefill, native, state.receipts)
-        )
+        wanted = Wanted(system, tools, recall, prefill, native, cache, model)
+        return await self._driver.run(build_context(self._state.handle, wanted, self._state.receipts))
 
     async def rewind(self, seq: int, *, before: int | None = None) -> int:
         """As `AsyncSession.rewind`."""

@@ -1,35 +1,53 @@
 """The steps of `context()`."""
 
 from operator import attrgetter
-from typing import Any
+from typing import Any, NamedTuple
 
 from memstore._checks import check_name
 from memstore._context.cache import SessionCache, Vanished
-from memstore._context.fit.budget import Rendering
-from memstore._context.items import UNSTORED
+from memstore._context.fit.budget import Budget, Rendering
+from memstore._context.items import UNSTORED, Item
+from memstore._context.markers import marker_for, place_markers
 from memstore._context.plan import Planner
 from memstore._context.preamble import encode_arguments
 from memstore._context.repair.roles import NUDGE
-from memstore._context.request import request_from
-from memstore._messages.validate import decode
+from memstore._errors import InvalidArgument
+from memstore._messages.models import model_name
 from memstore._redis.effects import Op
 from memstore._search.find import check_query
 from memstore._sessions.handle import Handle
 from memstore._sessions.receipts import Receipts
-from memstore._values import Context, Receipt
+from memstore._values import Context, Gauge, Receipt, Repair
 
 
-def build_context(
-    handle: Handle,
-    system: Any,
-    tools: Any,
-    recall: str | None,
-    prefill: bool,
-    native: str | None,
-    receipts: Receipts,
-) -> Op[Context]:
-    arguments = encode_arguments(system, tools)
-    recall = None if recall is None else check_query(recall)
+class Wanted(NamedTuple):
+    """The arguments of `context()`, and what `run` knows of the rest of the request."""
+
+    system: Any
+    tools: Any
+    recall: str | None = None
+    prefill: bool = False
+    native: str | None = None
+    cache: object = False
+    model: str | None = None
+    top_level_marker: Any = None
+    has_mcp_servers: bool = False
+
+
+class Sent(NamedTuple):
+    """What lies behind a `Context`, for `recover`."""
+
+    items: list[Item]
+    asking: int
+    """The seq of the prompt that waits for its answer."""
+    receipts: Receipts
+
+
+def build_context(handle: Handle, wanted: Wanted, receipts: Receipts) -> Op[Context]:
+    arguments, native = encode_arguments(wanted.system, wanted.tools), wanted.native
+    recall = None if wanted.recall is None else check_query(wanted.recall)
+    model = None if wanted.model is None else _checked_model(wanted.model)
+    marker = None if wanted.cache is False else marker_for(wanted.cache)
     cache, key = handle.backend.cache, handle.cache_key
     if native is not None:
         key += check_name("native", native)
@@ -37,7 +55,7 @@ def build_context(
     while True:
         try:
             yield from cached.refresh(handle)
-            budget = cached.budget_for(arguments, prefill)
+            budget = cached.budget_for(arguments, wanted.prefill, model)
             planner = Planner(handle, cached, budget, recall)
             rendering = yield from planner.plan()
             break
@@ -45,48 +63,74 @@ def build_context(
             cached = SessionCache(handle, native)
 
     # What is in every context but not among the unsummarised messages counts toward the threshold too.
+    preamble, head, draft, tokens = rendering
     overhead = budget.preamble.given_tokens + budget.notes
     if planner.start.item:
-        overhead += sum(
-            [item.tokens for item in (*rendering.preamble.leading, rendering.head.opening) if item]
-        )
+        overhead += sum([item.tokens for item in (*preamble.leading, head.opening) if item])
     handle.overhead = overhead
-    context = _as_context(handle, cached, rendering, planner.start.number)
-    if native is None:
-        receipts.add(context._receipt)
-    cache.put(key, cached, cached.size)
-    return context
 
-
-def _as_context(handle: Handle, cached: SessionCache, rendering: Rendering, summaries: int) -> Context:
-    preamble, head, draft = rendering
-    repairs = draft.repairs.copy()
-    for item in preamble.leading:
-        repairs += item.repairs
-    for row in cached.window.unseen:
-        if row.seq >= head.end:
-            repairs += row.repairs
     items = preamble.leading + draft.items if preamble.in_place else draft.items
-    request = request_from(preamble, draft, items, cached.copier, repairs)
+    request = {"messages": cached.copier.copies(items), **preamble.request()}
+    repairs = _repairs(cached, planner, rendering)
+    if not native and (marker or preamble.markers + draft.markers + bool(wanted.top_level_marker) > 1):
+        place_markers(
+            request, items, draft.moving and draft.moving[0], marker, wanted.top_level_marker, repairs
+        )
     receipt = Receipt(
-        session=handle.id,
-        fingerprint=draft.hash.hex(),
-        as_stored=draft.as_stored,
-        nudged=bool(items) and items[-1] is NUDGE,
-        summaries=summaries,
-        estimate=preamble.tokens + draft.tokens,
-        budget=cached.policy.context_tokens,
-        overhead=handle.overhead,
+        handle.id,
+        draft.hash.hex(),
+        draft.as_stored,
+        bool(items) and items[-1] is NUDGE,
+        planner.start.number,
+        preamble.tokens + draft.tokens,
+        cached.policy.context_tokens,
+        overhead,
+        cached.last_seq,
+        draft.turn_thinks,
+        model,
+        None if wanted.has_mcp_servers and not preamble.has_connector else _gauge(cached, budget, rendering),
     )
+    if native is None:
+        receipts.add(receipt)
+    cache.put(key, cached, cached.size)
     return Context(
         request,
         receipt,
-        tokens=int(receipt.estimate * cached.scale),
+        Sent(items, head.asking, receipts),
+        tokens=tokens,
         omitted=head.omitted,
         repairs=repairs and sorted(dict.fromkeys(repairs), key=attrgetter("seq")),
         last_seq=cached.last_seq,
-        seqs=[None if item.seq == UNSTORED else item.seq for item in items],
-        natives=[decode(item.native) if item.native else None for item in items]
-        if cached.native
-        else [None] * len(items),
+    )
+
+
+def _checked_model(model: object) -> str:
+    if not isinstance(model, str) or not 0 < len(model) <= 2048:
+        raise InvalidArgument(f"model must be a model's name, not {model!r:.80}")
+    return model_name(model)
+
+
+def _repairs(cached: SessionCache, planner: Planner, rendering: Rendering) -> list[Repair]:
+    repairs = rendering.draft.repairs.copy()
+    for item in rendering.preamble.leading:
+        repairs += item.repairs
+    for row in cached.window.unseen:
+        if row.seq >= rendering.head.end:
+            repairs += row.repairs
+    if planner.has_lost_recall:
+        repairs.append(Repair(UNSTORED, "recall", "the newest round leaves no room for recalled passages"))
+    return repairs
+
+
+def _gauge(cached: SessionCache, budget: Budget, rendering: Rendering) -> Gauge:
+    draft, last = rendering.draft, cached.window.measured
+    return Gauge(
+        rendering.head.end,
+        budget.unscaled_room,
+        cached.scale,
+        draft.tokens,
+        draft.moving[1].hex() if draft.moving else "",
+        draft.moving_tokens,
+        bool(draft.unseen_files or rendering.preamble.has_connector),
+        bool(last and last.measured and last.measured.high),
     )

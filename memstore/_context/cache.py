@@ -5,22 +5,25 @@ from collections.abc import Iterable
 from memstore._context.fit.budget import Budget
 from memstore._context.fit.cuts import Loaded, Window
 from memstore._context.fit.layout import Head, pins_item, stored_summary_item
-from memstore._context.items import UNSTORED, Item, item_from_row
+from memstore._context.items import UNSTORED, Item, without_marker
 from memstore._context.preamble import Preamble
 from memstore._context.render import Renderer
 from memstore._context.request import Copier
-from memstore._messages.blocks import is_prompt
+from memstore._context.seen import item_from_row
+from memstore._messages.blocks import calls_in, is_prompt
 from memstore._messages.text import reminder_text
 from memstore._redis.effects import Op
 from memstore._redis.rows import Row
 from memstore._redis.scripts import Settings
 from memstore._redis.state import State
 from memstore._sessions.handle import Handle
-from memstore._sessions.log import Page, Scan, read_changes, read_page, read_summary
+from memstore._sessions.log import Page, Scan, read_changes, read_page, read_rows, read_summary
+from memstore._sessions.tool_changes import changes_in, listed_seqs, net_changes
 from memstore._values import Summary
 
 _OPENING_WITHIN = 64  # Messages. A prompt that comes later is not the opening request.
-_MOST_HOPS = 64  # Prompts that were retracted, or are another agent's mail, on the way to a turn's own.
+_MOST_HOPS = 64  # Reads on the way to a turn's own prompt, past retracted ones and mail.
+_HOP_ROWS = 128
 _CALLS_WITHIN = 64  # Rows before a cut in which the call of a result after it is looked for.
 _LONGEST_CATCH_UP = 512  # Rows. With more, reading back from the tail is cheaper.
 
@@ -43,7 +46,7 @@ class SessionCache:
     """The newest rows as items, the notes and the newest summary. One operation at a time has it."""
 
     def __init__(self, handle: Handle, native: str | None) -> None:
-        self._agent, self.native = handle.agent, native
+        self._agent, self.native, self._aside = handle.agent, native, handle.aside
         self.policy = handle.backend.default_policy
         self.state: State | None = None
         self.scale = 1.0
@@ -51,6 +54,7 @@ class SessionCache:
         self.pins: Item | None = None
         self.reminder: Item | None = None
         self.newest = Start()
+        self._tool_change_seqs: list[int] = []
         self._forget_rows("", 0)
 
     def _forget_rows(self, stamp: str, count: int) -> None:
@@ -70,6 +74,7 @@ class SessionCache:
         self._start_rows = 0
         self._prompts: dict[int, Item | None] = {}
         self._calls: tuple[object, list[Item]] = (None, [])
+        self._standing: tuple[list[int], list[Item]] = ([], [])
         self._page_length = 64
 
     @property
@@ -89,17 +94,25 @@ class SessionCache:
                 size += len(item.json)
         return 3 * size + 1500 * load.messages + 200 * len(self.window.unseen)
 
-    def budget_for(self, arguments: bytes, prefill: bool) -> Budget:
+    def budget_for(self, arguments: bytes, prefill: bool, model: str | None) -> Budget:
         budget = self._budget
-        if not (budget and budget.preamble.is_for(arguments, self.leading) and budget.prefill == prefill):
+        is_same = budget and budget.prefill == prefill and budget.model == model
+        if not (budget and is_same and budget.preamble.is_for(arguments, self.leading)):
             preamble = Preamble(arguments, self.leading, self.policy.context_tokens, bool(self.native))
             budget = self._budget = Budget(
-                self.policy, self.scale, preamble, self.pins, self.reminder, prefill
+                self.policy, self.scale, preamble, self.pins, self.reminder, prefill, model
             )
         return budget
 
     def _load(self, rows: Iterable[Row]) -> list[Loaded]:
-        return [Loaded(row.seq, *item_from_row(row, self._agent, self.policy, self.native)) for row in rows]
+        agent, policy, native, aside = self._agent, self.policy, self.native, self._aside
+        return [
+            Loaded(
+                row.seq,
+                *item_from_row(row, agent, policy, native, aside.get((row.seq, row.id), ()) if aside else ()),
+            )
+            for row in rows
+        ]
 
     def refresh(self, handle: Handle) -> Op[None]:
         """Catch up with the session. When little has changed, that is one round trip."""
@@ -133,7 +146,12 @@ class SessionCache:
         self.policy = handle.policy_for(settings.state)
         self.pins = pins_item(settings.pins)
         reminder = settings.reminder
-        self.reminder = Item({"role": "system", "content": reminder_text(reminder)}) if reminder else None
+        self.reminder = (
+            Item({"role": "system", "content": reminder_text(reminder)}).but(moves=True) if reminder else None
+        )
+        self._tool_change_seqs = (
+            listed_seqs(settings.state) if self.policy.system_messages and not self.native else []
+        )
         if settings.summaries != self.newest.number:
             self._older = self.newest
         self.newest = Start(settings.summaries, newest)
@@ -203,6 +221,21 @@ class SessionCache:
             self._calls = (seq, ids), found[::-1]
         return self._calls[1]
 
+    @property
+    def has_tool_changes(self) -> bool:
+        return bool(self._tool_change_seqs)
+
+    def tool_changes_before(self, handle: Handle, seq: int) -> Op[list[Item]]:
+        """A system message with the changes of tools that still hold at `seq`, if there are any."""
+        seqs = [each for each in self._tool_change_seqs if each < seq]
+        if seqs != self._standing[0]:
+            items = [
+                loaded.item for loaded in self._load((yield from read_rows(handle, seqs))) if loaded.item
+            ]
+            net = net_changes(without_marker(change) for item in items for change in changes_in(item.message))
+            self._standing = seqs, [Item({"role": "system", "content": net}).holding(items)] if net else []
+        return self._standing[1]
+
     def prompt_before(self, handle: Handle, seq: int) -> Op[Item | None]:
         """Follow the chain of prompts back from `seq` to the first that this agent sees."""
         if seq not in self._prompts:
@@ -211,15 +244,27 @@ class SessionCache:
         return self._prompts[seq]
 
     def _follow_prompts(self, handle: Handle, seq: int) -> Op[Item | None]:
+        """Mail is a turn's prompt only if it came between turns."""
+        mail, length = None, 2
         for _ in range(_MOST_HOPS):
             if seq == UNSTORED:
                 break
-            page = yield from self._page(handle, seq, seq + 1)
-            (row,) = page.rows()
-            if run := page.run_at(seq):
-                seq = run.start - 1
-                continue
-            if is_prompt(row.message) and (item := self._load([row])[0].item):
-                return item
-            seq = row.prompt
-        return None
+            page = yield from self._page(handle, max(0, seq + 1 - length), seq + 1, backward=True)
+            rows, length = page.rows(), _HOP_ROWS
+            while seq > page.start or (seq == page.start and (seq == 0 or seq + 1 == page.stop)):
+                row = rows[seq - page.start]
+                if run := page.run_at(seq):
+                    seq = run.start - 1
+                    continue
+                item = self._load([row])[0].item if is_prompt(row.message) else None
+                if item and not item.is_mail:
+                    return item
+                mail = item or mail
+                if mail and row.mail and seq > page.start and self._ends_a_turn(rows[seq - page.start - 1]):
+                    return mail
+                seq = row.prompt
+        return mail
+
+    def _ends_a_turn(self, row: Row) -> bool:
+        is_own_reply = row.message["role"] == "assistant" and row.agent in (None, self._agent)
+        return is_own_reply and not calls_in(row.message) and row.stop_reason != "pause_turn"

@@ -1,28 +1,30 @@
 """A message as one agent would send it, with everything about it that a context needs to know."""
 
 import copy
+from collections.abc import Container
 from hashlib import blake2b
 from typing import Any
 
-from memstore._context.fit.clip import clip_message, clip_result_text
-from memstore._context.repair.images import all_blocks, map_blocks
-from memstore._context.repair.message import COSMETIC, Cleaner
+from memstore._context.fit.clip import clip_message
+from memstore._context.repair.results import for_code
 from memstore._messages.blocks import (
     SERVER_CALLS,
     THINKING,
+    TOOL_CHANGES,
     Block,
     Message,
+    all_blocks,
     blocks_of,
-    ends_in_thinking,
-    is_blank,
+    calling_code,
+    is_api_summary,
     is_server_result,
+    map_blocks,
 )
+from memstore._messages.media import pdf_pages
 from memstore._messages.rounds import Shape, shape_of
-from memstore._messages.text import quoted, text_of
-from memstore._messages.tokens import estimate_message
+from memstore._messages.tokens import estimate_block, estimate_message
 from memstore._messages.validate import encode
-from memstore._policy import Policy, result_limit
-from memstore._redis.rows import Row
+from memstore._redis.rows import Measured
 from memstore._values import Repair
 
 UNSTORED = -1
@@ -34,7 +36,18 @@ def digest(data: bytes) -> bytes:
 
 
 def without_marker(block: Block) -> Block:
-    return {key: value for key, value in block.items() if key != "cache_control"}
+    if "cache_control" not in block:
+        return block
+    unmarked = block | {}
+    del unmarked["cache_control"]
+    return unmarked
+
+
+_BY_CONTENT = (
+    *("images", "documents", "pages", "unseen_files", "media_bytes", "markers", "code_calls", "links"),
+    *("thinks", "uses_server", "has_sources", "cites", "names_tools", "changes_tools", "has_api_summary"),
+    *("native", "unclipped", "as_stored"),
+)
 
 
 class Item:
@@ -46,8 +59,15 @@ class Item:
     digest: bytes
     """Of the message without its cache markers, which thinking is not bound to."""
     tokens: int
-    images = markers = 0
+    images = documents = pages = media_bytes = markers = 0
+    unseen_files = 0
+    """Documents given by URL or id, whose size is a guess."""
+    code_calls: tuple[str, ...] = ()
+    """The calls that the server's code made."""
     thinks = uses_server = False
+    has_sources = cites = names_tools = changes_tools = has_api_summary = False
+    links = False
+    """Whether any of those five holds, so that how it is sent depends on what was sent before it."""
 
     offset = 0
     """The log's token total before this entry."""
@@ -55,19 +75,29 @@ class Item:
     """The seq of the last prompt before it."""
     repairs: tuple[Repair, ...] = ()
     as_stored = False
+    others: tuple[int, ...] = ()
+    """The other entries that it holds blocks of."""
     fingerprint: str | None = None
-    nudged = paused = False
+    nudged = paused = is_mail = False
     summaries: int | None = None
+    answers: int | None = None
+    measured: Measured | None = None
+    models: tuple[str, ...] = ()
+    """The model that wrote it and the one that was asked, if known."""
     other_agent: str | None = None
     unbound = False
     """Whether something before its thinking, inside the message, has changed."""
+    moves = False
+    """Whether it follows the newest prompt, as the reminder does."""
+    lost_documents = 0
+    """The tokens of its documents, if they were left out for being over the whole budget."""
 
     native: bytes | None = None
     """A framework's own item as JSON, if that is what will be sent."""
     leads = False
     """Whether it is a framework's reasoning, which may not be parted from what follows it."""
     unclipped: "Item | None" = None
-    """A framework's result as stored, which is sent if the whole history fits."""
+    """Its results as stored, for a framework if the whole history fits, or for code that waits for them."""
 
     def __init__(self, message: Message, seq: int = UNSTORED, tokens: int | None = None) -> None:
         self.seq = seq
@@ -81,33 +111,63 @@ class Item:
         self.tokens = tokens or estimate_message(message)
         content = message.get("content")
         if isinstance(content, list):
-            self._measure_blocks(content)
+            for block in all_blocks(content):
+                self._measure_block(block)
             if self.markers:
                 unmarked = encode(message | {"content": map_blocks(content, without_marker)})
         self.digest = digest(unmarked)
 
-    def _measure_blocks(self, content: list[Block]) -> None:
-        for block in all_blocks(content):
-            kind = block["type"]
-            if kind == "image":
-                self.images += 1
-            elif kind != "text" and self.role == "assistant":
-                self.thinks |= kind in THINKING
-                by_server = (
-                    "tool_id" in block.get("caller", ()) if kind == "tool_use" else is_server_result(block)
-                )
-                self.uses_server |= by_server or kind in SERVER_CALLS
-            if block.get("cache_control") is not None:
-                self.markers += 1
+    def _measure_block(self, block: Block) -> None:
+        kind = block["type"]
+        if block.get("cache_control") is not None:
+            self.markers += 1
+        if kind == "text":
+            if block.get("citations"):
+                self.cites = self.links = True
+        elif kind == "tool_use":
+            if calling_code(block) is not None:
+                self.uses_server, self.code_calls = True, (*self.code_calls, block["id"])
+        elif kind in ("image", "document"):
+            self._measure_media(kind, block["source"])
+        elif kind != "tool_result":
+            by_server = kind in SERVER_CALLS or is_server_result(block)
+            self.uses_server |= by_server and self.role == "assistant"
+            self.thinks |= kind in THINKING
+            self.has_sources |= kind in ("search_result", "web_search_tool_result", "web_fetch_tool_result")
+            self.changes_tools |= kind in TOOL_CHANGES
+            self.names_tools |= kind in (*TOOL_CHANGES, "tool_reference", "tool_search_tool_result")
+            self.has_api_summary |= is_api_summary(block)
+            self.links |= self.has_sources or self.names_tools or self.has_api_summary
+
+    def _measure_media(self, kind: str, source: Block) -> None:
+        is_inline = source["type"] == "base64"
+        self.media_bytes += len(source["data"]) if is_inline else 0
+        if kind == "image":
+            self.images += 1
+            return
+        self.documents += 1
+        self.has_sources = self.links = True
+        self.pages += (is_inline and pdf_pages(source["data"])) or 0
+        self.unseen_files += source["type"] in ("url", "file")
 
     @property
     def stands_alone(self) -> bool:
-        """Whether it is sent as it is, whatever its neighbours are."""
+        """Whether what follows it cannot change how it is sent."""
         _, _, calls, results = self.shape
         is_paired = calls or results or self.uses_server
         return not (
             is_paired or self.thinks or self.images or self.nudged or self.repairs or self.role == "system"
         )
+
+    @property
+    def ends_a_turn(self) -> bool:
+        return self.role == "assistant" and not (self.shape.calls or self.paused)
+
+    @property
+    def document_tokens(self) -> int:
+        """Of a prompt's own documents."""
+        has_some = self.documents and self.shape.prompt
+        return sum(estimate_block(b) for b in self.blocks if b["type"] == "document") if has_some else 0
 
     @property
     def blocks(self) -> list[Block]:
@@ -117,12 +177,12 @@ class Item:
         self, content: Any, repair: tuple[str, str] | None = None, *, role: str | None = None
     ) -> "Item":
         """This item with other content, or itself if that is no change."""
-        if role is None and content == self.message.get("content"):
+        given = self.message.get("content")
+        if role is None and content == given and (isinstance(given, str) or _same_types(content, given)):
             return self
         item = copy.copy(self)
-        item.images = item.markers = 0
-        item.native = item.unclipped = None
-        item.thinks = item.uses_server = item.as_stored = False
+        for name in vars(item).keys() & _BY_CONTENT:
+            delattr(item, name)
         item._measure({"role": role, "content": content} if role else self.message | {"content": content})
         if item.thinks:
             end = max(i for i, block in enumerate(content) if block["type"] in THINKING)
@@ -131,11 +191,49 @@ class Item:
             item.repairs += (Repair(self.seq, *repair),)
         return item
 
-    def clipped(self, tokens: int) -> "Item":
-        if self.tokens <= tokens or "content" not in self.message:
+    def mended(self, blocks: list[Block], repairs: list[Repair], kind: str, detail: str) -> "Item":
+        """`revised`, for a change that depends on the request, and so is noted among its `repairs`."""
+        if blocks == self.blocks:
             return self
-        content = clip_message(self.message, tokens, self.seq)["content"]
+        repairs.append(Repair(self.seq, kind, detail))
+        return self.revised(blocks)
+
+    def but(self, **facts: Any) -> "Item":
+        """A copy with the same message."""
+        item = copy.copy(self)
+        vars(item).update(facts)
+        return item
+
+    def holds(self, seq: int) -> bool:
+        return seq != UNSTORED and (seq == self.seq or seq in self.others)
+
+    def holding(self, others: "list[Item]") -> "Item":
+        seqs = [seq for item in others for seq in (item.seq, *item.others) if seq != UNSTORED]
+        return self.but(others=(*self.others, *seqs)) if seqs else self
+
+    def clipped(self, tokens: int, *, keep_documents: bool = False) -> "Item":
+        if self.tokens <= tokens or "content" not in self.message or self.changes_tools:
+            return self
+        content = clip_message(self.message, tokens, self.seq, keep_documents)["content"]
         return self.revised(content, ("clipped", "clipped a message to fit the budget"))
+
+    def for_code(self, calls: Container[str]) -> "Item":
+        """With the results of these calls as the server's code takes them."""
+        whole = self.unclipped or self
+        wholes = {b["tool_use_id"]: b for b in whole.blocks if b["type"] == "tool_result"}
+        item = self.revised(
+            [
+                for_code(wholes[block["tool_use_id"]], block)
+                if type(block) is dict and block["type"] == "tool_result" and block["tool_use_id"] in calls
+                else block
+                for block in self.blocks
+            ]
+        )
+        if item is not self and item.message == whole.message:
+            item.as_stored, item.repairs = whole.as_stored, whole.repairs
+        elif item is not self and not self.unclipped:
+            item.repairs += (Repair(self.seq, "tool_result", "sent a result for running code as text"),)
+        return item
 
 
 def user_item(content: str | list[Block]) -> Item:
@@ -145,68 +243,6 @@ def user_item(content: str | list[Block]) -> Item:
     return item
 
 
-def item_from_row(
-    row: Row, agent: str | None, policy: Policy, native: str | None
-) -> tuple[Item | None, list[Repair]]:
-    """`seen_item`, within the policy's limits on size."""
-    item, repairs = seen_item(row, agent, native)
-    if item:
-        item = _within_limits(item, policy)
-        if item.role != row.message["role"]:
-            item.shape = Shape("assistant")  # Another agent's reply ends a round, and prompts nothing.
-    return item, repairs
-
-
-def seen_item(row: Row, agent: str | None, native: str | None) -> tuple[Item | None, list[Repair]]:
-    """The row as `agent` sees it. Where it sees nothing, the repairs say why, unless that is as meant.
-
-    A row of the format `native` is sent as the framework stored it, so it is not repaired for Claude.
-    """
-    message = row.message
-    other = row.agent if agent is not None and row.agent not in (None, agent) else None
-    if native and (item := _native_item(row, native, other)):
-        return item, []
-    if row.mail:
-        if row.mail["to"] != agent:
-            return None, []
-        labels = {"from": row.mail["sender"], "kind": row.mail["kind"], "id": row.mail["id"]}
-        message = {"role": "user", "content": quoted("mail", text_of(message), **labels)}
-    elif other and message["role"] == "assistant":
-        if is_blank(text := text_of(message)):
-            return None, []
-        message = {"role": "user", "content": quoted("agent", text, name=other)}
-
-    cleaner = Cleaner(row.seq)
-    cleaned = cleaner.message(message)
-    if cleaned is None:
-        return None, cleaner.repairs
-    unchanged = message is row.message and not row.redacted
-    item = Item(cleaned, row.seq, row.tokens if unchanged and not (cleaner.repairs or row.native) else None)
-    item.offset, item.last_prompt, item.repairs = row.total - row.tokens, row.prompt, tuple(cleaner.repairs)
-    item.fingerprint, item.nudged, item.summaries = row.fingerprint, row.nudged, row.summaries
-    item.paused, item.other_agent, item.unbound = row.stop_reason == "pause_turn", other, cleaner.unbound
-    item.as_stored = unchanged and (not item.repairs or all(r.kind == COSMETIC for r in item.repairs))
-    return item, []
-
-
-def _native_item(row: Row, native: str, other_agent: str | None) -> Item | None:
-    role, shape = row.message["role"], shape_of(row.message)
-    is_anothers = other_agent and (role == "assistant" or shape.results)
-    if not row.native or row.native["format"] != native or "item" not in row.native or is_anothers:
-        return None
-    item = Item(Cleaner(row.seq).message(row.message) or {"role": role, "content": ""}, row.seq, row.tokens)
-    item.shape, item.native, item.leads = shape, encode(row.native["item"]), ends_in_thinking(row.message)
-    item.offset, item.last_prompt, item.as_stored = row.total - row.tokens, row.prompt, True
-    return item
-
-
-def _within_limits(stored: Item, policy: Policy) -> Item:
-    item = stored
-    if item.shape.results and item.tokens > (limit := result_limit(policy)):
-        blocks = [
-            clip_result_text(b, limit, item.seq) if b["type"] == "tool_result" else b for b in item.blocks
-        ]
-        item = item.revised(blocks, ("clipped", "clipped a tool result to max_result_tokens"))
-    if stored.native and item is not stored and stored.tokens <= policy.context_tokens:
-        item.unclipped = stored
-    return item.clipped(policy.context_tokens) if item.tokens > policy.context_tokens else item
+def _same_types(blocks: list[Block], others: Any) -> bool:
+    """A `ForCode` is equal to the plain result that it was made from."""
+    return [*map(type, blocks)] == [*map(type, others)]

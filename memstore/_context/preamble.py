@@ -6,6 +6,7 @@ from typing import Any
 import msgspec
 
 from memstore._context.items import Item, digest, without_marker
+from memstore._context.repair.references import toolbox_of
 from memstore._errors import InvalidArgument
 from memstore._messages.blocks import Block, blocks_of, is_blank
 from memstore._messages.tokens import estimate_overhead
@@ -50,6 +51,9 @@ class Preamble:
         self.tokens = estimate_overhead(request["system"], tools, budget) + sum(item.tokens for item in kept)
         self.given_tokens = estimate_overhead(system, tools, 0)
         """Of the caller's own `system` and `tools`."""
+        self.toolbox = toolbox_of(tools)
+        self.has_connector = any(tool.get("type") == "mcp_toolset" for tool in tools or ())
+        """Whether the API adds tools that memstore does not see."""
         self.markers = sum(part.get("cache_control") is not None for part in blocks + (tools or []))
         unmarked = [_unmarked(blocks_of({"content": request["system"] or []})), _unmarked(tools or [])]
         self.hash = digest(msgspec.json.encode(unmarked, order="sorted"))

@@ -5,14 +5,17 @@ cache keep the settled part of its last context and render only the end again.
 """
 
 import contextlib
-from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from memstore._context.items import UNSTORED, Item, digest, user_item
-from memstore._context.repair import roles
-from memstore._context.repair.images import MAX_SIDE_AMONG_MANY, left_out, map_blocks, too_wide_among_many
+from memstore._context.repair import citations, compaction, roles
+from memstore._context.repair.images import MAX_SIDE_AMONG_MANY, left_out, too_wide_among_many
+from memstore._context.repair.references import References, Toolbox
 from memstore._context.repair.server_tools import pair_server_results
 from memstore._context.repair.tool_calls import CallIds, StartOver, pair_in_place, pair_results
+from memstore._messages.blocks import map_blocks
+from memstore._messages.models import is_other_model
+from memstore._redis.rows import Measured
 from memstore._values import Repair
 
 
@@ -21,28 +24,39 @@ class Rules(NamedTuple):
 
     seed: bytes
     """The hash of `system` and `tools`."""
+    toolbox: Toolbox
+    model: str | None
     intact_before: int
     """Nothing stored before this seq is missing from the items."""
     takes_system: bool
     many_images: bool
+    cited: frozenset[str] = frozenset()
+    """The types of source that must all have citations on."""
 
 
-@dataclass
 class Draft:
     """The messages of a request so far, with their totals."""
 
-    rules: Rules
-    hash: bytes
-    """Of the request so far. A reply's thinking is sent only after the request that it answered."""
-    items: list[Item] = field(default_factory=list)
-    repairs: list[Repair] = field(default_factory=list)
-    ids: CallIds = field(default_factory=CallIds)
-    as_stored: bool = True
-    tokens: int = 0
-    size: int = 0
-    images: int = 0
-    markers: int = 0
-    calls: int = 0
+    tokens = size = images = pages = unseen_files = markers = calls = 0
+    as_stored = True
+    turn_thinks = False
+    """Whether any thinking follows the last prompt."""
+    sources = citations.Sources()
+    anchor: tuple[int, int] | None = None
+    """The real size of the start of the request, as a reply reported it, and `tokens` at that place."""
+    moving: tuple[int, bytes] | None = None
+    """The index of the first item that `moves`, and the hash before it."""
+    moving_tokens = 0
+    _hash_at_prompt = b""
+    _has_api_summary = False
+
+    def __init__(self, rules: Rules) -> None:
+        self.rules, self._toolbox = rules, rules.toolbox
+        self.hash = rules.seed
+        """Of the request so far. A reply's thinking is sent only after the request that it answered."""
+        self.items: list[Item] = []
+        self.repairs: list[Repair] = []
+        self.ids = CallIds()
 
     def settled(self, items: list[Item]) -> "Draft | None":
         """A copy with `items` added, or None if how they are sent depends on what follows them."""
@@ -52,7 +66,7 @@ class Draft:
         if items and (items[-1].role == "system" or roles.ends_in_thinking(items[-1])):
             return None
         items, pending = pair_server_results(draft._ordered(items), draft.repairs)
-        return None if pending else draft._added(items)
+        return None if pending or (items and items[-1].role == "system") else draft._added(items)
 
     def finished(self, items: list[Item], prefill: bool) -> "Draft":
         """A copy with `items` added as the end of the request."""
@@ -73,7 +87,8 @@ class Draft:
         return self.items[-1].role if self.items else None
 
     def _copy(self) -> "Draft":
-        draft = Draft(**vars(self))
+        draft = object.__new__(Draft)
+        draft.__dict__ = self.__dict__.copy()
         draft.items, draft.repairs = self.items.copy(), self.repairs.copy()
         return draft
 
@@ -90,26 +105,56 @@ class Draft:
         return roles.place_roles(items, self._last_role, self.rules.takes_system, self.repairs)
 
     def _added(self, items: list[Item]) -> "Draft":
-        for item in items:
-            if not self.items and item.role == "assistant" and item.blocks[0]["type"] != "compaction":
+        for given in items:
+            item = self._linked(given) if given.links else given
+            if (
+                item
+                and not self.items
+                and item.role == "assistant"
+                and item.blocks[0]["type"] != "compaction"
+            ):
                 self.repairs.append(
                     Repair(item.seq, "starts_on_assistant", "added a short user message first")
                 )
                 self._add(roles.OPENER)
-            if not item.thinks or self._is_bound(item):
+            if item and item.thinks and (why := self._stale(item)):
+                self.repairs.append(Repair(item.seq, "stale_thinking", f"left out thinking {why}"))
+                item = roles.without_thinking(item)
+            if item:
                 self._add(item)
-                continue
-            self.repairs.append(
-                Repair(item.seq, "stale_thinking", "left out thinking whose prefix has changed")
-            )
-            self.as_stored = False
-            if rest := roles.without_thinking(item):
-                self._add(rest)
+            else:
+                self.as_stored = False
         return self
 
-    def _is_bound(self, item: Item) -> bool:
-        if item.unbound:
-            return False
+    def _linked(self, item: Item) -> Item | None:
+        """The repairs that depend on what the request has held so far."""
+        if item.has_api_summary:
+            hides_only_the_log = self.as_stored and self.rules.intact_before > 0 and not self._has_api_summary
+            if compaction.may_stay(item, not self.items, hides_only_the_log):
+                self._has_api_summary, self.tokens, self.anchor = True, 0, None
+            else:
+                item = compaction.as_plain_summary(item, self.repairs)
+        if item.has_sources:
+            self.sources = self.sources.after(item)
+            item = citations.with_citations_on(item, self.rules.cited, self.repairs)
+        if item.cites:
+            item = citations.with_true_citations(
+                item, self.sources, self._starts_the_same(item), self.repairs
+            )
+        if not item.names_tools:
+            return item
+        references = References(self._toolbox)
+        mended = references.mended(item, self.repairs)
+        self._toolbox, self.tokens = references.toolbox, self.tokens + references.tokens
+        return mended
+
+    def _stale(self, item: Item) -> str | None:
+        if is_other_model(self.rules.model, item.models):
+            return "of another model"
+        return None if not item.unbound and self._starts_the_same(item) else "whose prefix has changed"
+
+    def _starts_the_same(self, item: Item) -> bool:
+        """Whether the request so far is the one that this reply answered."""
         if item.fingerprint:
             return item.fingerprint == self.hash.hex()
         if not self.as_stored or item.seq >= self.rules.intact_before:
@@ -117,14 +162,36 @@ class Draft:
         return not any(repair.kind in _REMOVALS and repair.seq <= item.seq for repair in self.repairs)
 
     def _add(self, item: Item) -> None:
+        if item.measured and not (item.has_api_summary or is_other_model(self.rules.model, item.models)):
+            self._take_anchor(item.measured)
+        if item.moves:
+            self.moving = self.moving or (len(self.items), self.hash)
+            self.moving_tokens += item.tokens
         self.items.append(item)
         self.hash = digest(self.hash + item.digest)
         self.as_stored &= item.as_stored
         self.tokens += item.tokens
         self.size += len(item.json)
-        self.images += item.images
-        self.markers += item.markers
-        self.calls += len(item.shape.calls)
+        if item.shape.prompt:
+            self._hash_at_prompt, self.turn_thinks = self.hash, False
+        if not isinstance(item.message.get("content"), str):
+            self.turn_thinks |= item.thinks
+            self.images += item.images
+            self.pages += item.pages
+            self.unseen_files += item.unseen_files
+            self.markers += item.markers
+            self.calls += len(item.shape.calls)
+
+    def _take_anchor(self, measured: Measured) -> None:
+        """If the reminder has moved on since, what is left of that request is still no larger than it was."""
+        if not measured.tokens:
+            return
+        if self.hash.hex().startswith(measured.request):
+            self.anchor = measured.tokens, self.tokens
+        elif measured.steady:
+            start, tokens, estimate = measured.steady
+            if self._hash_at_prompt.hex().startswith(start) or self.hash.hex().startswith(start):
+                self.anchor = tokens, min(self.tokens, estimate)
 
 
 _REMOVALS = ("doubled_result", "unfinished_thinking")  # These can remove a message and alter no other.
@@ -140,10 +207,10 @@ def _without_wide_images(item: Item) -> Item:
 
 def render_in_place(rules: Rules, items: list[Item]) -> Draft:
     """For a framework that is sent its own items. Claude's rules on roles, ids and thinking do not apply."""
-    draft = Draft(rules, rules.seed)
+    draft = Draft(rules)
     for item in pair_in_place(items, draft.repairs):
         is_reminder = item.role == "system" and item.seq == UNSTORED
-        draft._add(user_item(item.message["content"]) if is_reminder else item)
+        draft._add(user_item(item.message["content"]).but(moves=True) if is_reminder else item)
         draft.repairs += item.repairs
     return draft
 
@@ -165,14 +232,25 @@ class Renderer:
     def __init__(self) -> None:
         self._base: Draft | None = None
         self._settled: list[Item] = []
+        self._cited: frozenset[str] = frozenset()
 
     def render(self, rules: Rules, items: list[Item], stable: int, prefill: bool) -> Draft:
         """`items[:stable]` are expected to start the next call's items too."""
+        while True:  # Only the whole request shows whether its citations are mixed.
+            draft = self._render(
+                rules._replace(cited=self._cited) if self._cited else rules, items, stable, prefill
+            )
+            mixed = draft.sources.mixed if draft.sources.settings else frozenset()
+            if mixed == self._cited:
+                return draft
+            self._cited = mixed
+
+    def _render(self, rules: Rules, items: list[Item], stable: int, prefill: bool) -> Draft:
         end, done = _settled_length(items, stable), len(self._settled)
         if self._base and self._base.rules == rules and done <= end and items[:done] == self._settled:
             with contextlib.suppress(StartOver):
                 return self._extend(self._base, items, end, prefill)
-        empty = Draft(rules, rules.seed)
+        empty = Draft(rules)
         self._base, self._settled = empty, []
         try:
             return self._extend(empty, items, end, prefill)

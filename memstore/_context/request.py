@@ -1,14 +1,10 @@
-"""The request that the caller gets: a copy of the rendered messages, which the caller may change."""
+"""Copies the rendered messages for the caller, who may change them."""
 
 from operator import is_not
 from typing import Any
 
-from memstore._context.items import UNSTORED, Item
-from memstore._context.preamble import Preamble
-from memstore._context.render import Draft
-from memstore._context.repair.images import all_blocks
-from memstore._messages.blocks import Block, Message
-from memstore._values import Repair
+from memstore._context.items import Item
+from memstore._messages.blocks import Message
 
 
 class Copier:
@@ -51,31 +47,3 @@ class Copier:
             if isinstance(value, (dict, list)):
                 self._links.append((place, key, self._flatten(value)))
         return place
-
-
-MAX_MARKERS = 4
-
-
-def request_from(
-    preamble: Preamble, draft: Draft, items: list[Item], copier: Copier, repairs: list[Repair]
-) -> dict[str, Any]:
-    """A new copy of the request, with only its newest cache markers."""
-    messages = copier.copies(items)
-    request = {"messages": messages, **preamble.request()}
-    excess = preamble.markers + draft.markers - MAX_MARKERS
-    if excess <= 0:
-        return request
-
-    marked: list[tuple[int, Block]] = []
-    for item, message in zip(items, messages, strict=True):
-        if item.markers:
-            marked += [(item.seq, block) for block in all_blocks(message["content"])]
-    for name in ("tools", "system"):  # The caller's own markers go last.
-        if isinstance(request.get(name), list):
-            marked += [(UNSTORED, part) for part in request[name]]
-    for seq, block in [pair for pair in marked if pair[1].get("cache_control") is not None][:excess]:
-        del block["cache_control"]
-        repairs.append(
-            Repair(seq, "cache_marker", f"left out a cache marker, as at most {MAX_MARKERS} are allowed")
-        )
-    return request

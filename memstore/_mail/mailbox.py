@@ -198,7 +198,7 @@ class MailboxState:
             about = {"id": mail.id, "sender": mail.sender, "to": mail.to, "kind": mail.kind}
             about_too = {"reply_to": mail.reply_to, "broadcast": not fields["to"]}
             message = prepare(json_text(mail.body), None, "the mail")
-            batch.add(message, mail.sender, mail=about | {name: v for name, v in about_too.items() if v})
+            batch.add(message, mail.sender, {"mail": about | {n: v for n, v in about_too.items() if v}})
         ids = [mail.id for mail in moving]
         deliver = scripts.mail_deliver(
             self._handle, *batch.rows, agent=self._agent, ids=ids, entries=batch.entries

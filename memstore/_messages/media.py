@@ -4,6 +4,7 @@ import re
 import struct
 import zlib
 from binascii import a2b_base64
+from itertools import islice
 from typing import NamedTuple
 
 _JPEG_FRAMES = frozenset(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
@@ -12,8 +13,12 @@ _JPEG_MAX_SEGMENTS = 4096  # Far above any real header, and keeps a run of tiny 
 _PNG_END = b"\0\0\0\0IEND\xaeB`\x82"
 
 _PDF_PAGE = re.compile(rb"/Type\s*+/Page(?![A-Za-z])")
-_PDF_OBJECT_STREAM = re.compile(rb"/ObjStm.{0,400}?stream\r?\n", re.DOTALL)
+_PDF_STREAM = re.compile(rb"stream\r?\n")
+_PDF_ENCRYPTED = re.compile(rb"/Encrypt\s*+(?:\d++\s++\d++\s++R|<<)")
+_PDF_NEARBY = 1024  # Bytes within which the header lies, and the keys of one dictionary.
 _PDF_MAX_INFLATED = 32 << 20
+_PDF_MAX_FINDS = 10_000
+_MOST_INFLATION = 1032
 
 
 class ImageInfo(NamedTuple):
@@ -51,27 +56,44 @@ def is_whole_image(data: str) -> bool:
         return False
 
 
+def pdf_problem(raw: bytes) -> str | None:
+    """Why the API would not open this as a PDF, as far as that shows without parsing it."""
+    if b"%PDF-" not in raw[:_PDF_NEARBY]:
+        return "is not a PDF"
+    if raw.rfind(b"%%EOF") < 0:
+        return "is a PDF that is cut short"
+    for found in islice(_PDF_ENCRYPTED.finditer(raw), _PDF_MAX_FINDS):
+        if b"/Root" in raw[max(0, found.start() - _PDF_NEARBY) : found.end() + _PDF_NEARBY]:
+            return "is an encrypted PDF"
+    return None
+
+
 def pdf_pages(data: str) -> int | None:
-    """How many page objects a base64 PDF holds, or None if none can be seen (as when encrypted)."""
+    """How many page objects a base64 PDF holds, or None if none can be seen. Its work is bounded."""
     try:
         raw = a2b_base64(data)
     except ValueError:
         return None
-    pages = len(_PDF_PAGE.findall(raw))
-    room = _PDF_MAX_INFLATED
-    # Since PDF 1.5, page objects may be packed into compressed streams.
-    position = 0
-    while room > 0 and (stream := _PDF_OBJECT_STREAM.search(raw, position)):
-        position = raw.find(b"endstream", stream.end())
-        if position < 0:
+    pages, room, position = _page_objects(raw), _PDF_MAX_INFLATED, 0
+    for _ in range(_PDF_MAX_FINDS):  # Since PDF 1.5, page objects may be packed into compressed streams.
+        position = raw.find(b"/ObjStm", position) + 1
+        if not position or room <= 0:
+            break
+        if not (stream := _PDF_STREAM.search(raw, position, position + _PDF_NEARBY)):
+            continue
+        if (position := raw.find(b"endstream", stream.end())) < 0:
             break
         try:
             objects = zlib.decompressobj().decompress(raw[stream.end() : position], room)
         except zlib.error:
-            continue
-        room -= len(objects)
-        pages += len(_PDF_PAGE.findall(objects))
+            room -= (position - stream.end()) * _MOST_INFLATION
+        else:
+            pages, room = pages + _page_objects(objects), room - len(objects)
     return pages or None
+
+
+def _page_objects(raw: bytes) -> int:
+    return sum(1 for _ in islice(_PDF_PAGE.finditer(raw), _PDF_MAX_FINDS))
 
 
 def _read(data: str, start: int, size: int) -> bytes:

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from enum import IntEnum
 from typing import Any, NamedTuple
 
-from memstore._messages.blocks import blocks_of_type, is_prompt
+from memstore._messages.blocks import blocks_of_type, calls_in, is_prompt
 from memstore._messages.text import json_text
 
 
@@ -31,9 +31,7 @@ def shape_of(message: Mapping[str, Any]) -> Shape:
     if isinstance(message.get("content"), str):
         return Shape(role, is_prompt(message))
     if role == "assistant":
-        return Shape(
-            role, calls=tuple([json_text(call.get("id")) for call in blocks_of_type(message, "tool_use")])
-        )
+        return Shape(role, calls=tuple([json_text(call.get("id")) for call in calls_in(message)]))
     results = blocks_of_type(message, "tool_result") if role == "user" else []
     return Shape(role, is_prompt(message), results=tuple([json_text(r.get("tool_use_id")) for r in results]))
 

@@ -11,7 +11,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 from zlib import adler32
 
-from memstore._messages.blocks import SERVER_CALLS, THINKING
+from memstore._messages.blocks import SERVER_CALLS, THINKING, ForCode
 from memstore._messages.media import image_info, pdf_pages
 
 # Text. Whether a token ends between two bytes depends mostly on what kinds of bytes they are, so
@@ -97,7 +97,9 @@ _TOOL_PROMPT = 660
 _SERVER_TOOLS = {
     "advisor": 900,
     "bash": 400,
+    "browser_toolset": 6700,
     "code_execution": 2600,
+    "computer_toolset": 4600,
     "computer": 1900,
     "text_editor": 1100,
     "tool_search": 300,
@@ -137,18 +139,21 @@ def estimate_message(message: Mapping[str, Any]) -> int:
 
 
 def estimate_overhead(system: object, tools: Sequence[Any] | None, budget: int | None = None) -> int:
-    """Everything in a request but its messages. The allowance for hidden prompts takes at most a
-    tenth of a `budget`."""
+    """Everything in a request but its messages and deferred tools. The allowance for hidden prompts takes
+    at most a tenth of a `budget`."""
     total = _REQUEST + _content(system, 0)
     if tools:
-        total += _TOOL_PROMPT + sum(map(_tool, tools))
+        total += _TOOL_PROMPT + sum(estimate_tool(tool) for tool in tools if not is_deferred(tool))
     return max(total, _MIN_OVERHEAD if budget is None else min(_MIN_OVERHEAD, budget // 10))
 
 
 def estimate_tokens(
     messages: Iterable[Mapping[str, Any]], system: object = None, tools: Sequence[Any] | None = None
 ) -> int:
-    """Estimate a request's input tokens, with no network call. It errs on the high side."""
+    """Estimate a request's input tokens, with no network call. It errs on the high side.
+
+    Tools with `defer_loading` are not counted.
+    """
     return estimate_overhead(system, tools) + sum(map(estimate_message, messages))
 
 
@@ -193,7 +198,7 @@ def _block(block: object, depth: int) -> int:
         cited = _CITATION * len(citations) if isinstance(citations, list) else 0
         return cited + _content(block.get("text"), depth)
     if kind == "tool_result":
-        return _RESULT + _content(block.get("content"), depth)
+        return _RESULT if type(block) is ForCode else _RESULT + _content(block.get("content"), depth)
     if kind == "tool_use" or kind in SERVER_CALLS:
         arguments = block.get("input")
         frame = _CALL + (_ARGUMENT * len(arguments) if isinstance(arguments, dict) else 0)
@@ -240,7 +245,11 @@ def _document(block: dict[str, Any], depth: int) -> int:
     return _DOCUMENT + body + _content(block.get("title"), depth) + _content(block.get("context"), depth)
 
 
-def _tool(tool: object) -> int:
+def is_deferred(tool: object) -> bool:
+    return isinstance(tool, dict) and bool(tool.get("defer_loading"))
+
+
+def estimate_tool(tool: object) -> int:
     kind = tool.get("type") if isinstance(tool, dict) else None
     if not isinstance(kind, str) or kind == "custom":
         return _json(tool)

@@ -18,8 +18,9 @@ from importlib.resources import files
 from string import Template
 from typing import NamedTuple
 
+from memstore._policy import Policy
 from memstore._redis.keys import MAILBOX, SESSION_KEYS, SHARED
-from memstore._redis.state import FEATURES
+from memstore._redis.state import FEATURES, TOOL_CHANGES_KEPT
 
 STEP_BYTES, STEP_ITEMS = 2 * 2**20, 1000
 """About the most that one script is given, or gives."""
@@ -35,7 +36,6 @@ CALL_FIELDS = {
     "changes": "With a handle's first write, fields to lay over a stored policy.",
     "origin": "The origin of a new session.",
     "overhead": "The tokens that the handle's last context spent outside the history.",
-    "scale": "How far a reply's usage was above the estimate.",
 }
 
 # While a slot moves, a Cluster runs a script only if all the keys that it declares are there. With one
@@ -60,6 +60,8 @@ _CONSTANTS = {
     "features": _table(dict.fromkeys(FEATURES, 1)),
     "step_bytes": STEP_BYTES,
     "step_items": STEP_ITEMS,
+    "max_request_bytes": Policy.max_request_bytes,
+    "tool_changes_kept": TOOL_CHANGES_KEPT,
 }
 
 

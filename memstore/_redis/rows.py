@@ -9,9 +9,29 @@ import msgspec
 
 from memstore._errors import IncompatibleData
 from memstore._messages.blocks import Message
+from memstore._messages.stand_ins import Path
 from memstore._values import Entry, Summary
 
 T = TypeVar("T")
+
+
+class Measured(msgspec.Struct, kw_only=True, omit_defaults=True, frozen=True, gc=False):
+    """What a reply's usage said of the request that it answered. See `_sessions/usage.py`."""
+
+    request: str
+    """The start of that request's hash."""
+    tokens: int
+    """Its real size, or 0 if the usage was not believed."""
+    room: int
+    """What its budget left after `system` and `tools`."""
+    cut: int = 0
+    """The seq from which it had the log."""
+    summaries: int = 0
+    scale: float = 1
+    high: bool = False
+    """Whether the usage was far above the estimate."""
+    steady: tuple[str, int, int] | None = None
+    """If it had a reminder or recalled passages: its hash up to them, and its size and estimate without."""
 
 
 class Row(msgspec.Struct, kw_only=True, omit_defaults=True, gc=False):
@@ -34,11 +54,18 @@ class Row(msgspec.Struct, kw_only=True, omit_defaults=True, gc=False):
     mail: dict[str, Any] | None = None
     reply: dict[str, Any] | None = None
     fingerprint: str | None = None
-    """The hash of the request that this reply's thinking is bound to."""
+    """The hash of the request that this reply's thinking and citations are bound to."""
     nudged: bool = False
     """Whether that request ended on the short user message that memstore adds."""
     summaries: int | None = None
-    """How many summaries that request had seen. Recorded if the turn goes on after this reply."""
+    """How many summaries that request had seen. Recorded if the turn goes on, and needs the same start."""
+    model: str | None = None
+    """The model that was asked, if the reply names another."""
+    answers: int | None = None
+    """For the API's own summary, the last entry that it covers."""
+    measured: Measured | None = None
+    aside: list[Path] | None = None
+    """The parts that the API has refused, which contexts leave out."""
     redacted: bool = False
     native: dict[str, Any] | None = None
     """The framework's own item that `message` translates. See `Translated`."""
@@ -64,6 +91,7 @@ class Row(msgspec.Struct, kw_only=True, omit_defaults=True, gc=False):
             native=self.native,
             retracted=retracted,
             redacted=self.redacted,
+            set_aside=bool(self.aside),
         )
 
 

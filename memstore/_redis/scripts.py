@@ -72,12 +72,14 @@ def append(
     *rows: bytes,
     entries: NewEntries | None = None,
     staged: Staged | None = None,
-    key: str | None,
-    digest: str | None,
-    after: int | None,
-    turn: Fence | None,
-    scale: float | None,
-    overhead: int | None,
+    key: str | None = None,
+    digest: str | None = None,
+    after: int | None = None,
+    turn: Fence | None = None,
+    scale: float | None = None,
+    overhead: int | None = None,
+    usage: tuple[int, int, int] | None = None,
+    tool_changes: list[tuple[str, int]] | None = None,
 ) -> Op[int]: ...
 @script("log", once=True, confirmed=True)
 def retract(
@@ -86,6 +88,10 @@ def retract(
 @script("log", once=True, confirmed=True)
 def redact(
     session: Target, tombstone: bytes, /, *, seq: int, head: str
+) -> Op[Literal["ok", "changed"] | None]: ...
+@script("log", once=True, confirmed=True)
+def set_aside(
+    session: Target, row: bytes, /, *, seq: int, head: str, stamp: str
 ) -> Op[Literal["ok", "changed"] | None]: ...
 @script("log")
 def read_page(

@@ -16,6 +16,9 @@ FEATURES = ("bulk",)
 
 A script turns one on and off with `set_feature`."""
 
+TOOL_CHANGES_KEPT = 8
+"""For each tool. The older ones matter only after the newer have been undone."""
+
 _REPORTED = ("summary_input_tokens", "summary_output_tokens")
 
 
@@ -41,6 +44,10 @@ class State(msgspec.Struct, kw_only=True, frozen=True):
     summary_tokens: int = 0
     overhead: int = 0
     scale: float = 1
+    input_tokens: int = 0
+    cached_tokens: int = 0
+    uncached: int = 0
+    tool_changes: str = "{}"
 
     attempts: int = 0
     compacted: int = 0

@@ -1,6 +1,5 @@
 """Appending to the log."""
 
-import math
 from collections.abc import Mapping, Sequence
 from datetime import datetime
 from functools import partial
@@ -11,20 +10,23 @@ import msgspec
 
 from memstore._checks import check_count, check_name
 from memstore._errors import Conflict, InvalidArgument, InvalidMessage
-from memstore._messages.blocks import THINKING, blocks_of_type, is_prompt
+from memstore._messages.blocks import THINKING, calling_code, calls_in, is_api_summary, is_prompt
+from memstore._messages.models import model_name
 from memstore._messages.tokens import estimate_message
 from memstore._messages.validate import ROLES, Prepared, hidden_tokens, prepare, to_json
 from memstore._redis import scripts
 from memstore._redis.effects import Op
 from memstore._redis.loader import STEP_BYTES, STEP_ITEMS
+from memstore._redis.rows import Measured
 from memstore._sessions.handle import Handle
 from memstore._sessions.receipts import Receipts
 from memstore._sessions.staging import StagedList, with_staging
+from memstore._sessions.tool_changes import labels_in
+from memstore._sessions.usage import counted, measure, usage_of
 from memstore._values import Context, Receipt
 
 MAX_BATCH = 100_000
 MAX_BATCH_BYTES = 256 * 2**20
-_MAX_SCALE = 3.0
 
 
 class Batch:
@@ -35,15 +37,15 @@ class Batch:
         self.entries: list[tuple[int, bool]] = []
         self.rows: list[bytes] = []
 
-    def add(self, prepared: Prepared, agent: str | None, **fields: Any) -> None:
+    def add(self, prepared: Prepared, agent: str | None, fields: Mapping[str, Any]) -> None:
         """`fields` are those of `Row`."""
         tokens = estimate_message(prepared.message)
+        row = {"agent": agent, "tokens": tokens, **fields}
+        if prepared.reply is not None:
+            row["reply"] = prepared.reply
         if prepared.native:
-            tokens, fields["native"] = tokens + hidden_tokens(prepared.native), prepared.native
-        row = {"agent": agent, "tokens": tokens}
-        for name, value in fields.items():
-            if value is not None:
-                row[name] = value
+            row["tokens"] = tokens = tokens + hidden_tokens(prepared.native)
+            row["native"] = prepared.native
         self.entries.append((tokens, is_prompt(prepared.message)))
         self.rows.append(self._codec.row_tail(row, prepared.json))
 
@@ -95,55 +97,63 @@ def content_digest(value: Any) -> str:
 def append(
     handle: Handle,
     messages: list[Prepared],
-    labels: Mapping[str, Any],
+    labels: dict[str, Any],
     key: str | None,
     after: int | None,
     context: Context | Mapping[str, Any] | None,
     receipts: Receipts,
     turn: scripts.Fence | None = None,
 ) -> Op[int]:
-    digest = None if key is None else content_digest([prepared.message for prepared in messages])
-    key = None if key is None else check_name("key", key)
-    after = None if after is None else check_count("after", after, -1)
+    options: dict[str, Any] = {}
+    if key is not None:
+        options["key"] = check_name("key", key)
+        options["digest"] = content_digest([prepared.message for prepared in messages])
+    if after is not None:
+        options["after"] = check_count("after", after, -1)
     given = None if context is None else _receipt_of(context, handle)
+    if given and handle.overhead is None:
+        options["overhead"] = given.overhead
+    if turn:
+        options["turn"], labels = turn, {"turn": turn["id"], **labels}
 
-    batch, has_reply, scale = Batch(handle), False, None
-    for prepared in messages:
-        answers = {}
-        if not has_reply and prepared.message["role"] == "assistant":
+    batch, has_reply, usages = Batch(handle), False, []
+    for index, prepared in enumerate(messages):
+        role, fields = prepared.message["role"], labels
+        if role == "assistant":
+            if usage := usage_of(prepared):
+                usages.append(usage)
+            if not has_reply and (receipt := given or receipts.answered()):
+                measured, options["scale"] = measure(usage, receipt)
+                fields = _reply_fields(prepared, receipt, measured) | labels
             has_reply = True
-            if receipt := given or receipts.answered():
-                answers, scale = _reply_fields(prepared, receipt), _scale_shown_by(prepared, receipt)
-        batch.add(prepared, handle.agent, turn=turn and turn["id"], reply=prepared.reply, **labels, **answers)
-
-    overhead = given.overhead if given and handle.overhead is None else None
-    write = partial(
-        scripts.append, handle, key=key, digest=digest, after=after, turn=turn, scale=scale, overhead=overhead
-    )
-
-    def write_staged(staged: StagedList) -> Op[int]:
-        """See `include/bulk.lua`."""
-        yield from staged.extend(
-            b"%d %d %b" % (*entry, row) for entry, row in zip(batch.entries, batch.rows, strict=True)
-        )
-        about = staged.describe()
-        about["tokens"] = sum(tokens for tokens, _ in batch.entries)
-        about["prompt"] = max(
-            (index for index, (_, prompts) in enumerate(batch.entries) if prompts), default=-1
-        )
-        return (yield from write(staged=about))
+        elif role == "system" and (changed := [(label, index) for label in labels_in(prepared.message)]):
+            options.setdefault("tool_changes", []).extend(changed)
+        batch.add(prepared, handle.agent, fields)
+    if usages:
+        options["usage"] = counted(usages)
 
     try:
         if batch.is_large:
-            last = yield from with_staging(handle, "rows", write_staged)
+            last = yield from with_staging(handle, "rows", partial(_append_staged, handle, batch, options))
         else:
-            last = yield from write(*batch.rows, entries=batch.entries)
+            last = yield from scripts.append(handle, *batch.rows, entries=batch.entries, **options)
     except Conflict:
         receipts.clear()
         raise
     if has_reply:
         receipts.clear()
     return last
+
+
+def _append_staged(handle: Handle, batch: Batch, options: dict[str, Any], staged: StagedList) -> Op[int]:
+    """See `include/bulk.lua`."""
+    yield from staged.extend(
+        b"%d %d %b" % (*entry, row) for entry, row in zip(batch.entries, batch.rows, strict=True)
+    )
+    about = staged.describe()
+    about["tokens"] = sum(tokens for tokens, _ in batch.entries)
+    about["prompt"] = max((index for index, (_, prompts) in enumerate(batch.entries) if prompts), default=-1)
+    return (yield from scripts.append(handle, staged=about, **options))
 
 
 def _receipt_of(context: Context | Mapping[str, Any], handle: Handle) -> Receipt:
@@ -160,29 +170,21 @@ def _receipt_of(context: Context | Mapping[str, Any], handle: Handle) -> Receipt
     return receipt
 
 
-def _reply_fields(reply: Prepared, receipt: Receipt) -> dict[str, Any]:
-    fields: dict[str, Any] = {"nudged": receipt.nudged or None}
-    if blocks_of_type(reply.message, *THINKING):
-        fields["fingerprint"] = receipt.fingerprint or None
-    if blocks_of_type(reply.message, "tool_use") or (reply.reply or {}).get("stop_reason") == "pause_turn":
-        fields["summaries"] = receipt.summaries
+def _reply_fields(reply: Prepared, receipt: Receipt, measured: Measured | None) -> dict[str, Any]:
+    """What later contexts need to know of the request that it answered."""
+    fields: dict[str, Any] = {"nudged": True} if receipt.nudged else {}
+    about, thinks = reply.reply or reply.message, False
+    if isinstance(blocks := reply.message["content"], list):
+        thinks = any(block["type"] in THINKING for block in blocks)
+        if receipt.fingerprint and (thinks or any(block.get("citations") for block in blocks)):
+            fields["fingerprint"] = receipt.fingerprint
+        is_bound = thinks or receipt.turn_thinks is not False or any(map(calling_code, blocks))
+        if (is_bound and calls_in(reply.message)) or about.get("stop_reason") == "pause_turn":
+            fields["summaries"] = receipt.summaries
+        if receipt.last_seq is not None and any(map(is_api_summary, blocks)):
+            fields["answers"] = max(0, receipt.last_seq)
+    if measured:
+        fields["measured"] = measured
+    if (thinks or measured) and receipt.model and receipt.model != model_name(str(about.get("model"))):
+        fields["model"] = receipt.model
     return fields
-
-
-def _scale_shown_by(reply: Prepared, receipt: Receipt) -> float | None:
-    """The scale at which the estimate would have covered the real usage, if it did not."""
-    usage = (reply.reply or reply.message).get("usage")
-    if not isinstance(usage, dict) or not receipt.estimate or usage.get("iterations"):
-        return None
-    served = usage.get("server_tool_use")
-    used_tools = isinstance(served, dict) and any(served.values())
-    if used_tools or blocks_of_type(reply.message, "server_tool_use", "mcp_tool_use", "compaction"):
-        return None  # The server added to the prompt, so usage is not the context's size.
-    counts = [
-        usage.get(name) for name in ("input_tokens", "cache_creation_input_tokens", "cache_read_input_tokens")
-    ]
-    excess = sum(count for count in counts if isinstance(count, int)) - receipt.estimate
-    if excess <= 0:
-        return None
-    # In a small request a fixed extra, such as tools not given to context(), would pass for a large ratio.
-    return min(_MAX_SCALE, 1 + math.ceil(10 * excess / max(receipt.estimate, receipt.budget / 4)) / 10)

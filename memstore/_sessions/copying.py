@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 from memstore._checks import check_count
 from memstore._errors import Conflict, InvalidArgument
 from memstore._messages.blocks import is_prompt
+from memstore._messages.text import json_text
 from memstore._policy import Policy, policy_to_state
 from memstore._redis import scripts
 from memstore._redis.effects import Op
@@ -16,6 +17,7 @@ from memstore._sessions.log import Page, Scan, read_runs, summary_pages
 from memstore._sessions.notes import read_notes
 from memstore._sessions.staging import StagedList
 from memstore._sessions.status import require
+from memstore._sessions.tool_changes import note_changes
 from memstore._sessions.undo import extend_runs
 from memstore._values import Summary
 
@@ -33,6 +35,7 @@ class NewSession:
         lists = [name for name, key in SESSION_KEYS.items() if key.forked and key.type == "list"]
         self._lists = {name: StagedList(target, name) for name in lists}
         self.runs: list[list[int]] = []
+        self._tool_changes: dict[str, list[int]] = {}
         self.state: dict[str, Any] = {"last": -1, "retracted": 0, "retracted_tokens": 0, "largest": 0}
 
     def add_rows(self, rows: list[tuple[Row, bool]], stored: list[bytes]) -> Op[None]:
@@ -48,6 +51,9 @@ class NewSession:
                 extend_runs(self.runs, row.seq)
             else:
                 state["last"] = row.seq
+                note_changes(self._tool_changes, row.message, row.seq)
+        if self._tool_changes:
+            state["tool_changes"] = json_text(self._tool_changes)
         state["largest"] = max([state["largest"], *map(len, stored)])
         yield from self._lists["messages"].extend(stored)
 

@@ -5,7 +5,7 @@ import os
 import secrets
 import socket
 import time
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any
@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 from memstore._checks import check_name
 from memstore._errors import InvalidArgument, SessionNotFound
 from memstore._forks import PerProcess
+from memstore._messages.stand_ins import Path
 from memstore._policy import Policy, check_fields, fields_to_state, policy_to_state
 from memstore._redis import scripts
 from memstore._redis.connection.bells import Waiter
@@ -93,6 +94,8 @@ class Handle(Bound):
         self.receipts = Receipts()
         self.overhead: int | None = None
         """The tokens that the last context spent outside the history. The next write records them."""
+        self.aside: Mapping[tuple[int, str], list[Path]] = {}
+        """By seq and row id, what only this handle's contexts leave out. It is replaced, never changed."""
         self._has_written = False
         self._cache_key: str | None = None
 
@@ -115,12 +118,21 @@ class Handle(Bound):
         )
         self._has_written, self._cache_key = True, None
 
+    def set_aside(self, seq: int, row_id: str, paths: Collection[Path]) -> None:
+        self.aside = {**self.aside, (seq, row_id): sorted({*self.aside.get((seq, row_id), ()), *paths})}
+        self._cache_key = None
+
+    def restore(self, seq: int) -> bool:
+        before = self.aside
+        self.aside, self._cache_key = {key: paths for key, paths in before.items() if key[0] != seq}, None
+        return len(self.aside) < len(before)
+
     @property
     def cache_key(self) -> str:
         """Handles with the same one get the same contexts. It is text, which keeps its hash."""
         if self._cache_key is None:  # On Python 3.11 `cached_property` has a lock, which a fork can copy.
             policy = [*vars(self.policy).values()] if self.policy else self.fields
-            self._cache_key = repr((self.id, self.agent, policy))
+            self._cache_key = repr((self.id, self.agent, policy, self.aside))
         return self._cache_key
 
     def run(self, call: ScriptCall) -> Op[list[Any]]:

@@ -20,7 +20,14 @@ def _either(first: Receipt, second: Receipt) -> Receipt:
     if first.fingerprint == second.fingerprint:
         return second
     as_stored = first.as_stored and second.as_stored
-    return second._replace(fingerprint="" if as_stored else UNKNOWN, as_stored=as_stored, estimate=0)
+    return second._replace(
+        fingerprint="" if as_stored else UNKNOWN,
+        as_stored=as_stored,
+        estimate=0,
+        last_seq=None,
+        turn_thinks=None,
+        gauge=None,
+    )
 
 
 class Receipts:

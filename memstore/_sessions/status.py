@@ -67,6 +67,7 @@ def status(handle: Handle) -> Op[Status]:
         tokens=snapshot.size,
         total_tokens=state.tokens,
         scale=state.scale,
+        cache_share=state.cached_tokens / state.input_tokens if state.input_tokens else None,
         attempts=state.attempts,
         compacted=state.compacted,
         retries=state.retries,

@@ -1,11 +1,11 @@
-"""Retracting entries, redacting one, and deleting a session."""
+"""Retracting entries, setting a part of one aside, redacting one, and deleting a session."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 
 import msgspec
 
 from memstore._checks import check_count
-from memstore._messages.blocks import Block, Message, blocks_of_type, text_block
+from memstore._messages.stand_ins import Path, tombstone
 from memstore._redis import scripts
 from memstore._redis.effects import Op
 from memstore._redis.rows import Row
@@ -58,6 +58,27 @@ def delete(handle: Handle) -> Op[bool]:
     return answer == "ok"
 
 
+def set_aside(handle: Handle, seq: int, paths: Collection[Path]) -> Op[None]:
+    """Keep these parts of an entry out of every later context."""
+    yield from _change_aside(handle, seq, lambda aside: sorted({*aside, *paths}))
+
+
+def restore(handle: Handle, seq: int) -> Op[bool]:
+    was_stored = yield from _change_aside(handle, seq, lambda aside: [])
+    return handle.restore(seq) or was_stored
+
+
+def _change_aside(handle: Handle, seq: int, change: Callable[[list[Path]], list[Path]]) -> Op[bool]:
+    while True:
+        page = yield from read_one(handle, seq)
+        (row,), head = page.rows(), page.last_head
+        if (aside := change(row.aside or []) or None) == row.aside:
+            return False
+        stored = page.codec.stored_row(msgspec.structs.replace(row, aside=aside), head)
+        if (yield from scripts.set_aside(handle, stored, seq=seq, head=head, stamp=page.stamp)) == "ok":
+            return True
+
+
 def redact(handle: Handle, seq: int) -> Op[None]:
     if not (mail := (yield from _redact_one(handle, seq)).mail):
         return
@@ -82,29 +103,9 @@ def _redact_one(handle: Handle, seq: int) -> Op[Row]:
         if row.redacted:
             return row
         links = row.native and {name: row.native[name] for name in ("format", "links") if name in row.native}
-        erased = dict.fromkeys(("reply", "fingerprint", "speaker", "meta"))
+        erased = dict.fromkeys(("reply", "fingerprint", "speaker", "meta", "measured", "aside"))
         kept = msgspec.structs.replace(
-            row, redacted=True, native=links, message=_tombstone(row.message), **erased
+            row, redacted=True, native=links, message=tombstone(row.message, REDACTED), **erased
         )
         if (yield from scripts.redact(handle, page.codec.stored_row(kept, head), seq=seq, head=head)) == "ok":
             return row
-
-
-def _tombstone(message: Message) -> Message:
-    """Calls and results keep their ids, so that the other half of each pair still has its partner."""
-    blocks: list[Block] = [
-        {"type": "tool_result", "tool_use_id": block.get("tool_use_id"), "content": REDACTED}
-        | _toolset_of(block)
-        for block in blocks_of_type(message, "tool_result")
-    ]
-    calls: list[Block] = [
-        {"type": "tool_use", "id": block.get("id"), "name": block.get("name"), "input": {}}
-        | _toolset_of(block)
-        for block in blocks_of_type(message, "tool_use")
-    ]
-    content = blocks or ([text_block(REDACTED), *calls] if calls else REDACTED)
-    return {"role": message["role"], "content": content}
-
-
-def _toolset_of(block: Block) -> Block:
-    return {"toolset_name": block["toolset_name"]} if block.get("toolset_name") else {}

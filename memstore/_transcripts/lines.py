@@ -10,7 +10,9 @@ from typing import Annotated, Any, TypeAlias
 
 import msgspec
 
+from memstore._messages.stand_ins import Path
 from memstore._messages.validate import encode
+from memstore._redis.rows import Measured
 
 FORMAT = "memstore"
 VERSION = 1
@@ -54,6 +56,10 @@ class EntryLine(_Line, kw_only=True, tag="entry"):
     fingerprint: str | None = None
     nudged: bool = False
     summaries: Count | None = None
+    model: str | None = None
+    answers: Count | None = None
+    measured: Measured | None = None
+    aside: list[Path] | None = None
     retracted: bool = False
     redacted: bool = False
     erased_tokens: Annotated[int, msgspec.Meta(ge=0, le=2**28)] | None = None
@@ -92,6 +98,10 @@ ROW_FIELDS = (
     "fingerprint",
     "nudged",
     "summaries",
+    "model",
+    "answers",
+    "measured",
+    "aside",
     "redacted",
     "native",
 )

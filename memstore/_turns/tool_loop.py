@@ -6,14 +6,18 @@ from functools import partial
 from typing import Any, Protocol
 
 from memstore._checks import check_count
-from memstore._context.build import build_context
+from memstore._context.build import Wanted, build_context
+from memstore._context.markers import marker_for
+from memstore._context.recover import recover, set_aside_exchange
 from memstore._context.repair.server_tools import has_unanswered_call
 from memstore._errors import InvalidArgument, InvalidMessage
 from memstore._mail.mailbox import MailboxState
-from memstore._messages.blocks import Block, blocks_of, blocks_of_type
+from memstore._messages.blocks import Block, blocks_of, calling_code, calls_in
 from memstore._redis.effects import Call, Op
 from memstore._turns.turn import TurnState, copied
-from memstore._values import Answer
+from memstore._values import Answer, Context
+
+_MOST_RECOVERIES = 8  # For one request.
 
 
 class Steps(Protocol):
@@ -33,9 +37,11 @@ class ToolLoop:
     max_rounds: int
     request: dict[str, Any]
     """The other arguments of `messages.create`."""
+    cache: object = True
 
     def __post_init__(self) -> None:
         check_count("max_rounds", self.max_rounds, 1)
+        marker_for(self.cache)
         if clash := self.request.keys() & {"messages", "stream"}:
             raise InvalidArgument(
                 f"run() takes no `{clash.pop()}`: it builds the messages, and streams to `on_text`"
@@ -72,17 +78,16 @@ class ToolLoop:
                 break
             if turn.handle.agent and not _server_is_busy(turn):
                 yield from mailbox.move_to_log()
-            context = yield from build_context(
-                turn.handle, self.system, self.tools, self.recall, False, None, turn.receipts
-            )
-            reply = yield Call(partial(steps.ask, {**self._arguments(turn), **context}), inline=True)
+            context, reply = yield from self._ask(turn, steps)
             if reply.stop_reason == "schema_enforcement_failed":  # The API says to discard it.
                 if turn.last_reply is None:
                     yield from turn.rollback()
                 return Answer(text="", message=None, stop_reason=reply.stop_reason)
+            if reply.stop_reason == "refusal":  # Left in the history, what drew it would draw more.
+                yield from set_aside_exchange(turn.handle, context)
             yield from turn.append([reply], None, {}, context=context)
 
-            calls = copied(blocks_of_type(turn.last_reply or {}, "tool_use"))
+            calls = [] if reply.stop_reason == "refusal" else copied(calls_in(turn.last_reply or {}))
             if turn.stop_reason == "tool_use":
                 yield Call(partial(steps.run_calls, calls), inline=True)
                 continue
@@ -90,6 +95,33 @@ class ToolLoop:
                 excuse = f"Not run: the reply ended with {reply.stop_reason}."
                 yield from turn.add_result(call["id"], excuse, True)
         return _answer(turn)
+
+    @property
+    def wanted(self) -> Wanted:
+        top_level = self.request.get("cache_control") or None  # The SDK's `omit` is false.
+        return Wanted(
+            self.system,
+            self.tools,
+            self.recall,
+            cache=not top_level and self.cache,
+            model=self.request["model"],
+            top_level_marker=top_level,
+            has_mcp_servers=bool(self.request.get("mcp_servers")),
+        )
+
+    def _ask(self, turn: TurnState, steps: Steps) -> Op[tuple[Context, Any]]:
+        """If the API refuses a stored block, that is set aside and the request is made again."""
+        recoveries = 0
+        while True:
+            context = yield from build_context(turn.handle, self.wanted, turn.receipts)
+            try:
+                return context, (
+                    yield Call(partial(steps.ask, {**self._arguments(turn), **context}), inline=True)
+                )
+            except Exception as error:
+                recoveries += 1
+                if not (yield from recover(turn.handle, error, context)) or recoveries > _MOST_RECOVERIES:
+                    raise
 
     def _arguments(self, turn: TurnState) -> dict[str, Any]:
         """Code that the server has started goes on in the same container."""
@@ -103,7 +135,7 @@ class ToolLoop:
 def _server_is_busy(turn: TurnState) -> bool:
     """Whether the last reply left the server's own tools at work, so that only results may follow it."""
     blocks = blocks_of(turn.last_reply or {})
-    by_server_code = any("tool_id" in (block.get("caller") or {}) for block in blocks)
+    by_server_code = any(map(calling_code, blocks))
     return turn.stop_reason == "pause_turn" or by_server_code or has_unanswered_call(blocks)
 
 

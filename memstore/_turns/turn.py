@@ -12,7 +12,7 @@ from typing import Any, TypeVar, cast
 from memstore._checks import check_name, check_seconds
 from memstore._errors import InvalidArgument, InvalidMessage, MemStoreError, TurnBusy, TurnLost
 from memstore._forks import process_id
-from memstore._messages.blocks import Block, Message, blocks_of_type, is_prompt
+from memstore._messages.blocks import Block, Message, blocks_of_type, calls_in, is_prompt
 from memstore._messages.text import json_text
 from memstore._messages.validate import decode, encode, prepare, to_json
 from memstore._redis import scripts
@@ -67,7 +67,7 @@ class TurnState:
     def _track(self, message: Message, about: dict[str, Any] | None) -> None:
         """`about` holds an SDK response's other fields. A response given as a dict has them itself."""
         if message["role"] == "assistant":
-            about, calls = about or message, blocks_of_type(message, "tool_use")
+            about, calls = about or message, calls_in(message)
             self._calls |= {json_text(call.get("id")): call for call in calls}
             reason = about.get("stop_reason") or "tool_use"
             self.last_reply = message
@@ -106,7 +106,7 @@ class TurnState:
         keep = self.handle.keep("turn", self._lease, self.handle.backend.settings.turn_ttl)
         turn = weakref.ref(self)
 
-        def renew() -> Op[bool]:
+        def renew() -> "Op[bool]":
             return turn() is not None and (yield from keep.renew())
 
         return replace(keep, renew=renew)
@@ -114,7 +114,7 @@ class TurnState:
     def _acquire(self) -> Op[scripts.HeldTurn]:
         handle, batch = self.handle, Batch(self.handle)
         if self._prompt:
-            batch.add(self._prompt, handle.agent, turn=self._token)
+            batch.add(self._prompt, handle.agent, {"turn": self._token})
         digest = self._key and content_digest(self._prompt and self._prompt.message)
         deadline = time.monotonic() + self._wait
         with handle.waiter(f"turn:{self._token}") as waiter:
@@ -163,7 +163,7 @@ class TurnState:
         self,
         messages: Sequence[Any],
         role: str | None,
-        labels: Mapping[str, Any],
+        labels: dict[str, Any],
         key: str | None = None,
         context: Context | Mapping[str, Any] | None = None,
     ) -> Op[int]:

@@ -82,6 +82,8 @@ def _rows(status: Status) -> Iterator[tuple[str, str]]:
         "Size",
         size + (f"; real usage has raised the estimates {status.scale:g} times" * (status.scale > 1)),
     )
+    if status.cache_share is not None:
+        yield "Cache", f"{status.cache_share:.0%} of its replies' input was read from the prompt cache"
     yield "Now", status.reason
     yield "Turn", f"held by {status.turn_holder}" if status.turn_holder else "free"
     if status.last_error:

@@ -1,16 +1,11 @@
 import inspect
 import re
-import typing
 from dataclasses import replace
 
 import pytest
-import typing_extensions
-from anthropic.types import ContentBlockParam
-from anthropic.types.beta import BetaContentBlockParam
 
 import memstore
 from memstore import ConversationMemory, InvalidArgument, Policy, _settings
-from memstore._context.repair.fields import BLOCK_FIELDS
 from memstore._settings import load_settings
 from memstore.testing import fake_store
 from support.messages import chat, stored
@@ -86,14 +81,6 @@ def test_the_two_apis_have_the_same_documented_methods(name):
     blocking = methods(getattr(memstore, name))
     assert blocking == methods(getattr(memstore, f"Async{name}"))
     assert all(doc for _, doc in blocking.values())
-
-
-def test_the_fields_that_contexts_keep_are_the_sdk_s():
-    for block in (*typing.get_args(ContentBlockParam), *typing.get_args(BetaContentBlockParam)):
-        if typing_extensions.is_typeddict(block):
-            hints = typing_extensions.get_type_hints(block)
-            fields = BLOCK_FIELDS[typing.get_args(hints["type"])[0]]
-            assert fields.required.keys() | fields.optional.keys() == hints.keys()
 
 
 @pytest.mark.parametrize("budget", [200_000, 8_000])

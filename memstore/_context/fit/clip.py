@@ -2,10 +2,12 @@
 
 from typing import Any
 
+from memstore._context.repair.results import unmixed
 from memstore._messages.blocks import (
     SERVER_CALLS,
     THINKING,
     Block,
+    ForCode,
     Message,
     blocks_of,
     is_blank,
@@ -17,6 +19,7 @@ from memstore._messages.tokens import estimate_block, estimate_message, estimate
 
 _SMALLEST = 24  # Tokens. A block clipped further would be all marker.
 _MOST_CHARACTERS_A_TOKEN = 16
+_WORDS = ("text", "search_result")
 _PAIRED = ("tool_use", "tool_result")
 
 
@@ -43,8 +46,11 @@ def clip_text(text: str, tokens: int, seq: int | None = None) -> str:
         keep = max(0, min(keep - 1, int(keep * tokens / size * 0.98)))
 
 
-def clip_message(message: Message, tokens: int, seq: int) -> Message:
-    """Calls and results are never removed, so a message with very many may stay over `tokens`."""
+def clip_message(message: Message, tokens: int, seq: int, keep_documents: bool = False) -> Message:
+    """Calls and results are never removed, so a message with very many may stay over `tokens`.
+
+    Documents that are kept come on top of `tokens`.
+    """
     room = tokens - estimate_message({"role": message["role"], "content": []})
     content = message.get("content")
     if isinstance(content, str):
@@ -52,21 +58,30 @@ def clip_message(message: Message, tokens: int, seq: int) -> Message:
     blocks = blocks_of(message)
     if sum(map(estimate_block, blocks)) <= room:
         return message
+    if keep_documents and (documents := [block for block in blocks if block["type"] == "document"]):
+        rest = [block for block in blocks if block["type"] != "document"]
+        clipped = _clip_blocks(rest, max(room, _SMALLEST), seq)
+        return message if clipped == rest else message | {"content": documents + clipped}
     # A signature does not survive clipping, and a server's result cannot be shortened.
     plain = [_server_as_text(block) for block in blocks if block["type"] not in THINKING]
     return message | {"content": _clip_blocks(plain, room, seq) or [text_block("[...]")]}
 
 
 def clip_result_text(block: Block, tokens: int, seq: int) -> Block:
-    """Hold the text of a tool result to `tokens`. Its images and documents stay."""
+    """Hold the text and search results of a tool result to `tokens`. Its images and documents stay."""
     content = block.get("content")
     if isinstance(content, str):
         return block | {"content": clip_text(content, tokens, seq)}
-    texts = [part for part in content or () if part["type"] == "text"]
+    texts = [part for part in content or () if part["type"] in _WORDS]
     if sum(map(estimate_block, texts)) <= tokens:
         return block
-    others = [part for part in content or () if part["type"] != "text"]
-    return block | {"content": _clip_blocks(texts, tokens, seq) + others}
+    others = [part for part in content or () if part["type"] not in _WORDS]
+    return block | {"content": _clip_parts(texts, tokens, seq) + others}
+
+
+def _clip_parts(parts: list[Block], room: int, seq: int) -> list[Block]:
+    clipped = _clip_blocks(parts, room, seq)
+    return clipped if (plain := unmixed(clipped)) == clipped else _clip_blocks(plain, room, seq)
 
 
 def _server_as_text(block: Block) -> Block:
@@ -91,10 +106,14 @@ def _clip_block(block: Block, tokens: int, seq: int) -> Block:
     def left_by(emptied: Block) -> int:
         return max(0, tokens - estimate_block(emptied))
 
+    if isinstance(block, ForCode):
+        return block
+    if block["type"] == "search_result" and (room := left_by(block | {"content": []})) >= _SMALLEST:
+        return block | {"content": _clip_blocks(block["content"], room * 3 // 4, seq)}
     if block["type"] == "tool_result":
         content, room = block.get("content"), left_by(block | {"content": ""})
         if isinstance(content, list):
-            return block | {"content": _clip_blocks(content, room, seq)}
+            return block | {"content": _clip_parts(content, room, seq)}
         return block | {"content": clip_text(content, room, seq)} if content else block
     if block["type"] == "tool_use":
         return block | {"input": _clip_input(block["input"], left_by(block | {"input": {}}), seq)}

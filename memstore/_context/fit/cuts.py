@@ -25,18 +25,30 @@ class Load(NamedTuple):
     tokens: int = 0
     messages: int = 0
     calls: int = 0
+    text_bytes: int = 0
+    media_bytes: int = 0
     images: int = 0
-    size: int = 0
 
     def plus(self, item: Item) -> "Load":
-        tokens, messages, calls, images, size = self
+        tokens, messages, calls, text_bytes, media_bytes, images = self
         return Load(
             tokens + item.tokens,
             messages + 1,
             calls + len(item.shape.calls),
+            text_bytes + max(0, len(item.native or item.json) - item.media_bytes),
+            media_bytes + item.media_bytes,
             images + item.images,
-            size + len(item.native or item.json),
         )
+
+    @property
+    def size(self) -> int:
+        return self.text_bytes + self.media_bytes
+
+
+_TEXT_BYTES = Load._fields.index("text_bytes")
+_CAPS = range(
+    1, _TEXT_BYTES + 1
+)  # The measures that cut a context. Images and documents give way by themselves.
 
 
 class Loaded(NamedTuple):
@@ -51,23 +63,63 @@ class Window:
     """The loaded items, with running totals of their `Load`."""
 
     def __init__(self, start: int) -> None:
+        self._start_at(start)
+
+    def _start_at(self, start: int) -> None:
         self.start = start
         """Every live row from this seq on is loaded."""
         self.items: list[Item] = []
         self.unseen: list[Loaded] = []
         self._sums = [Load()]
+        self.prompt: Item | None = None
+        """The newest item that starts a turn."""
+        self.measured: Item | None = None
+        """The newest reply whose usage is known."""
+        self.api_summary: Item | None = None
+        self._code_calls: set[str] = set()
+        """The calls that the server's code has made, until their results come."""
+        self._has_calls = False
 
     def append(self, rows: list[Loaded]) -> None:
         for row in rows:
-            if row.item is None:
+            if (item := row.item) is None:
                 self.unseen.append(row)
-            else:
-                self.items.append(row.item)
-                self._sums.append(self._sums[-1].plus(row.item))
+                continue
+            if item.shape.results:
+                item = self._as_answer(item)
+            self.items.append(item)
+            self._sums.append(self._sums[-1].plus(item))
+            if item.role == "assistant":
+                self._note_reply(item)
+            elif self.starts_a_turn(len(self.items) - 1):
+                self.prompt = item
+
+    def _note_reply(self, item: Item) -> None:
+        if item.measured:
+            self.measured = item
+        if item.has_api_summary:
+            self.api_summary = item
+        if item.shape.calls:
+            self._has_calls = True
+            self._code_calls.difference_update(item.shape.calls)
+            self._code_calls.update(item.code_calls)
+
+    def _as_answer(self, item: Item) -> Item:
+        if calls := self._code_calls.intersection(item.shape.results):
+            self._code_calls -= calls
+            return item.for_code(calls)
+        if self._has_calls and item.unclipped and not item.unclipped.native:
+            return item.but(unclipped=None)  # No code waits for it, so it need not be held.
+        return item
+
+    def starts_a_turn(self, index: int) -> bool:
+        """Mail does only if it comes between turns."""
+        item = self.items[index]
+        return item.shape.prompt and not (item.is_mail and index and not self.items[index - 1].ends_a_turn)
 
     def prepend(self, start: int, rows: list[Loaded]) -> None:
         later = [Loaded(item.seq, item, []) for item in self.items] + self.unseen
-        self.start, self.items, self.unseen, self._sums = start, [], [], [Load()]
+        self._start_at(start)
         self.append(rows + later)
 
     def forget_before(self, seq: int) -> None:
@@ -164,10 +216,10 @@ class Window:
     def _cut_for_caps(self, first: int, fitting: int, limits: Load) -> int:
         """Where the limits other than tokens put the cut, on a grid of seqs."""
         cut, total = first, self.load_from(fitting)
-        for measure in range(1, len(limits)):
+        for measure in _CAPS:
             if total[measure] > limits[measure]:
                 index = min(self.earliest_within(measure, limits[measure]), len(self.items) - 1)
-                grid = max(1, min(limits[measure] // 3, 64)) if measure < len(limits) - 1 else 1
+                grid = max(1, min(limits[measure] // 3, 64)) if measure != _TEXT_BYTES else 1
                 index = self.index_of(-(-self.items[index].seq // grid) * grid)
                 near = range(index, min(index + 3, len(self.items)))
                 cut = max(cut, self._best_place(near, first) or self._next_place(index, first))

@@ -4,10 +4,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
 from memstore._context.fit.clip import water_level
-from memstore._context.items import Item, user_item
-from memstore._context.repair.images import MAX_IMAGES, all_blocks, map_blocks
-from memstore._messages.blocks import Block, text_block
-from memstore._messages.text import block_text, quoted, text_of
+from memstore._context.items import UNSTORED, Item, user_item
+from memstore._messages.blocks import text_block
+from memstore._messages.text import quoted, text_of
 from memstore._values import Summary
 
 SUMMARY_INTRO = "Summary of the conversation before this point:\n"
@@ -52,12 +51,17 @@ class Head:
     """The seq from which the log itself follows."""
     merge: bool = False
     """Send them as one message, when messages are rationed."""
+    asking: int = UNSTORED
+    """The seq of the prompt that waits for its answer, here or later. Its documents are never left out."""
     items: list[Item] = field(init=False)
 
     def __post_init__(self) -> None:
-        self.items = [i for i in (self.opening, self.pins, self.summary, self.omission, self.prompt) if i]
+        gap = [item for item in (self.summary, self.omission) if item]
+        if self.opening and gap:
+            gap[-1] = gap[-1].revised(gap[-1].message["content"] + OPENING_NOTE)
+        self.items = [item for item in (self.opening, self.pins, *gap, self.prompt) if item]
         if self.merge and len(self.items) > 1:
-            merged = user_item([block for item in self.items for block in item.blocks])
+            merged = user_item([block for item in self.items for block in item.blocks]).holding(self.items)
             merged.repairs = tuple(repair for item in self.items for repair in item.repairs)
             merged.shape = merged.shape._replace(prompt=bool(self.opening or self.prompt))
             self.items = [merged]
@@ -66,16 +70,19 @@ class Head:
     def clippable(self) -> list[Item]:
         return [item for item in (self.opening, self.summary, self.prompt) if item]
 
+    def clip(self, item: Item, tokens: int) -> Item:
+        return item.clipped(tokens, keep_documents=item.holds(self.asking))
+
     def clipped(self, tokens: int) -> "Head":
         opening, summary, prompt = (
-            i and i.clipped(tokens) for i in (self.opening, self.summary, self.prompt)
+            i and self.clip(i, tokens) for i in (self.opening, self.summary, self.prompt)
         )
         return replace(self, opening=opening, summary=summary, prompt=prompt)
 
     def leaving_room(self, room: int) -> "Head":
         """Hold the opening and the prompt to half of `room`, or every later context would be squeezed."""
         level = water_level([item.tokens for item in (self.opening, self.prompt) if item], room // 2)
-        opening, prompt = (item and item.clipped(level) for item in (self.opening, self.prompt))
+        opening, prompt = (item and self.clip(item, level) for item in (self.opening, self.prompt))
         return replace(self, opening=opening, prompt=prompt)
 
 
@@ -90,57 +97,38 @@ class Parts:
     def clippable(self) -> list[Item]:
         return self.leading + self.head.clippable + self.tail
 
+    @property
+    def kept_documents(self) -> int:
+        """The tokens of the documents in the prompt that waits for its answer."""
+        return sum(item.document_tokens for item in self.clippable if item.holds(self.head.asking))
+
     def clipped(self, room: int) -> "Parts":
         """Clip the largest items, so that all the clippable ones come to about `room` tokens."""
-        level = water_level([item.tokens for item in self.clippable], room)
+        head, kept = self.head, self.kept_documents
+        sizes = [item.tokens - kept * item.holds(head.asking) for item in self.clippable]
+        level = water_level(sizes, room - kept)
         return Parts(
             [item.clipped(level) for item in self.leading],
-            self.head.clipped(level),
-            [item.clipped(level) for item in self.tail],
+            head.clipped(level),
+            [head.clip(item, level) for item in self.tail],
         )
 
-    def simpler_forms(self, max_size: int) -> "Iterator[Parts]":
+    def simpler_forms(self) -> "Iterator[Parts]":
         """Itself, then forms that give up more and more structure."""
-        items = _within_media_limits(
-            [i for i in (self.head.opening, self.head.prompt) if i] + self.tail, max_size
-        )
-        opening = self.head.opening and items.pop(0)
-        prompt = self.head.prompt and items.pop(0)
-        head = replace(self.head, opening=opening, prompt=prompt)
-        yield Parts(self.leading, head, items)
+        yield self
+        head = self.head
+        asked = [item for item in self.clippable if item.holds(head.asking) and item.document_tokens]
 
         # Too many calls to fit even when emptied: the round is told as text.
-        if self.tail:
-            yield Parts(self.leading, head, [_as_one_text(self.tail)])
-        if everything := self.head.clippable + self.tail:
+        if tail := [item for item in self.tail if item not in asked]:
             yield Parts(
-                [], Head(pins=head.pins, omitted=head.omitted, end=head.end), [_as_one_text(everything)]
+                self.leading, head, [*(item for item in asked if item in self.tail), _as_one_text(tail)]
             )
+        if everything := [item for item in head.clippable + self.tail if item not in asked]:
+            bare = Head(pins=head.pins, omitted=head.omitted, end=head.end, asking=head.asking)
+            yield Parts([], bare, [*asked, _as_one_text(everything)])
 
 
 def _as_one_text(items: list[Item]) -> Item:
     text = "\n".join(f"{item.role}: {text_of(item.message)}" for item in items)
     return items[-1].revised(text, ("clipped", "sent the newest messages as one text"), role="user")
-
-
-def _within_media_limits(items: list[Item], max_size: int) -> list[Item]:
-    """Leave out the oldest images and documents until the request's count and byte limits hold."""
-    images = sum(item.images for item in items) - MAX_IMAGES
-    size = sum(len(item.json) for item in items) - max_size
-
-    def lighter(block: Block) -> Block:
-        nonlocal images, size
-        is_image = block["type"] == "image"
-        if not (is_image and images > 0) and not (size > 0 and block["type"] in ("image", "document")):
-            return block
-        images -= is_image
-        size -= len(str(block["source"].get("data", "")))
-        return text_block(f"[Left out, as the request has no room for it: {block_text(block)[:200]}]")
-
-    repair = ("image", "left out an image or document, to stay within the API's limits")
-    return [
-        item.revised(map_blocks(item.blocks, lighter), repair)
-        if any(block["type"] in ("image", "document") for block in all_blocks(item.blocks))
-        else item
-        for item in items
-    ]

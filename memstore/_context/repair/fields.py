@@ -1,60 +1,66 @@
-"""The fields that the API takes in each block type, as in the SDK's stable and beta param types."""
+"""The fields that the API takes in each block. `scripts/block_shapes.py` reads them from the SDK's types."""
 
+from importlib.resources import files
+from types import NoneType
 from typing import Any, NamedTuple
+
+from memstore._messages.validate import decode
+
+_TYPES = {
+    "any": object,
+    "array": list,
+    "boolean": bool,
+    "integer": int,
+    "null": NoneType,
+    "object": dict,
+    "string": str,
+}
 
 
 class Fields(NamedTuple):
-    roles: frozenset[str]
-    """Where the block may stand: in a message of a role, or in a tool's `result`."""
-    required: dict[str, Any]
-    optional: dict[str, Any]
+    required: dict[str, tuple[type, ...]]
+    optional: dict[str, tuple[type, ...]]
+
+    def are_in(self, given: dict[str, Any]) -> bool:
+        """Whether it has the required ones. One that may be null may also be absent."""
+        return all(isinstance(given.get(name), types) for name, types in self.required.items())
+
+    def only(self, given: dict[str, Any]) -> dict[str, Any]:
+        return {
+            name: value
+            for name, value in given.items()
+            if name in self.required or isinstance(value, self.optional.get(name, ()))
+        }
 
 
-def _fields(roles: str, required: dict[str, Any], *, cached: bool = True, **optional: Any) -> Fields:
-    marker = {"cache_control": dict | None} if cached else {}
-    return Fields(frozenset(roles.split()), {"type": str, **required}, optional | marker)
+def _table(shapes: dict[str, dict[str, str]]) -> dict[str, Fields]:
+    table = {kind: Fields({"type": (str,)}, {}) for kind in shapes}
+    for kind, fields in shapes.items():
+        for name, types in fields.items():
+            group = table[kind].optional if name.endswith("?") else table[kind].required
+            group[name.rstrip("?")] = tuple(_TYPES[each] for each in types.split())
+    return table
 
 
-_CALL = {"id": str, "name": str, "input": dict}
-_SERVER_RESULT = {"tool_use_id": str, "content": dict | list}
+_SHAPES = decode((files("memstore._context.repair") / "shapes.json").read_bytes())
+BLOCK_FIELDS, CITATION_FIELDS = _table(_SHAPES["blocks"]), _table(_SHAPES["citations"])
+OUTCOME_FIELDS = _table(_SHAPES["outcomes"])
+"""Of what a server tool's result holds."""
 
-BLOCK_FIELDS = {
-    "text": _fields("user assistant system result", {"text": str}, citations=list | None),
-    "image": _fields("user result", {"source": dict}, transformations=dict | list | None),
-    "document": _fields(
-        "user result", {"source": dict}, citations=dict | None, context=str | None, title=str | None
-    ),
-    "search_result": _fields("user result", {"content": list, "source": str, "title": str}, citations=dict),
-    "tool_reference": _fields("result", {"tool_name": str}),
-    "container_upload": _fields("user", {"file_id": str}),
-    "thinking": _fields("assistant", {"thinking": str, "signature": str}, cached=False),
-    "redacted_thinking": _fields("assistant", {"data": str}, cached=False),
-    "tool_use": _fields("assistant", _CALL, caller=dict, toolset_name=str | None),
-    "tool_result": _fields(
-        "user", {"tool_use_id": str}, content=str | list, is_error=bool, status=str, toolset_name=str | None
-    ),
-    "server_tool_use": _fields("assistant", _CALL, caller=dict),
-    "web_search_tool_result": _fields("assistant", _SERVER_RESULT, caller=dict),
-    "web_fetch_tool_result": _fields("assistant", _SERVER_RESULT, caller=dict),
-    "advisor_tool_result": _fields("assistant", _SERVER_RESULT),
-    "code_execution_tool_result": _fields("assistant", _SERVER_RESULT),
-    "bash_code_execution_tool_result": _fields("assistant", _SERVER_RESULT),
-    "text_editor_code_execution_tool_result": _fields("assistant", _SERVER_RESULT),
-    "tool_search_tool_result": _fields("assistant", _SERVER_RESULT),
-    "mcp_tool_use": _fields("assistant", _CALL | {"server_name": str}),
-    "mcp_tool_result": _fields("assistant", {"tool_use_id": str}, content=str | list, is_error=bool),
-    "mcp_tool_listing": _fields("assistant", {"mcp_server_name": str, "tools": list}, cached=False),
-    "compaction": _fields(
-        "assistant",
-        {},
-        content=str | None,
-        encrypted_content=str | None,
-        signature=str | None,
-        tool_changes=list | None,
-    ),
-    "fallback": _fields("assistant", {"from": object, "to": object}, cached=False, trigger=object),
-    "tool_addition": _fields("system", {"tool": dict}),
-    "tool_removal": _fields("system", {"tool": dict}),
+_PLACES = {
+    "user assistant system result": "text",
+    "user result": "image document search_result",
+    "user": "tool_result container_upload",
+    "result": "tool_reference browser_state",
+    "system": "tool_addition tool_removal",
+    "assistant": """thinking redacted_thinking tool_use server_tool_use mcp_tool_use mcp_tool_result
+        mcp_tool_listing web_search_tool_result web_fetch_tool_result advisor_tool_result
+        code_execution_tool_result bash_code_execution_tool_result text_editor_code_execution_tool_result
+        tool_search_tool_result compaction fallback""",
 }
+PLACES = {kind: frozenset(places.split()) for places, kinds in _PLACES.items() for kind in kinds.split()}
+"""Where each block may stand: in a message of a role, or in a tool's `result`.
+
+Add a new type of the SDK's here once you have looked at what else the API asks of it."""
 
 SYSTEM_MESSAGE_FIELDS = ("clear_at", "output_config")

@@ -1,8 +1,6 @@
 """The API's limits on images."""
 
-from collections.abc import Callable, Iterator
-
-from memstore._messages.blocks import Block, text_block
+from memstore._messages.blocks import Block, is_blank, text_block
 from memstore._messages.media import image_info, is_whole_image
 
 MAX_IMAGES = 100
@@ -16,15 +14,10 @@ def checked_image(block: Block) -> tuple[Block, str | None]:
     """The image as the API takes it, or a note in its place, and what was wrong."""
     source = block["source"]
     if source.get("type") != "base64":
-        needs = {"url": "url", "file": "file_id"}.get(str(source.get("type")))
-        if "type" not in source or (needs and not isinstance(source.get(needs), str)):
-            return left_out("it has no source"), "had no source"
-        return block, None
-
-    data = source.get("data")
-    if not isinstance(data, str):
+        return (block, None) if points_somewhere(source) else (left_out("it has no source"), "had no source")
+    if not isinstance(source.get("data"), str):
         return left_out("it has no data"), "had no data"
-    data = "".join(data.rpartition("base64,")[2].split())  # A data: URL, or wrapped lines.
+    data = plain_base64(source["data"])
     if len(data) > MAX_BASE64:
         return left_out("it is over 5 MB"), "was over 5 MB"
     info = image_info(data)
@@ -38,6 +31,17 @@ def checked_image(block: Block) -> tuple[Block, str | None]:
     return block | {"source": right}, f"was relabelled as plain base64 of {info.media_type}"
 
 
+def points_somewhere(source: Block) -> bool:
+    """Whether a source that holds no data has its URL or file id. One of an unknown type passes."""
+    needs = {"url": "url", "file": "file_id"}.get(str(source.get("type")))
+    return not is_blank(source.get(needs or "type"))
+
+
+def plain_base64(data: str) -> str:
+    """Without the start of a data: URL, and with its lines joined."""
+    return "".join(data.rpartition("base64,")[2].split())
+
+
 def left_out(why: str) -> Block:
     return text_block(f"[An image is left out here: {why}.]")
 
@@ -46,27 +50,3 @@ def too_wide_among_many(block: Block) -> bool:
     source = block["source"]
     info = image_info(source["data"]) if source["type"] == "base64" else None
     return info is not None and max(info.width, info.height) > MAX_SIDE_AMONG_MANY
-
-
-def _inner(block: Block) -> list[Block] | None:
-    """The blocks inside a cleaned block, if it is of a type that holds any."""
-    if block["type"] in ("tool_result", "search_result", "mcp_tool_result"):
-        content = block.get("content")
-        return content if isinstance(content, list) else None
-    return None
-
-
-def all_blocks(blocks: list[Block]) -> Iterator[Block]:
-    """Cleaned blocks and those inside them, in the order in which they end."""
-    for block in blocks:
-        if inner := _inner(block):
-            yield from all_blocks(inner)
-        yield block
-
-
-def map_blocks(blocks: list[Block], change: Callable[[Block], Block]) -> list[Block]:
-    """Apply `change` at every depth, without touching the blocks given."""
-    return [
-        change(block | {"content": map_blocks(inner, change)} if (inner := _inner(block)) else block)
-        for block in blocks
-    ]

@@ -40,18 +40,34 @@ def drop_unfinished_thinking(items: list[Item], repairs: list[Repair]) -> list[I
 def place_roles(
     items: list[Item], before: str | None, takes_system: bool, repairs: list[Repair]
 ) -> list[Item]:
-    """Repeat the nudges that replies answered, and turn misplaced system messages into user text."""
-    placed = []
-    for index, item in enumerate(items):
-        if item.role == "system":
-            after = items[index + 1].role if index + 1 < len(items) else "assistant"
-            if not (takes_system and before == "user" and after == "assistant"):
-                item = _system_as_user(item, repairs)
-        elif item.nudged and before == item.role == "assistant":
+    """Repeat the nudges that replies answered, and turn misplaced system messages into user text.
+
+    A change of tools would do nothing as text, so it waits for the next place where it may stand.
+    """
+    placed: list[Item] = []
+    waiting: list[Item] = []
+    after = "assistant"
+    followers = [after := after if item.role == "system" else item.role for item in reversed(items)]
+    for item, after in zip(items, reversed(followers), strict=True):
+        if item.nudged and before == item.role == "assistant":
             placed.append(NUDGE)
+            before = "user"
+        has_place = takes_system and before in ("user", "system") and after == "assistant"
+        if has_place:
+            placed += waiting
+            waiting.clear()
+        elif item.role == "system" and takes_system and item.changes_tools:
+            if item.seq != UNSTORED:
+                repairs.append(
+                    Repair(item.seq, "system_message", "moved a change of tools to the next reply")
+                )
+            waiting.append(item)
+            continue
+        elif item.role == "system":
+            item = _system_as_user(item, repairs)
         placed.append(item)
         before = item.role
-    return placed
+    return placed + ([NUDGE] if waiting and before != "user" else []) + waiting
 
 
 def _system_as_user(item: Item, repairs: list[Repair]) -> Item:

@@ -5,7 +5,8 @@ comes in between. Once something else does, the result is moved up, or the call 
 """
 
 from memstore._context.items import Item
-from memstore._messages.blocks import SERVER_CALLS, Block, is_server_result, text_block
+from memstore._context.repair.results import for_the_model
+from memstore._messages.blocks import SERVER_CALLS, Block, calling_code, is_server_result, text_block
 from memstore._messages.text import block_text
 from memstore._values import Repair
 
@@ -23,6 +24,7 @@ def pair_server_results(items: list[Item], repairs: list[Repair]) -> tuple[list[
     interrupted: dict[str, Block | None] = {}  # Each with its result, if that came later.
     in_place: set[tuple[int, int]] = set()  # The results, and calls made by server code, that are right.
     moved: set[tuple[int, int]] = set()
+    made_direct: set[str] = set()
 
     for index, item in enumerate(items):
         if item.role != "assistant" and pending:
@@ -31,7 +33,7 @@ def pair_server_results(items: list[Item], repairs: list[Repair]) -> tuple[list[
                 pending.clear()
         elif item.uses_server:
             for position, block in enumerate(item.blocks):
-                if _calling_code(block) in pending:
+                if calling_code(block) in pending:
                     in_place.add((index, position))
                 if block["type"] in SERVER_CALLS:
                     pending.add(block["id"])
@@ -51,14 +53,17 @@ def pair_server_results(items: list[Item], repairs: list[Repair]) -> tuple[list[
         if (index, position) in moved:
             note("moved a server tool's result next to its call")
             return [text_block("[The result of an earlier server tool call arrived here.]")]
+        if block["type"] == "tool_result" and block["tool_use_id"] in made_direct:
+            return [for_the_model(block)]
         if is_server_result(block):
             if (index, position) in in_place:
                 return [block]
             note("sent as text a server tool's result that has no open call")
             return [text_block(block_text(block))]
-        if block["type"] == "tool_use" and (code := _calling_code(block)) is not None:
+        if block["type"] == "tool_use" and (code := calling_code(block)) is not None:
             if (index, position) not in in_place or code in interrupted:
                 note("sent a call made by server code as a direct call, since that code is not running")
+                made_direct.add(block["id"])
                 return [{key: value for key, value in block.items() if key != "caller"}]
         elif block["type"] in SERVER_CALLS and block["id"] in interrupted:
             if result := interrupted[block["id"]]:
@@ -71,13 +76,7 @@ def pair_server_results(items: list[Item], repairs: list[Repair]) -> tuple[list[
         item.revised(
             [new for position, old in enumerate(item.blocks) for new in mended(index, position, old)]
         )
-        if item.uses_server
+        if item.uses_server or not made_direct.isdisjoint(item.shape.results)
         else item
         for index, item in enumerate(items)
     ], bool(pending)
-
-
-def _calling_code(block: Block) -> str | None:
-    """The id of the server call whose code made this client call."""
-    tool_id = block.get("caller", {}).get("tool_id") if block["type"] == "tool_use" else None
-    return None if tool_id is None else str(tool_id)

@@ -7,12 +7,14 @@ import re
 from dataclasses import dataclass, field
 
 from memstore._context.items import Item, user_item, without_marker
+from memstore._context.repair.results import answering, for_the_model
 from memstore._messages.blocks import SERVER_CALLS, THINKING, Block, is_server_result, text_block
 from memstore._messages.rounds import open_calls, pair_calls
 from memstore._messages.text import block_text, quoted
 from memstore._values import Repair
 
 _ILLEGAL = re.compile(r"[^a-zA-Z0-9_-]")
+_SERVER_ID = re.compile(r"srvtoolu_[a-zA-Z0-9_]+")
 NO_CALL = ""
 """What a result that answers no call is given as its `tool_use_id`."""
 
@@ -47,13 +49,17 @@ class CallIds:
             kind = block["type"]
             if kind == "tool_use" or kind in SERVER_CALLS:
                 key = (kind in SERVER_CALLS, block["id"])
-                sent = self._fresh(block["id"], item.seq)
+                sent = self._fresh(block["id"], item.seq, kind == "server_tool_use")
                 self.stored.add(key)
                 waiting[key] = here.setdefault(key, [])
                 here[key].append(sent)
                 if sent != block["id"]:
                     repairs.append(Repair(item.seq, "call_id", f"sent a reused or illegal call id as {sent}"))
                     block = block | {"id": sent}
+                if (code := block.get("caller", {}).get("tool_id")) and (
+                    run := waiting.get((True, str(code)))
+                ):
+                    block = block | {"caller": block["caller"] | {"tool_id": run[-1]}}
             elif kind == "tool_result" or (is_server_result(block) and item.role == "assistant"):
                 key = (kind != "tool_result", str(block.get("tool_use_id")))
                 if key not in waiting and key in self.stored:
@@ -64,15 +70,23 @@ class CallIds:
             blocks.append(block)
         return item.revised(blocks)
 
-    def _fresh(self, stored: str, seq: int) -> str:
+    def _fresh(self, stored: str, seq: int, by_server: bool) -> str:
         sent = stored
-        if not stored or _ILLEGAL.search(stored) or stored in self.sent:
-            sent = stem = f"{_ILLEGAL.sub('_', stored)[:48] or 'call'}_{seq}"
+        is_legal = _SERVER_ID.fullmatch(stored) if by_server else stored and not _ILLEGAL.search(stored)
+        if not is_legal or stored in self.sent:
+            sent = stem = f"{id_stem(stored)}_{seq}"
+            if by_server:
+                sent = stem = "srvtoolu_" + stem.removeprefix("srvtoolu_").replace("-", "_")
             while sent in self.sent:
                 sent = f"{stem}_{len(self.sent)}"
                 stem = sent
         self.sent.add(sent)
         return sent
+
+
+def id_stem(stored: str) -> str:
+    """What a new id keeps of the stored one."""
+    return _ILLEGAL.sub("_", stored)[:48] or "call"
 
 
 _ORPHAN = "A result whose call is not shown"
@@ -86,7 +100,7 @@ UNKNOWN_OUTCOME = (
 class _Slot:
     """The place for one result, after the assistant message at index `host`."""
 
-    call_id: str
+    call: Block
     host: int
     result: Block | None = None
     source: tuple[int, int] = (2**62, 0)
@@ -126,6 +140,7 @@ def _unknown(call_id: str) -> Block:
 
 def _told(result: Block, item: Item, kind: str, label: str, repairs: list[Repair]) -> list[Block]:
     """A result of `item`'s as text, with its images and documents."""
+    result = for_the_model(result)
     content = result.get("content")
     parts = content if isinstance(content, list) else []
     media = [part for part in parts if part["type"] in ("image", "document")]
@@ -154,8 +169,9 @@ class _Pairing:
         for index, item in enumerate(items):
             if item.role == "assistant" and any(block["type"] not in THINKING for block in item.blocks):
                 host = max(host, self._host_of(index))
-                for call_id in item.shape.calls:
-                    self._open(call_id, host)
+                for block in item.blocks:
+                    if block["type"] == "tool_use":
+                        self._open(block, host)
             elif item.shape.results:
                 self._rest[index] = []
                 for position, block in enumerate(item.blocks):
@@ -174,8 +190,8 @@ class _Pairing:
         calls = {call_id for item in items[index:end] for call_id in item.shape.calls}
         return end - 1 if end < len(items) and calls <= set(items[end].shape.results) else index
 
-    def _open(self, call_id: str, host: int) -> _Slot:
-        slot = self._newest[call_id] = _Slot(call_id, host)
+    def _open(self, call: Block, host: int) -> _Slot:
+        slot = self._newest[call["id"]] = _Slot(call, host)
         self._slots.setdefault(host, []).append(slot)
         return slot
 
@@ -187,7 +203,7 @@ class _Pairing:
         if (earlier := slot.result) is not None:
             running = earlier.get("status") == "running"
             if running and slot.host != host:
-                slot = self._open(slot.call_id, host)
+                slot = self._open(slot.call, host)
             elif without_marker(earlier) == without_marker(result):
                 self._note(source[0], "doubled_result", "left out a repeat of a tool result")
                 return
@@ -220,15 +236,17 @@ class _Pairing:
         slots = sorted(self._slots[host], key=lambda slot: slot.source)
         results = []
         for slot in slots:
+            call_id = slot.call["id"]
+            results.append(answering(slot.call, slot.result or _unknown(call_id)))
             if slot.result is None:
-                self._note(host, "missing_result", f"answered the call {slot.call_id} with 'outcome unknown'")
+                self._note(host, "missing_result", f"answered the call {call_id} with 'outcome unknown'")
             elif slot.source[0] != host + 1:
-                self._note(
-                    slot.source[0], "moved_result", f"moved the result of {slot.call_id} next to its call"
-                )
-            results.append(slot.result or _unknown(slot.call_id))
+                self._note(slot.source[0], "moved_result", f"moved the result of {call_id} next to its call")
+            if slot.result and results[-1] != slot.result:
+                self._note(slot.source[0], "tool_result", f"made the result of {call_id} fit its call")
+        moved = [self._items[slot.source[0]] for slot in slots if slot.result and slot.source[0] != host + 1]
         if host + 1 not in self._rest:
-            return user_item(results)
+            return user_item(results).holding(moved)
 
         stored = self._items[host + 1]
         rest, self._rest[host + 1] = self._rest[host + 1], []
@@ -236,4 +254,4 @@ class _Pairing:
             b["type"] != "tool_result" for b in stored.blocks[: len(slots)]
         ):
             self._note(host + 1, "moved_result", "put tool results before the other blocks")
-        return stored.revised(results + rest)
+        return stored.revised(results + rest).holding(moved)

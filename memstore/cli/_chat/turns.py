@@ -89,11 +89,7 @@ def _roll_back(chat: Chat, turn: Turn) -> None:
 
 def _run_rounds(chat: Chat, turn: Turn) -> str:
     options = chat.options
-    request = {
-        "model": options.model,
-        "max_tokens": options.max_tokens,
-        "cache_control": {"type": "ephemeral"},
-    }
+    request = {"model": options.model, "max_tokens": options.max_tokens}
     loop = ToolLoop(chat.client, chat.tools, options.system, None, _MOST_ROUNDS, request)
     shown = partial(_ShownSteps, chat, turn)
     return SessionAdmin(chat.session).run_rounds(turn, loop, chat.screen.stream, shown).stop_reason
@@ -110,7 +106,9 @@ class _ShownSteps:
         chat = self._chat
         chat.feed.catch_up(own_turn=True)
         chat.screen.show_waiting()
-        _show_fill(chat, self._turn.context(system=chat.options.system, tools=chat.tools))
+        _show_fill(
+            chat, self._turn.context(system=chat.options.system, tools=chat.tools, model=chat.options.model)
+        )
         try:
             reply = self._steps.ask(request)
         except BrokenPipeError:  # Standard output's; the SDK has errors of its own for its sockets.

@@ -25,6 +25,9 @@ elseif A.succeeded then
   redis.call('HDEL', K.state, 'error_code', 'error')
 end
 if not holder or holder == A.holder then
+  local kind = A.cooldown and A.cooldown.kind
+  local has_done_all = kind == 'quiet' or kind == 'stuck' or kind == 'retry' and not A.error
+  if has_done_all and number('large_bytes') > 0 then set('large_bytes', 0) end
   if A.cooldown and (holder or verdict() == 'due') then
     set('cooldown_kind', A.cooldown.kind)
     set('cooldown_until', seconds(now + A.cooldown.seconds))

@@ -9,13 +9,19 @@ local function size()
   return math.ceil((unfolded + number('summary_tokens') + number('overhead')) * (tonumber(S.scale) or 1))
 end
 
+-- Images and documents can fill a request's bytes long before its tokens.
+local function is_heavy()
+  return number('large_bytes') > 0 and number('large_bytes') >= NEAR_BUDGET * (policy('max_request_bytes') or $max_request_bytes)
+end
+
 -- Gives a word for the reason, and the time to look again if there is work to come.
 local function verdict()
   if S['policy.enabled'] ~= 'true' then return 'disabled' end
   if S['policy.exclude_subagents'] == 'true' and S.origin == 'subagent' then return 'subagent' end
-  if size() < policy('compact_at_tokens') then return 'under' end
+  local heavy = is_heavy()
+  if size() < policy('compact_at_tokens') and not heavy then return 'under' end
 
-  local urgent = size() >= NEAR_BUDGET * policy('context_tokens')
+  local urgent = heavy or size() >= NEAR_BUDGET * policy('context_tokens')
   local kind, arrived = S.cooldown_kind, number('count') - number('cooldown_count')
   if (kind == 'stuck' or kind == 'dry_run') and arrived == 0 then return kind end
   if number('cooldown_until') > now then
@@ -42,7 +48,8 @@ end
 
 -- Brings the mark forward if need be, or only sets a missing one. A running job resets it when it ends.
 local function mark_due(only_if_missing)
-  if size() < (tonumber(S['policy.compact_at_tokens']) or 0) then return end -- The usual case, known with no further read.
+  local is_small = size() < (tonumber(S['policy.compact_at_tokens']) or 0)
+  if is_small and not (only_if_missing or rawget(S, 'large_bytes')) then return end -- The usual case needs no further read.
   local _, at = verdict()
   if not at then return end
   local leave = only_if_missing or redis.call('EXISTS', K.lock) == 1

@@ -8,7 +8,10 @@ local function row_starts_with(seq, head) return string.sub(row_at(seq) or '', 1
 
 local function push_rows(rows)
   for _, row in ipairs(rows) do
-    if #row > LARGE_ROW and #row > number('largest') then set('largest', #row) end
+    if #row > LARGE_ROW then
+      add('large_bytes', #row)
+      if #row > number('largest') then set('largest', #row) end
+    end
   end
   if rows[1] then redis.call('RPUSH', K.messages, unpack(rows)) end
 end

@@ -63,10 +63,6 @@ local function begin_write(...)
     return early
   end
   if not S.format then return {'absent'} end
-  if CALL.scale and CALL.scale > (tonumber(S.scale) or 1) then
-    set('scale', string.format('%.1f', CALL.scale))
-    set('revision', CALL.op)
-  end
   if CALL.overhead and CALL.overhead ~= number('overhead') then set('overhead', CALL.overhead) end
 end
 

@@ -1,4 +1,6 @@
 -- Appends A.entries, all or none. Optional: A.key with A.digest, A.after, A.turn.
+-- Its replies bring A.scale and A.usage, and its system messages A.tool_changes: see `usage.py` and
+-- `tool_changes.py`.
 -- A large batch comes as A.staged: its `list`, `length`, `tokens`, and the index of its last `prompt`.
 -- Answers {'ok', last seq}. A repeat, by operation or by key, gets the first answer.
 --include write
@@ -25,4 +27,28 @@ else
 end
 if A.key then record_key('append:' .. A.key, {first = first, last = number('last'), digest = A.digest}) end
 extend_turn(A.turn)
+if A.scale and A.scale ~= tonumber(S.scale) then
+  set('scale', string.format('%.1f', A.scale))
+  set('revision', CALL.op)
+end
+if A.usage then
+  add('input_tokens', A.usage[1])
+  if A.usage[2] > 0 then
+    add('cached_tokens', A.usage[2])
+    set('uncached', A.usage[3])
+  elseif A.usage[3] > 0 then
+    add('uncached', A.usage[3])
+  end
+end
+if A.tool_changes then
+  local known = cjson.decode(S.tool_changes or '{}')
+  for _, change in ipairs(A.tool_changes) do
+    local seqs = known[change[1]] or {}
+    seqs[#seqs + 1] = first + change[2]
+    if #seqs > $tool_changes_kept then table.remove(seqs, 1) end
+    known[change[1]] = seqs
+  end
+  set('tool_changes', cjson.encode(known))
+  set('revision', CALL.op)
+end
 return end_write({'ok', number('last')})

@@ -1,0 +1,111 @@
+"""Finds the stored blocks behind those that the API has refused, and sets them aside."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import Any
+
+from memstore._context.items import UNSTORED, Item, without_marker
+from memstore._context.refusals import Named, Refusal
+from memstore._context.repair.message import Cleaner
+from memstore._context.repair.tool_calls import id_stem
+from memstore._errors import InvalidArgument
+from memstore._messages.blocks import Block, blocks_of
+from memstore._messages.stand_ins import SET_ASIDE, Path
+from memstore._messages.text import json_text
+from memstore._redis.effects import Op
+from memstore._redis.rows import Row
+from memstore._sessions import undo
+from memstore._sessions.handle import Handle
+from memstore._sessions.log import read_rows
+from memstore._values import Context
+
+_SAME_START = 24  # Characters that clipping leaves at the start of a text, unless it leaves almost nothing.
+
+
+def recover(handle: Handle, error: BaseException, context: Context) -> Op[bool]:
+    if not isinstance(error, BaseException):
+        raise InvalidArgument(
+            f"error must be the exception that the SDK raised, not a {type(error).__name__}"
+        )
+    if not isinstance(context, Context) or context._receipt.session != handle.id:
+        raise InvalidArgument("context must be what context() returned for this session")
+    refusal, sent = Refusal(error), context._sent
+    found: dict[tuple[int, str, bool], set[Path]] = defaultdict(set)
+    for named in refusal.named(context.messages):
+        item = _item_behind(context, named)
+        place = item and (yield from _stored_place(handle, item, named, found))
+        if not place or place[0].seq == sent.asking:
+            return False
+        row, path = place
+        found[row.seq, row.id, refusal.depends_on_the_request(named)].add(path)
+
+    for (seq, row_id, is_local), paths in found.items():
+        if is_local:
+            handle.set_aside(seq, row_id, paths)
+        else:
+            yield from undo.set_aside(handle, seq, paths)
+    if found:
+        sent.receipts.clear()  # No reply will answer that context.
+    return bool(found)
+
+
+def set_aside_exchange(handle: Handle, context: Context) -> Op[None]:
+    """After the model has refused: the prompt, and all that it was given since. Its own calls stay."""
+    sent = context._sent
+    start = next((index for index, item in enumerate(sent.items) if item.holds(sent.asking)), len(sent.items))
+    given = [item for item in sent.items[start:] if item.role == "user"]
+    seqs = {seq for item in given for seq in (item.seq, *item.others) if seq >= sent.asking}
+    for row in (yield from read_rows(handle, sorted(seqs))):
+        if row.message["role"] == "user":
+            yield from undo.set_aside(handle, row.seq, [()])
+
+
+def _item_behind(context: Context, named: Named) -> Item | None:
+    """None if the caller has added or removed messages, or if what is refused is already a note."""
+    items = context._sent.items
+    is_a_note = named.blocks and SET_ASIDE in (named.blocks[-1].get("text"), named.blocks[-1].get("content"))
+    return items[named.message] if len(items) == len(context.messages) and not is_a_note else None
+
+
+def _stored_place(
+    handle: Handle, item: Item, named: Named, taken: dict[tuple[int, str, bool], set[Path]]
+) -> Op[tuple[Row, Path] | None]:
+    """A block that memstore made out of an entry, such as mail, stands for that whole entry."""
+    rows = yield from read_rows(handle, sorted({item.seq, *item.others} - {UNSTORED}))
+    candidates = []
+    for row in rows:
+        used = {*(row.aside or ()), *handle.aside.get((row.seq, row.id), ())}
+        used.update(*(taken.get((row.seq, row.id, is_local), ()) for is_local in (False, True)))
+        candidates += [
+            ((likeness, path not in used), row, path) for likeness, path in _matches(row, named.blocks)
+        ]
+    if candidates:
+        return max(candidates, key=lambda candidate: candidate[0])[1:]
+    is_all_notes = any(repair.kind == "set_aside" for repair in item.repairs) and not named.blocks
+    own = [row for row in rows if row.seq == item.seq and not (is_all_notes and () in (row.aside or ()))]
+    return (own[0], ()) if own else None
+
+
+def _matches(row: Row, sent: tuple[Block, ...]) -> Iterator[tuple[int, Path]]:
+    for index, stored in enumerate(blocks_of(row.message) if sent and not row.mail else ()):
+        if likeness := _likeness(stored, sent[0], row.message["role"]):
+            parts = stored.get("content") if sent[1:] else None
+            inner = [_likeness(part, sent[1], "result") for part in parts] if isinstance(parts, list) else []
+            yield likeness, (index,)
+            yield from ((likeness + each, (index, at)) for at, each in enumerate(inner) if each)
+
+
+def _likeness(stored: Any, sent: Block, place: str) -> int:
+    """2 if `sent` is the stored block as it is, 1 if it may be that block repaired or clipped, or else 0."""
+    for block in Cleaner(UNSTORED).blocks([stored], place):
+        if block["type"] != sent.get("type"):
+            break
+        if without_marker(block) == without_marker(sent):
+            return 2
+        if name := next((name for name in ("id", "tool_use_id") if name in block), None):
+            stem = id_stem(json_text(block[name])).removeprefix("srvtoolu_").replace("-", "_")
+            return 2 if block[name] == sent.get(name) else stem in str(sent.get(name)).replace("-", "_")
+        if "text" in block:
+            return int(str(block["text"])[:_SAME_START] == str(sent.get("text"))[:_SAME_START])
+        return int(block.get("source") == sent.get("source"))
+    return 0

@@ -1,0 +1,115 @@
+"""From a stored row to the `Item` that one agent sees, within the policy's limits on size."""
+
+from collections.abc import Sequence
+
+from memstore._context.fit.clip import clip_result_text
+from memstore._context.items import Item
+from memstore._context.repair.message import HARMLESS, Cleaner
+from memstore._messages.blocks import blocks_of_type, ends_in_thinking, is_blank
+from memstore._messages.models import model_name
+from memstore._messages.rounds import Shape, shape_of
+from memstore._messages.stand_ins import Path, with_notes
+from memstore._messages.text import quoted, text_of
+from memstore._messages.validate import encode
+from memstore._policy import Policy, result_limit
+from memstore._redis.rows import Row
+from memstore._values import Repair
+
+
+def item_from_row(
+    row: Row, agent: str | None, policy: Policy, native: str | None, aside: Sequence[Path] = ()
+) -> tuple[Item | None, list[Repair]]:
+    """`seen_item`, within the policy's limits on size."""
+    item, repairs = seen_item(row, agent, native, aside)
+    if item:
+        item = _within_limits(item, policy)
+        if item.role != row.message["role"]:
+            item.shape = Shape("assistant")  # Another agent's reply ends a round, and prompts nothing.
+    return item, repairs
+
+
+def seen_item(
+    row: Row, agent: str | None, native: str | None, aside: Sequence[Path] = ()
+) -> tuple[Item | None, list[Repair]]:
+    """The row as `agent` sees it. Where it sees nothing, the repairs say why, unless that is as meant.
+
+    A row of the format `native` is sent as the framework stored it, so it is not repaired for Claude.
+    `aside` is what only this handle leaves out.
+    """
+    message, cleaner = row.message, Cleaner(row.seq)
+    other = row.agent if agent is not None and row.agent not in (None, agent) else None
+    if row.aside or aside:
+        message = with_notes(message, [*(row.aside or ()), *aside])
+        cleaner.note("set_aside", "left out what the API refused; restore() brings it back")
+    elif native and (item := _native_item(row, native, other)):
+        return item, []
+    if row.mail:
+        if row.mail["to"] != agent:
+            return None, []
+        labels = {"from": row.mail["sender"], "kind": row.mail["kind"], "id": row.mail["id"]}
+        message = {"role": "user", "content": quoted("mail", text_of(message), **labels)}
+    elif (stop_reason := row.stop_reason) == "refusal":
+        return None, [Repair(row.seq, "refusal", "left out a reply that the model broke off in refusing")]
+    elif other and message["role"] == "assistant":
+        if is_blank(text := text_of(message)):
+            return None, []
+        message = {"role": "user", "content": quoted("agent", text, name=other)}
+
+    cleaned = cleaner.message(message)
+    if cleaned is None:
+        return None, cleaner.repairs
+    unchanged = message is row.message and not row.redacted
+    item = Item(cleaned, row.seq, row.tokens if unchanged and not (cleaner.repairs or row.native) else None)
+    item.offset, item.last_prompt, item.repairs = row.total - row.tokens, row.prompt, tuple(cleaner.repairs)
+    item.other_agent, item.is_mail = other, bool(row.mail)
+    item.as_stored = unchanged and (not item.repairs or all(r.kind in HARMLESS for r in item.repairs))
+    if item.role == "assistant":
+        item.fingerprint, item.nudged, item.summaries = row.fingerprint, row.nudged, row.summaries
+        item.unbound = cleaner.unbound
+        item.paused = stop_reason == "pause_turn" or (stop_reason == "compaction" and not _is_signed(item))
+        if row.measured and row.agent == agent:
+            item.measured = row.measured
+        if item.thinks or item.measured:
+            item.models = _models_of(row)
+        if item.has_api_summary:
+            item.answers = row.answers
+    return item, []
+
+
+def _is_signed(item: Item) -> bool:
+    return any(block.get("signature") for block in blocks_of_type(item.message, "compaction"))
+
+
+def _models_of(row: Row) -> tuple[str, ...]:
+    fell_back_from = [block.get("from") for block in blocks_of_type(row.message, "fallback")]
+    named = [
+        about.get("model") for about in (row.reply or row.message, *fell_back_from) if isinstance(about, dict)
+    ]
+    return tuple(model_name(name) for name in (*named, row.model) if isinstance(name, str))
+
+
+def _native_item(row: Row, native: str, other_agent: str | None) -> Item | None:
+    role, shape = row.message["role"], shape_of(row.message)
+    is_anothers = other_agent and (role == "assistant" or shape.results)
+    if not row.native or row.native["format"] != native or "item" not in row.native or is_anothers:
+        return None
+    item = Item(Cleaner(row.seq).message(row.message) or {"role": role, "content": ""}, row.seq, row.tokens)
+    item.shape, item.native, item.leads = shape, encode(row.native["item"]), ends_in_thinking(row.message)
+    item.offset, item.last_prompt, item.as_stored = row.total - row.tokens, row.prompt, True
+    return item
+
+
+def _within_limits(stored: Item, policy: Policy) -> Item:
+    item, budget = stored, policy.context_tokens
+    if item.shape.results and item.tokens > (limit := result_limit(policy)):
+        blocks = [
+            clip_result_text(b, limit, item.seq) if b["type"] == "tool_result" else b for b in item.blocks
+        ]
+        item = item.revised(blocks, ("clipped", "clipped a tool result to max_result_tokens"))
+    if item.tokens > budget:
+        documents = item.document_tokens
+        item = item.clipped(budget, keep_documents=0 < documents <= budget)
+        item.lost_documents = documents if documents > budget else 0
+    if item is not stored and item.shape.results and (not stored.native or stored.tokens <= budget):
+        item.unclipped = stored
+    return item
