@@ -10,6 +10,7 @@ from memstore._checks import check_count, check_seconds
 from memstore._errors import IncompatibleData, InvalidArgument
 
 STATE_PREFIX = "policy."
+_CHOSEN = STATE_PREFIX + "chosen_threshold"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -82,7 +83,7 @@ class Policy:
         elif self.compact_at_tokens > self.context_tokens:
             raise InvalidArgument(
                 f"compact_at_tokens ({self.compact_at_tokens:,}) is above context_tokens "
-                f"({self.context_tokens:,}); lower it, or set enabled=False to turn compaction off"
+                f"({self.context_tokens:,}); lower it, or leave it out. To turn compaction off, set enabled=False"
             )
 
 
@@ -110,6 +111,13 @@ def check_fields(given: Mapping[str, Any]) -> None:
     Policy(**{"context_tokens": 2**40 - 1, **given})
 
 
+def overlaid(stored: Policy, own: Mapping[str, Any]) -> Policy:
+    """A handle's own fields over the stored policy, which someone else may since have changed to clash."""
+    budget = own.get("context_tokens", stored.context_tokens)
+    chosen = own.get("compact_at_tokens", chosen_fields(stored)["compact_at_tokens"])
+    return replace(stored, **{**own, "compact_at_tokens": None if chosen and chosen > budget else chosen})
+
+
 def threshold(policy: Policy) -> int:
     assert policy.compact_at_tokens is not None
     return policy.compact_at_tokens
@@ -124,12 +132,17 @@ def result_limit(policy: Policy) -> int:
 
 
 def policy_to_state(policy: Policy) -> dict[str, str]:
-    return fields_to_state({field.name: getattr(policy, field.name) for field in fields(Policy)})
+    return fields_to_state(chosen_fields(policy)) | {
+        STATE_PREFIX + "compact_at_tokens": str(threshold(policy))
+    }
 
 
 def fields_to_state(values: Mapping[str, Any]) -> dict[str, str]:
     """As fields of a session's `state` hash. Short values keep that hash compact."""
-    return {STATE_PREFIX + name: json.dumps(value) for name, value in values.items()}
+    state = {STATE_PREFIX + name: json.dumps(value) for name, value in values.items()}
+    return (
+        state | {_CHOSEN: json.dumps(values["compact_at_tokens"])} if "compact_at_tokens" in values else state
+    )
 
 
 def policy_from_state(state: Mapping[str, str]) -> Policy:
@@ -140,6 +153,7 @@ def policy_from_state(state: Mapping[str, str]) -> Policy:
         raise IncompatibleData(
             f"the stored policy is not valid ({error}); write to it with a Policy"
         ) from None
-    if policy.compact_at_tokens == _usual_threshold(policy):  # Only numbers are stored.
+    # The first release stores only the number, so one that it wrote counts as derived if it is the usual one.
+    if policy.compact_at_tokens == _usual_threshold(policy) and state.get(_CHOSEN) != str(threshold(policy)):
         return replace(policy, compact_at_tokens=None)
     return policy

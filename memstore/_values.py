@@ -3,14 +3,11 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from memstore._messages.blocks import Message
 from memstore._messages.validate import decode
 from memstore._policy import Policy
-
-if TYPE_CHECKING:
-    from memstore._context.build import Sent
 
 _WHEN_WRITTEN = datetime.min.replace(tzinfo=UTC)
 
@@ -243,7 +240,7 @@ class Context(Mapping[str, Any]):
         self,
         request: dict[str, Any],
         receipt: Receipt,
-        sent: "Sent",
+        sent: Any,  # The `Sent` of `_context/build.py`.
         *,
         tokens: int,
         omitted: int,

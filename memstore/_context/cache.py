@@ -69,6 +69,7 @@ class SessionCache:
         self.lead_rows = self.lead_end = 0
         self.opening: Item | None = None
         self.heads: dict[object, Head] = {}
+        self.needs_the_note: object = None
         self._older: Start | None = None
         self._start_read = 0
         self._start_rows = 0

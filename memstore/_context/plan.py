@@ -1,13 +1,16 @@
 """Chooses the summary that a context starts from, and its cut. It reads back only as far as it must."""
 
 from bisect import bisect_left
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from operator import attrgetter
 
 from memstore._context.cache import SessionCache, Start
 from memstore._context.fit.budget import UNLIMITED, Budget, Rendering
 from memstore._context.fit.layout import Head, Parts, omission_item
 from memstore._context.items import UNSTORED, Item, user_item
+from memstore._context.render import Renderer
 from memstore._context.repair.compaction import from_its_summary
 from memstore._messages.models import is_other_model
 from memstore._redis.effects import Op
@@ -169,13 +172,28 @@ class Planner:
         if by_estimate and load.tokens - (head.pins.tokens if head.pins else 0) + recall_room > budget.room:
             return None
         recalled = (yield from self._recalled(head, recall_room)) if recall_room else None
+        attempt = partial(budget.attempt, load=load, intact_before=intact_before, recalled=recalled)
         if cached.native and not head.omitted and (unclipped := list(map(_whole_native, tail))) != tail:
-            whole = budget.attempt(cached.renderer, head, brought + unclipped, load, intact_before, recalled)
-            if whole:
-                return whole
-        return budget.attempt(
-            cached.renderer, head, brought + tail if brought else tail, load, intact_before, recalled
-        )
+            return attempt(cached.renderer, head, brought + unclipped) or attempt(
+                cached.renderer, head, brought + tail
+            )
+        tail = brought + tail if brought else tail
+        return self._as_first_released(head, tail, attempt) or attempt(cached.renderer, head, tail)
+
+    def _as_first_released(
+        self, head: Head, tail: list[Item], attempt: Callable[..., Rendering | None]
+    ) -> Rendering | None:
+        """That release had no line about the opening request. Its thinking is bound to a start without one."""
+        cached, reply = self._cached, self._cached.window.unmeasured_thinking
+        if not (reply and head.explains_opening and reply.seq >= head.end):
+            return None
+        case = (head, reply, self._budget, cached.window.prompt, self._recall)
+        if case != cached.needs_the_note:
+            found = attempt(Renderer(), replace(head, explains_opening=False), tail)
+            if found and any(item.thinks and item.seq == reply.seq for item in found.draft.items):
+                return found
+            cached.needs_the_note = case
+        return None
 
     def _recalled(self, head: Head, room: int) -> Op[Item | None]:
         cached = self._cached

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
+from memstore._context.build import Sent
 from memstore._context.items import UNSTORED, Item, without_marker
 from memstore._context.refusals import Named, Refusal
 from memstore._context.repair.message import Cleaner
@@ -29,7 +30,8 @@ def recover(handle: Handle, error: BaseException, context: Context) -> Op[bool]:
         )
     if not isinstance(context, Context) or context._receipt.session != handle.id:
         raise InvalidArgument("context must be what context() returned for this session")
-    refusal, sent = Refusal(error), context._sent
+    refusal = Refusal(error)
+    sent: Sent = context._sent
     found: dict[tuple[int, str, bool], set[Path]] = defaultdict(set)
     for named in refusal.named(context.messages):
         item = _item_behind(context, named)
@@ -51,7 +53,7 @@ def recover(handle: Handle, error: BaseException, context: Context) -> Op[bool]:
 
 def set_aside_exchange(handle: Handle, context: Context) -> Op[None]:
     """After the model has refused: the prompt, and all that it was given since. Its own calls stay."""
-    sent = context._sent
+    sent: Sent = context._sent
     start = next((index for index, item in enumerate(sent.items) if item.holds(sent.asking)), len(sent.items))
     given = [item for item in sent.items[start:] if item.role == "user"]
     seqs = {seq for item in given for seq in (item.seq, *item.others) if seq >= sent.asking}
@@ -62,7 +64,7 @@ def set_aside_exchange(handle: Handle, context: Context) -> Op[None]:
 
 def _item_behind(context: Context, named: Named) -> Item | None:
     """None if the caller has added or removed messages, or if what is refused is already a note."""
-    items = context._sent.items
+    items: list[Item] = context._sent.items
     is_a_note = named.blocks and SET_ASIDE in (named.blocks[-1].get("text"), named.blocks[-1].get("content"))
     return items[named.message] if len(items) == len(context.messages) and not is_a_note else None
 

@@ -18,6 +18,7 @@ from importlib.resources import files
 from string import Template
 from typing import NamedTuple
 
+from memstore._errors import MemStoreError
 from memstore._policy import Policy
 from memstore._redis.keys import MAILBOX, SESSION_KEYS, SHARED
 from memstore._redis.state import FEATURES, TOOL_CHANGES_KEPT
@@ -113,6 +114,8 @@ def load_script(path: str, sharded: bool = False) -> Script:
         lines = [line for part in frame for line in (lines if part.code == "--script" else [part])]
     body = "\n".join(line.code for line in lines)
     keys = tuple(dict.fromkeys(re.findall(r"\bK\.(\w+)", body)))
+    if not keys:
+        raise MemStoreError(f"lua/{path} names no key as K.name, so there is no server to send it to")
     apart = sharded and is_framed
     bindings = [f"{key} = '{key}'" for key in keys if apart and key in SHARED]
     if apart:

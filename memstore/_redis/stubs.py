@@ -16,6 +16,7 @@ from dataclasses import dataclass
 from types import NoneType, UnionType
 from typing import Any, Literal, Protocol, TypeVar, Union, cast, get_args, get_origin
 
+from memstore._errors import MemStoreError
 from memstore._redis.effects import Op
 from memstore._redis.state import State, decode_state
 from memstore._redis.writers import Writer
@@ -82,6 +83,10 @@ def script(folder: str, **rules: Any) -> Callable[[Stub], Stub]:
             answer = yield from target.run(
                 ScriptCall(contract, args, payloads, writer, patient, creates, keys)
             )
+            if answer[0] not in readers:
+                raise MemStoreError(
+                    f"lua/{contract.path} answered {answer[0]!r}, which its stub does not list"
+                )
             return readers[answer[0]](answer)
 
         call.contract = contract  # type: ignore[attr-defined]

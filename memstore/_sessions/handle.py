@@ -14,7 +14,7 @@ from memstore._checks import check_name
 from memstore._errors import InvalidArgument, SessionNotFound
 from memstore._forks import PerProcess
 from memstore._messages.stand_ins import Path
-from memstore._policy import Policy, check_fields, fields_to_state, policy_to_state
+from memstore._policy import Policy, check_fields, fields_to_state, overlaid, policy_to_state
 from memstore._redis import scripts
 from memstore._redis.connection.bells import Waiter
 from memstore._redis.effects import Keep, Op, Wait
@@ -96,13 +96,20 @@ class Handle(Bound):
         """The tokens that the last context spent outside the history. The next write records them."""
         self.aside: Mapping[tuple[int, str], list[Path]] = {}
         """By seq and row id, what only this handle's contexts leave out. It is replaced, never changed."""
+        self._configured: dict[str, Any] = {}
         self._has_written = False
         self._cache_key: str | None = None
 
     def policy_for(self, state: State | None) -> Policy:
         """What governs this handle's contexts, given the stored state if there is one."""
-        policy = self.policy or (state.policy() if state else self.backend.default_policy)
-        return replace(policy, **self.fields) if self.fields else policy
+        if self.policy or state is None:
+            return self.policy or self._policy_if_new()
+        return overlaid(state.policy(), self.fields) if self.fields else state.policy()
+
+    def _policy_if_new(self) -> Policy:
+        """A session that has expired or been deleted comes back as this handle last had it."""
+        default, fields = self.backend.default_policy, self._configured | self.fields
+        return replace(default, **fields) if fields else default
 
     def configure(self, fields: Mapping[str, Any]) -> Op[None]:
         """Store the fields, with any policy that this handle has yet to write, and go by them from now on."""
@@ -116,6 +123,7 @@ class Handle(Bound):
             own,
             {name: value for name, value in self.fields.items() if name not in fields},
         )
+        self._configured |= fields
         self._has_written, self._cache_key = True, None
 
     def set_aside(self, seq: int, row_id: str, paths: Collection[Path]) -> None:
@@ -173,7 +181,7 @@ class Handle(Bound):
         return answer
 
     def _new_policy(self) -> dict[str, str]:
-        is_own = self.policy or self.fields
+        is_own = self.policy or self.fields or self._configured
         return policy_to_state(self.policy_for(None)) if is_own else self.backend.default_policy_state
 
     def keep(self, key: str, holder: str, ttl: float) -> Keep:

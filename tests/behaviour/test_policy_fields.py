@@ -72,3 +72,40 @@ def test_bad_fields_change_nothing(store, session, fields, words):
     with pytest.raises(InvalidArgument, match=words):
         store.session("s", **fields).append("Hello")
     assert policy_of(store) == Policy(compact_at_tokens=5000) and session.status().messages == 0
+
+
+def test_a_session_that_comes_back_has_what_its_handle_configured(store):
+    session = store.session("s", ttl=3600)
+    session.append("Hello")
+    session.configure(ttl=900, keep_recent=2)
+    session.delete()
+    session.append("Hello again")
+    assert (session.status().policy.ttl, session.status().policy.keep_recent) == (900, 2)
+
+
+@pytest.mark.parametrize(
+    ("own", "changed"),
+    [
+        ({"context_tokens": 8000}, {"context_tokens": 40_000, "compact_at_tokens": 30_000}),
+        ({"compact_at_tokens": 20_000}, {"context_tokens": 8000, "compact_at_tokens": None}),
+    ],
+)
+def test_an_operator_s_change_does_not_stop_a_handle_with_fields_of_its_own(store, own, changed):
+    session = store.session("s", **own)
+    session.append("Hello")
+    store.session("s").configure(**changed)
+    context = session.context()
+    assert round(context.tokens / context.fill) == 8000
+    assert session.fork().status().policy.compact_at_tokens == 4800
+
+
+def test_a_chosen_threshold_stays_though_it_was_once_the_usual_share(store):
+    session = store.session("s", context_tokens=20_000, compact_at_tokens=6000)
+    session.append("Hello")
+    session.configure(context_tokens=10_000)
+    session.configure(context_tokens=100_000)
+    assert session.status().policy.compact_at_tokens == 6000
+    session.configure(compact_at_tokens=None)
+    session.configure(context_tokens=10_000)
+    session.configure(context_tokens=20_000)
+    assert session.status().policy.compact_at_tokens == 12_000

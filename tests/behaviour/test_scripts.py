@@ -49,6 +49,20 @@ def test_a_mistake_in_a_script_is_reported_with_its_file_and_line(sync_store, mo
     assert not isinstance(caught.value, Unavailable)
 
 
+@pytest.mark.parametrize("broken", ["return {'ok'}", "redis.call('EXISTS', K.due) return {'okay'}"])
+def test_a_script_with_no_key_or_an_unknown_answer_is_named(sync_store, monkeypatch, broken):
+    read = loader.read_file
+    monkeypatch.setattr(
+        loader, "read_file", lambda path: broken if path == "sessions/status.lua" else read(path)
+    )
+    loader.load_script.cache_clear()
+    try:
+        with pytest.raises(MemStoreError, match=r"lua/sessions/status\.lua"):
+            sync_store.session("s").status()
+    finally:
+        loader.load_script.cache_clear()
+
+
 def test_a_feature_that_this_release_does_not_know_is_refused_by_every_call(store, db):
     session = store.session("s", agent="a")
     session.append("Hello")

@@ -76,6 +76,7 @@ class Window:
         self.measured: Item | None = None
         """The newest reply whose usage is known."""
         self.api_summary: Item | None = None
+        self.unmeasured_thinking: Item | None = None
         self._code_calls: set[str] = set()
         """The calls that the server's code has made, until their results come."""
         self._has_calls = False
@@ -97,6 +98,8 @@ class Window:
     def _note_reply(self, item: Item) -> None:
         if item.measured:
             self.measured = item
+        elif item.thinks and item.fingerprint:
+            self.unmeasured_thinking = item
         if item.has_api_summary:
             self.api_summary = item
         if item.shape.calls:

@@ -51,13 +51,15 @@ class Head:
     """The seq from which the log itself follows."""
     merge: bool = False
     """Send them as one message, when messages are rationed."""
+    explains_opening: bool = True
     asking: int = UNSTORED
     """The seq of the prompt that waits for its answer, here or later. Its documents are never left out."""
     items: list[Item] = field(init=False)
 
     def __post_init__(self) -> None:
         gap = [item for item in (self.summary, self.omission) if item]
-        if self.opening and gap:
+        self.explains_opening &= bool(self.opening and gap)
+        if self.explains_opening:
             gap[-1] = gap[-1].revised(gap[-1].message["content"] + OPENING_NOTE)
         self.items = [item for item in (self.opening, self.pins, *gap, self.prompt) if item]
         if self.merge and len(self.items) > 1:

@@ -8,13 +8,14 @@ local function list_write(at)
   mark_due()
 end
 
--- Lays some fields over the stored policy. A threshold that is 60% of the budget follows it, as in `_policy.py`.
+-- Lays some fields over the stored policy. A threshold that nobody chose follows the budget, as in `_policy.py`.
 local function change_policy(fields)
   flat_state()
   local THRESHOLD, old_budget = 'policy.compact_at_tokens', policy('context_tokens') or 0
   local budget = tonumber(fields['policy.context_tokens']) or old_budget
   local function usual(tokens) return integer(math.max(1, math.floor(tokens * 3 / 5))) end
-  if fields[THRESHOLD] == 'null' or not fields[THRESHOLD] and S[THRESHOLD] == usual(old_budget) then
+  local is_derived = S[THRESHOLD] == usual(old_budget) and S['policy.chosen_threshold'] ~= S[THRESHOLD]
+  if fields[THRESHOLD] == 'null' or not fields[THRESHOLD] and is_derived then
     fields[THRESHOLD] = usual(budget)
   end
   local threshold = tonumber(fields[THRESHOLD] or S[THRESHOLD]) or 0
