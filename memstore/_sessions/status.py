@@ -27,6 +27,8 @@ _COOLDOWNS = {
     "stuck": "it could not be brought under the threshold",
     "dry_run": "a dry run",
 }
+# A redaction erases the last error's text, which may quote the message, and leaves its code.
+_ERASED = "the last compaction failed ({}), and a redaction has since erased the details"
 
 
 def require(handle: Handle) -> Op[Snapshot]:
@@ -76,5 +78,5 @@ def status(handle: Handle) -> Op[Status]:
         cooldown_left=cooldown_left,
         lock_holder=lock_holder,
         turn_holder=holder_label(snapshot.turn),
-        last_error=code and Failure(code, state.error),
+        last_error=code and Failure(code, state.error or _ERASED.format(code)),
     )
