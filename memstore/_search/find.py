@@ -1,13 +1,15 @@
 """Searching the whole log, through an index that each process keeps current."""
 
 import re
+from bisect import bisect
 from contextlib import suppress
 from functools import partial
+from itertools import pairwise
 from typing import NamedTuple
 
 from memstore._checks import check_count
 from memstore._errors import InvalidArgument, SessionNotFound
-from memstore._messages.blocks import Message, blocks_of, blocks_of_type
+from memstore._messages.blocks import Message, blocks_of
 from memstore._messages.text import block_text, escape_tag, quoted
 from memstore._messages.tokens import estimate_message, estimate_text
 from memstore._messages.validate import whole_characters
@@ -16,6 +18,7 @@ from memstore._redis.rows import Row
 from memstore._search.index import Index, Ranked
 from memstore._search.passages import Passage, locate_passage
 from memstore._sessions.handle import Handle
+from memstore._sessions.labels import day, source
 from memstore._sessions.log import Page, Scan, read_page, read_rows, read_runs
 from memstore._values import Entry, Hit
 
@@ -24,8 +27,14 @@ HIT_LENGTH = 2_000
 _PASSAGE_LENGTH = 800
 _FETCH = 50
 _SHORTEST_LINE = 12  # Tokens.
-_RECALL_INTRO = "A record of earlier messages that may be relevant, word for word, each after its number:\n"
-_LIKE_A_LABEL = re.compile(r"(?<=[\n\r])(?=\d++ [^\n:]{1,300}+:)")
+_RECALL_INTRO = (
+    "A record of earlier messages that may be relevant, word for word, "
+    "each after its number and under its date:\n"
+)
+_LIKE_A_LABEL = re.compile(
+    r"(?<=[\n\r\v\f\x1c-\x1e\x85\u2028\u2029])"
+    r"(?=\d++ [^\n:]{1,600}+:|(?:\w{3} )?\d{4}-\d\d-\d\d(?![ \t]*+\w))"
+)
 
 TOOL_NAME = "recall"
 TOOL_TAG = "message"
@@ -127,16 +136,28 @@ class Found(NamedTuple):
     matches: bool
     speaker: str
     passage: Passage
+    by: str
+    """The speaker, as a model is told."""
+    day: str | None
+    recallable: bool
+
+
+def may_recall(row: Row) -> bool:
+    """Whether its text may go back to a model, as a passage or from the recall tool."""
+    return not row.redacted
 
 
 def _found(handle: Handle, query: str, ranked: list[Ranked], length: int) -> Op[list[Found]]:
     """The passages come from Redis and not from the index, so what was undone just now is not among them."""
     by_seq = {hit.seq: hit for hit in ranked}
     rows = [row for row in (yield from read_rows(handle, by_seq)) if not row.redacted]
-    return [
-        Found(*by_seq[row.seq], speaker(row), locate_passage(_searchable(row.message), query, length))
-        for row in rows
-    ]
+    found = []
+    for row in rows:
+        entry, passage = row.entry(), locate_passage(_searchable(row.message), query, length)
+        found.append(
+            Found(*by_seq[row.seq], speaker(entry), passage, source(entry), day(entry), may_recall(row))
+        )
+    return found
 
 
 def find(handle: Handle, query: str, limit: int, length: int = HIT_LENGTH) -> Op[list[Found]]:
@@ -157,14 +178,9 @@ def fitting_length(query: str, tokens: int) -> int:
     return max(20, min(2 * tokens, tokens * len(query) // max(1, estimate_text(query)) * 2 // 3))
 
 
-def speaker(row: Row | Entry) -> str:
-    if row.mail:
-        return f"mail from {row.mail['sender']}"
-    if blocks_of_type(row.message, "tool_result"):
-        return "tool"
-    if row.speaker:
-        return row.speaker
-    return row.agent if row.agent and row.message["role"] == "assistant" else str(row.message["role"])
+def speaker(entry: Entry) -> str:
+    """As people are told, with the name as it was given."""
+    return source(entry, str)
 
 
 def recall_passages(
@@ -177,21 +193,39 @@ def recall_passages(
     ranked = yield from _ranked(handle, query, before, room // _SHORTEST_LINE + _FETCH)
     ranked = [hit for hit in ranked if hit.seq not in shown]
     length = min(_PASSAGE_LENGTH, fitting_length(query, room))
-    lines: dict[int, str] = {}
+    chosen: list[Found] = []
     taken: set[str] = set()
     for start in range(0, len(ranked), _FETCH):
-        for seq, _, _, by, (_, text) in (
-            yield from _found(handle, query, ranked[start : start + _FETCH], length)
-        ):
-            # A line of the text that looks like a label is indented, so it cannot pass for another's message.
-            line = escape_tag("recalled", f"{seq} {by}: {_LIKE_A_LABEL.sub('  ', text)}\n")
-            if text not in taken and (cost := estimate_text(line)) <= room:
-                lines[seq] = line
-                taken.add(text)
+        for hit in (yield from _found(handle, query, ranked[start : start + _FETCH], length)):
+            if not hit.recallable or hit.passage.text in taken:
+                continue
+            place = bisect(chosen, hit.seq, key=lambda other: other.seq)
+            earlier, later = chosen[max(0, place - 1) : place], chosen[place : place + 1]
+            dates = _dates_cost([*earlier, hit, *later]) - _dates_cost(earlier + later)
+            cost = estimate_text(_line(hit)) + dates
+            if cost <= room:
+                chosen.insert(place, hit)
+                taken.add(hit.passage.text)
                 room -= cost
         if room < 2 * _SHORTEST_LINE:
             break
-    return _recalled([lines[seq] for seq in sorted(lines)]) if lines else None
+    lines = [date + _line(hit) for date, hit in zip(_dates(chosen), chosen, strict=True)]
+    return _recalled(lines) if lines else None
+
+
+def _line(hit: Found) -> str:
+    """A line of the text that looks like a label is indented, so it cannot pass for a message or a date."""
+    return escape_tag("recalled", f"{hit.seq} {hit.by}: {_LIKE_A_LABEL.sub('  ', hit.passage.text)}\n")
+
+
+def _dates(hits: list[Found]) -> list[str]:
+    """The line that goes before each: its date, if that is not the date of the one before."""
+    days = [None, *(hit.day for hit in hits)]
+    return ["" if this == last else f"{this or 'No date'}\n" for last, this in pairwise(days)]
+
+
+def _dates_cost(hits: list[Found]) -> int:
+    return sum(estimate_text(line) for line in _dates(hits) if line)
 
 
 def _recalled(lines: list[str]) -> str:

@@ -10,8 +10,9 @@ from memstore._policy import result_limit
 from memstore._redis import scripts
 from memstore._redis.effects import Op
 from memstore._redis.rows import Row
-from memstore._search.find import TOOL_NAME, TOOL_TAG, find, fitting_length, speaker
+from memstore._search.find import TOOL_NAME, TOOL_TAG, find, fitting_length, may_recall
 from memstore._sessions.handle import Handle
+from memstore._sessions.labels import day, source
 from memstore._sessions.log import read_rows
 
 _HITS = 8
@@ -52,21 +53,26 @@ def recall(handle: Handle, query: str | None, seq: int | None, offset: int) -> O
     entries: list[str] = []
     length = min(_SNIPPET_LENGTH, fitting_length(query, room // 2))
     for hit in (yield from find(handle, query, _HITS, length)):
-        place = {"offset": hit.passage.offset} if hit.passage.offset else {}
-        entry = quoted(TOOL_TAG, hit.passage.text, seq=hit.seq, by=hit.speaker, **place)
-        if not entries or estimate_text("\n".join([*entries, entry])) <= room:
+        entry = _message(hit.passage.text, hit.seq, by=hit.by, date=hit.day, offset=hit.passage.offset)
+        if hit.recallable and (not entries or estimate_text("\n".join([*entries, entry])) <= room):
             entries.append(entry)
     return "\n".join(entries) or "Nothing in the history matches. Try other words."
 
 
+def _message(text: str, seq: int, **labels: object) -> str:
+    return quoted(TOOL_TAG, text, seq=seq, **{name: value for name, value in labels.items() if value})
+
+
 def _part_of(row: Row, offset: int, room: int) -> str:
-    text = text_of(row.message)
+    if not may_recall(row):
+        return f"Message {row.seq} is {'[redacted]' if row.redacted else 'withheld'}."
+    entry, text = row.entry(), text_of(row.message)
     if offset and offset >= len(text):
         return f"Message {row.seq} has only {len(text)} characters."
     length = max(_SHORTEST_PART, 4 * room)
     while True:
         end = offset + length
-        answer = quoted(TOOL_TAG, text[offset:end], seq=row.seq, by=speaker(row))
+        answer = _message(text[offset:end], row.seq, by=source(entry), date=day(entry))
         if end < len(text):
             answer += f"\nThere are {len(text) - end} more characters: read on with offset={end}."
         if length <= _SHORTEST_PART or estimate_text(answer) <= room:
