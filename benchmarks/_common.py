@@ -4,6 +4,7 @@ import logging
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 
@@ -32,9 +33,9 @@ def throwaway_server() -> Iterator[str]:
             server.stop()
 
 
-def append_and_compact(session: Session, message: Any, summarizer: Any) -> None:
+def append_and_compact(session: Session, message: Any, summarizer: Any, when: datetime | None = None) -> None:
     """Append, then do what a worker that is never behind would do."""
-    session.append(message)
+    session.append(message, when=when)
     status = session.status()
     if status.tokens >= status.policy.compact_at_tokens:
         outcome = session.compact(summarizer)

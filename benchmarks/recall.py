@@ -11,6 +11,7 @@ import json
 import re
 from collections import Counter
 from collections.abc import Iterator
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -31,7 +32,9 @@ class Question(NamedTuple):
 def turns_of(conversation: dict[str, Any]) -> Iterator[dict[str, Any]]:
     numbers = [int(match[1]) for key in conversation if (match := re.fullmatch(r"session_(\d+)", key))]
     for number in sorted(numbers):
-        yield from conversation[f"session_{number}"]
+        said = conversation.get(f"session_{number}_date_time")
+        when = said and datetime.strptime(said, "%I:%M %p on %d %B, %Y").replace(tzinfo=UTC)
+        yield from (turn | {"when": when} for turn in conversation[f"session_{number}"])
 
 
 def messages_of(conversation: dict[str, Any], names: bool) -> Iterator[dict[str, str]]:
@@ -57,9 +60,9 @@ def measure(
 ) -> Counter[str]:
     session, window = store.session(policy=policy), store.session(policy=policy)
     messages = list(messages_of(sample["conversation"], names))
-    window.append(*messages)
-    for message in messages:
-        append_and_compact(session, message, summarizer)
+    for message, turn in zip(messages, turns_of(sample["conversation"]), strict=True):
+        window.append(message, when=turn["when"])
+        append_and_compact(session, message, summarizer, turn["when"])
     summary = words(" ".join(summary.text for summary in session.summaries()[-1:]))
 
     status = session.status()
