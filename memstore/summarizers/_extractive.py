@@ -7,6 +7,7 @@ from typing import NamedTuple
 from memstore._messages.blocks import blocks_of
 from memstore._messages.text import block_text
 from memstore._messages.tokens import estimate_text
+from memstore._sessions.labels import author, day
 from memstore._values import Entry
 from memstore.summarizers._protocol import SECTIONS, SummaryReply, SummaryRequest
 
@@ -32,12 +33,21 @@ _DECISION = _cue(
 _TASK = _cue(
     r"todo|still|pending|remains?|next step|need to|follow up|осталось|нужно|надо", "还需|待办|下一步"
 )
+_RELATIVE_DATE = _cue(
+    r"today|tonight|tomorrow|yesterday|ago|(?:mon|tues|wednes|thurs|fri|satur|sun)day"
+    r"|(?:last|next|this) (?:night|morning|afternoon|evening|week(?:end)?|month|year)"
+    r"|(?:last|next|this) (?:spring|summer|autumn|fall|winter)"
+    r"|in \w{1,9} (?:day|week|month|year)s?"
+    r"|сегодня|(?:после)?завтра|(?:поза)?вчера|назад|(?:прошл|следующ|эт)\w{1,3} (?:недел|месяц|год)\w*"
+    r"|через (?:\w{1,9} )?(?:день|дн[яе]|недел|месяц|год|лет)\w*",
+    "[今明昨后前]天|[上下本这]个?(?:周|星期|月)|[今明去]年",
+)
 _SENTENCE_END = re.compile(r"(?<=[.!?])\s+|(?<=[。！？])|\n\s*")
 _BULLET = re.compile(r"^(?:[-*•]|#+) ")
 _CONTENT = re.compile(r"[^\W\d]|\d{3}")  # Not the number of an item in a list, or a rule.
 _SPECIFIC = re.compile(r"\b[^\W\d_]*+[\d_]\w*|(?<=[\w,] )[A-ZА-Я]\w+")
 _LONGEST = 240
-_SHORTEST_GOAL = 25  # Bytes, which puts alphabets and Chinese on a par. A greeting is shorter.
+_SHORTEST_GOAL = 19  # Bytes, which puts alphabets and Chinese on a par. A greeting is shorter.
 _NOTHING = "(Nothing was kept.)"
 
 
@@ -45,6 +55,10 @@ class _Line(NamedTuple):
     section: str
     text: str
     bonus: float = 0
+
+    @property
+    def sentence(self) -> str:
+        return self.text.partition(": ")[2]
 
 
 class ExtractiveSummarizer:
@@ -57,14 +71,14 @@ class ExtractiveSummarizer:
         wants_goal = not request.previous  # Later, the first sentence is just the next thing said.
         for entry in request.entries:
             for line in _new_lines(entry):
-                if wants_goal and line.bonus > 0 and len(line.text.encode()) >= _SHORTEST_GOAL:
+                if wants_goal and line.bonus > 0 and len(line.sentence.encode()) >= _SHORTEST_GOAL:
                     line, wants_goal = line._replace(section=GOAL), False
                 lines.append(line)
         lines = list({line.text: line for line in reversed(lines)}.values())[::-1]
 
         def worth(index: int) -> float:
             section, text, bonus = lines[index]
-            specifics = min(4, len(set(_SPECIFIC.findall(text.partition(": ")[2]))))
+            specifics = min(4, len(set(_SPECIFIC.findall(lines[index].sentence))))
             return _WEIGHTS[section] + bonus + specifics + 2 * index / len(lines) - len(text) / _LONGEST
 
         room, chosen, sections = request.max_tokens, [], set()
@@ -100,9 +114,7 @@ def _earlier_lines(previous: str) -> Iterator[_Line]:
 def _new_lines(entry: Entry) -> Iterator[_Line]:
     role = entry.message["role"]
     from_user = role == "user" and not entry.mail
-    speaker = (
-        f"mail from {entry.mail['sender']}" if entry.mail else entry.agent if role == "assistant" else None
-    )
+    speaker, today = author(entry), day(entry)
     for block in blocks_of(entry.message) if role != "system" else ():
         text = block_text(block)
         if block.get("type") != "text":
@@ -117,7 +129,8 @@ def _new_lines(entry: Entry) -> Iterator[_Line]:
                 section = DECISIONS
             elif _TASK.search(sentence):
                 section = TASKS
-            yield _Line(section, f"{speaker or role}: {sentence}", 1.5 if from_user else 0)
+            label = f"{speaker} ({today})" if today and _RELATIVE_DATE.search(sentence) else speaker
+            yield _Line(section, f"{label}: {sentence}", 1.5 if from_user else 0)
 
 
 def _one_line(text: str) -> str:

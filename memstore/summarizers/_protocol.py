@@ -4,8 +4,10 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import TypeAlias
 
+from memstore._errors import SummaryError
 from memstore._messages.blocks import Message
 from memstore._messages.text import quoted, text_of
+from memstore._sessions.labels import day
 from memstore._values import Entry
 
 SECTIONS = ("Goal", "Standing instructions", "Facts", "Decisions", "Open tasks")
@@ -28,8 +30,11 @@ class SummaryRequest:
         return [entry.message for entry in self.entries]
 
     def transcript(self) -> str:
-        """The messages as text in tags, which no message can close or imitate."""
-        lines = []
+        """The messages as text in tags, which no message can close or imitate.
+
+        A tag says who spoke, and has the `date` if that is not the date of the message before.
+        """
+        lines, last_day = [], None
         for entry in self.entries:
             labels = {"role": entry.message["role"]}
             if entry.mail:
@@ -38,6 +43,8 @@ class SummaryRequest:
                 labels["agent"] = entry.agent
             if entry.speaker:
                 labels["speaker"] = entry.speaker
+            if (today := day(entry)) and today != last_day:
+                labels["date"] = last_day = today
             lines.append(quoted("message", text_of(entry.message), **labels))
         return quoted("transcript", "\n" + "\n".join(lines) + "\n")
 
@@ -51,6 +58,10 @@ class SummaryReply:
     input_tokens: int = 0
     output_tokens: int = 0
     stop_reason: str | None = "end_turn"
+
+
+class Refused(SummaryError):
+    """The model, or a filter before it, would not take something that the request holds."""
 
 
 Summarizer: TypeAlias = Callable[[SummaryRequest], str | SummaryReply | Awaitable[str | SummaryReply]]
