@@ -11,9 +11,10 @@ from memstore._messages.blocks import Message
 from memstore._messages.validate import whole_characters
 from memstore._values import Summary
 from memstore.summarizers._anthropic import from_sdk
-from memstore.summarizers._protocol import SummaryReply, reported_number, reported_wait
+from memstore.summarizers._protocol import Refused, SummaryReply, reported_number, reported_wait
 
 _WRAPPING = summary_item("", ("",)).tokens
+SMALLEST_SUMMARY = _WRAPPING + 10
 _MOST_TOKENS = 10**9  # No call uses more, so a larger count is a mistake.
 
 
@@ -67,7 +68,7 @@ def as_failure(error: Exception) -> SummaryError:
     given = getattr(error, "retry_after", None)
     wait = None if given is None else reported_wait(given)
     kind = RateLimited if wait else SummaryError
-    failure = (type(error) if type(error) in (Outage, RateLimited, SpendLimit) else kind)(
+    failure = (type(error) if type(error) in (Outage, RateLimited, Refused, SpendLimit) else kind)(
         error_text(error) or f"the summariser raised {type(error).__name__}",
         retry_after=wait,
         too_large=bool(getattr(error, "too_large", False)),
@@ -86,13 +87,16 @@ def text_room(limit: int, replaced: int) -> int:
 
 def checked_text(reply: SummaryReply, limit: int) -> str:
     if reply.stop_reason == "refusal":
-        raise SummaryError("the model refused to summarise")
+        raise Refused("the model refused to summarise")
     if reply.stop_reason != "end_turn":
         too_large = reply.stop_reason == "model_context_window_exceeded"
         raise SummaryError(f"the summary was cut off (stop_reason {reply.stop_reason})", too_large=too_large)
     if not any(character.isprintable() and character != " " for character in reply.text):
         raise SummaryError("the summary was blank")
-    text = reply.text.strip()
+    return within_limit(reply.text.strip(), limit)
+
+
+def within_limit(text: str, limit: int) -> str:
     if (tokens := summary_item(text).tokens) > limit:
         raise SummaryError(f"the summary has {tokens:,} tokens, over max_summary_tokens ({limit:,})")
     return text

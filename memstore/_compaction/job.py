@@ -37,7 +37,7 @@ from memstore._values import Compaction, Failure
 from memstore.summarizers._protocol import Summarizer, SummaryReply, SummaryRequest
 from memstore.summarizers._resolve import resolve_summarizer
 
-_TOO_RECENT = "all that is left is too recent to summarise"
+_TOO_RECENT = "all that is left is too recent to summarise, or would save too little"
 _CANCELLING = (Cause.CHANGED, Cause.GAVE_WAY, Cause.INTERRUPTED)
 
 
@@ -293,7 +293,7 @@ class _Job:
     def _after_error(self, error: SummaryError) -> _Ending:
         assert self._last is not None
         ending = _Ending(Cause.FAILED, str(error), "summary", error.__cause__, error.retry_after or 0)
-        if isinstance(error, NotSmaller) and self._ranges.range_tokens < summary_limit(self._policy):
+        if isinstance(error, NotSmaller) and self._ranges.saved < summary_limit(self._policy):
             # Too little to be worth a summary. More messages will cure that, so the cooldown can give way.
             if not self._ranges.summaries:
                 return ending._replace(cause=Cause.STUCK)
@@ -303,7 +303,7 @@ class _Job:
             return ending._replace(cause=Cause.LIMITED if isinstance(error, RateLimited) else Cause.BUSY)
         if error.permanent:
             return ending
-        self._ranges.ask_for_less(too_large=error.too_large)
+        self._ranges.ask_for_less(error)
         return ending._replace(cause=Cause.REJECTED)
 
     def _end(self, ending: _Ending, attempt: int = 1) -> Compaction:

@@ -1,5 +1,6 @@
 """Compaction for a plain list of messages, by the same rules as for a session."""
 
+from itertools import accumulate
 from typing import Any
 
 from memstore._compaction import guards
@@ -39,12 +40,14 @@ def summarize_list(
         context_tokens=max(1, threshold), compact_at_tokens=max(1, threshold), keep_recent=keep_recent
     )
     # With the time at infinity no call is still awaited, as none is in a list that one program holds.
-    length = choose_range(rows, policy, sum(row.tokens for row in rows), float("inf"), any_size=True).length
+    totals = [0, *accumulate(row.tokens for row in rows)]
+    length = choose_range(rows, totals, policy, totals[-1], float("inf"), at_least=0).length
     if not length:
         return messages, ""
 
     summarizer, limit, text = resolve_summarizer(given, load_settings()), summary_limit(policy), previous
-    replaced = sum(row.tokens for row in rows[:length]) + sum(map(estimate_message, messages[lead:start]))
+    replaced = totals[length] + sum(map(estimate_message, messages[lead:start]))
+    replaced -= estimate_message(_acknowledgement())
     for entries in in_requests([row.entry() for row in rows[:length]], policy.chunk_tokens):
         request = SummaryRequest(
             previous=text, entries=tuple(entries), max_tokens=guards.text_room(limit, replaced)

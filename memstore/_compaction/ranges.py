@@ -4,6 +4,7 @@ from dataclasses import replace
 from itertools import accumulate
 from typing import NamedTuple
 
+from memstore._compaction.guards import SMALLEST_SUMMARY
 from memstore._messages.blocks import SERVER_CALLS, blocks_of, blocks_of_type, ends_in_thinking
 from memstore._messages.rounds import Boundary, Shape, boundary, open_calls, pair_calls, shape_of
 from memstore._messages.text import json_text, text_of
@@ -28,8 +29,13 @@ def lookahead(policy: Policy) -> int:
     return min(policy.context_tokens // 2, 50_000)
 
 
+def worthwhile(policy: Policy, chunk: int) -> int:
+    """The tokens that a range must save to be worth a call to the summariser."""
+    return max(SMALLEST_SUMMARY, min(summary_limit(policy), threshold(policy), chunk // 2) // 2)
+
+
 def has_enough(rows: list[Row], policy: Policy, chunk: int) -> bool:
-    """Whether rows beyond these could change the choice."""
+    """Whether rows beyond these could change the choice of a range of `chunk` tokens."""
     beyond = [
         row.tokens
         for row, total in zip(rows, accumulate(r.tokens for r in rows), strict=True)
@@ -38,10 +44,19 @@ def has_enough(rows: list[Row], policy: Policy, chunk: int) -> bool:
     return len(beyond) > policy.keep_recent + 2 * _LONGEST_EXTENSION and sum(beyond[1:]) >= lookahead(policy)
 
 
-def choose_range(rows: list[Row], policy: Policy, chunk: int, now: float, *, any_size: bool) -> Range:
+def choose_range(
+    rows: list[Row],
+    savings: list[int],
+    policy: Policy,
+    chunk: int,
+    now: float,
+    *,
+    at_least: int | None = None,
+) -> Range:
     """Cut between whole rounds, after at most `chunk` tokens if that can be done.
 
-    Unless `any_size`, a range too small to be worth a call to the summariser is left for later.
+    `savings` has the tokens that a cut before each row would replace. A range that saves too little to be
+    worth a call to the summariser is left for later, unless it saves `at_least` that many.
     """
     shapes = [shape_of(row.message) for row in rows]
     totals = [0, *accumulate(row.tokens for row in rows)]
@@ -58,8 +73,8 @@ def choose_range(rows: list[Row], policy: Policy, chunk: int, now: float, *, any
     reach = min([latest, *waiting])
 
     clean = [index for index in _clean_places(rows, shapes) if index <= reach]
-    least = min(summary_limit(policy), threshold(policy), chunk // 2) // 2
-    places = [index for index in clean if totals[index] >= least]
+    least = worthwhile(policy, chunk)
+    places = [index for index in clean if savings[index] >= least]
     if (
         not places
         and reach - max(clean, default=0) > 2 * _LONGEST_EXTENSION
@@ -67,8 +82,10 @@ def choose_range(rows: list[Row], policy: Policy, chunk: int, now: float, *, any
     ):
         # Several writers' calls overlap without a break. Contexts bring a parted call along.
         avoided = _after_thinking(rows) | {i for i, shape in enumerate(shapes) if shape.results}
-        places = [i for i in range(1, reach + 1) if totals[i] >= least and i not in avoided] or [reach]
-    places = places or (clean if any_size else [])
+        anywhere = [index for index in range(1, reach + 1) if savings[index] >= least]
+        places = [index for index in anywhere if index not in avoided] or anywhere[-1:]
+    if not places and at_least is not None:
+        places = [index for index in clean if savings[index] >= at_least]
     if not places:
         return Range(0, waits=reach < latest)
     places = [index for index in places if totals[index] <= chunk] or places[:1]

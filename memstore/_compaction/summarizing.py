@@ -2,14 +2,15 @@
 
 import time
 from collections import Counter
-from collections.abc import Callable
-from copy import deepcopy
 from dataclasses import replace
 from functools import partial
 
 from memstore._compaction import guards
-from memstore._compaction.ranges import choose_range, has_enough, in_requests
+from memstore._compaction.drafts import Ask, Draft, Refusals, TooManyRefused
+from memstore._compaction.ranges import choose_range, has_enough, worthwhile
+from memstore._compaction.savings import Savings, always_sent
 from memstore._context.fit.layout import summary_item
+from memstore._errors import SummaryError
 from memstore._policy import Policy, summary_limit
 from memstore._redis import scripts
 from memstore._redis.effects import Call, Op
@@ -40,16 +41,25 @@ class RangeSummarizer:
         self._chunk: int | None = None
         self._brevity = 1.0
         self._range_end = 0
-        self._parts_of: object = None
-        self.parts: list[SummaryReply] = []
-        """The answers so far for a range that takes several calls. A further attempt goes on from them."""
+        self._refusals = Refusals()
+        self._draft: Draft | None = None
+        self._draft_of: object = None
         self.summaries: list[Summary] = []
         self.counters: Counter[str] = Counter()
         """What is yet to be added to the session's counters."""
         self.range_tokens = self.read_up_to = 0
+        self.saved = 0
+        """The tokens that the range takes in contexts, and would not after a summary."""
 
-    def ask_for_less(self, *, too_large: bool) -> None:
-        if too_large:
+    @property
+    def parts(self) -> list[SummaryReply]:
+        """The answers so far for a range that takes several calls. A further attempt goes on from them."""
+        return self._draft.parts if self._draft else []
+
+    def ask_for_less(self, error: SummaryError) -> None:
+        if isinstance(error, TooManyRefused):
+            self._chunk = max(100, error.tokens)
+        elif error.too_large:
             self._chunk = max(100, min(self._chunk or self.range_tokens, self.range_tokens) // 2)
         else:
             self._brevity *= 0.75
@@ -61,11 +71,22 @@ class RangeSummarizer:
         chunk = self._chunk = self._chunk or policy.chunk_tokens
         self.read_up_to = snapshot.state.count if count is None else count
         scan = Scan(self._handle, snapshot.state.folded, self.read_up_to, length=128)
+        readers = {self._handle.agent} if self._manual else set()
+        measure = Savings(policy, readers, (yield from always_sent(self._handle)))
         rows: list[Row] = []
-        while not has_enough(rows, policy, chunk) and (page := (yield from scan.live_rows())) is not None:
-            rows += page
-        length, waits = choose_range(rows, policy, chunk, snapshot.now, any_size=self._manual)
-        self._range_end = rows[length].seq if length else 0
+        wanted = chunk
+        while True:
+            while (
+                not has_enough(rows, policy, wanted) and (page := (yield from scan.live_rows())) is not None
+            ):
+                rows += page
+            savings = measure.at_each_cut(rows, worthwhile(policy, chunk))
+            at_least = guards.SMALLEST_SUMMARY if self._manual and scan.start >= scan.stop else None
+            length, waits = choose_range(rows, savings, policy, chunk, snapshot.now, at_least=at_least)
+            if length or waits or scan.start >= scan.stop:
+                break
+            wanted = 2 * sum(row.tokens for row in rows)  # These save too little, but more may save enough.
+        self._range_end, self.saved = (rows[length].seq, savings[length]) if length else (0, 0)
         self.range_tokens = sum(row.tokens for row in rows[:length])
         return rows[:length], waits
 
@@ -74,29 +95,24 @@ class RangeSummarizer:
         snapshot: Snapshot,
         policy: Policy,
         rows: list[Row],
-        ask: Callable[[SummaryRequest], Op[SummaryReply]],
+        ask: Ask,
     ) -> Op[None]:
         started, start = time.monotonic(), snapshot.state.folded
         previous = yield from read_summary(self._handle)
         if (previous.end if previous else 0) != start:
             raise Changed
-        limit, replaced = summary_limit(policy), self.range_tokens + (previous.tokens if previous else 0)
+        limit, replaced = summary_limit(policy), self.saved + (previous.tokens if previous else 0)
         room = int(guards.text_room(limit, replaced) * self._brevity)
 
         chunk = self._chunk or policy.chunk_tokens
-        if self._parts_of != (parts_of := (previous, rows, chunk)):
-            self._parts_of, self.parts = parts_of, []
-        text = self.parts[-1].text if self.parts else previous.text if previous else ""
-        for entries in in_requests([row.entry() for row in rows], chunk)[len(self.parts) :]:
-            # The summariser may change what it is given.
-            reply = yield from ask(
-                SummaryRequest(previous=text, entries=deepcopy((*entries,)), max_tokens=room)
-            )
-            text = guards.checked_text(reply, limit)
-            self.parts.append(replace(reply, text=text))
-        replies, self.parts = self.parts, []
+        if self._draft is None or self._draft_of != (previous, rows, chunk):
+            self._draft = Draft(previous.text if previous else "", rows, chunk, self._refusals)
+            self._draft_of = (previous, rows, chunk)
+        text = yield from self._draft.write(ask, room, limit)
+        replies, self._draft = self.parts, None
+        messages = [row.message for row in self._refusals.to_summarize(rows)]
         identifiers = guards.identifiers_beside(
-            text, [row.message for row in rows], previous, limit, replaced
+            guards.within_limit(text, limit), messages, previous, limit, replaced
         )
         identifiers = guards.fitting(text, identifiers, min(limit, replaced - 1))
         summary = Summary(
@@ -106,7 +122,7 @@ class RangeSummarizer:
             identifiers=identifiers,
             messages=len(rows) + (previous.messages if previous else 0),
             tokens=summary_item(text, identifiers).tokens,
-            model=replies[-1].model,
+            model=replies[-1].model if replies else None,
             input_tokens=sum(reply.input_tokens for reply in replies),
             output_tokens=sum(reply.output_tokens for reply in replies),
             seconds=round(time.monotonic() - started, 3),

@@ -244,7 +244,7 @@ def test_a_checkpoint_that_the_first_release_stored_with_a_nan_is_read_and_mende
 
 def long_message_in(store):
     session = store.session("s", policy=Policy(context_tokens=2000, chunk_tokens=1000, max_retries=1))
-    session.append(user(FILLER * 400), *chat(5))
+    session.append("Read it out.", assistant(FILLER * 400), *chat(5))
     return session
 
 
@@ -259,7 +259,7 @@ def test_a_rate_limit_between_the_parts_of_a_long_message_wastes_none(sync_store
         return f"After call {len(asked)}."
 
     job(limited)
-    assert session.summaries()[0].end == 1
+    assert session.summaries()[0].end == 2
     assert (asked.count(""), asked[:4]) == (1, ["", "After call 1.", "After call 2.", "After call 2."])
     assert len(asked) > 6
     assert session.status().failures == 0

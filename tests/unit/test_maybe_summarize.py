@@ -45,6 +45,20 @@ def test_rounds_stay_whole_stale_thinking_goes_and_the_input_is_untouched():
     assert (messages, check_request({"messages": shortened})) == (given, [])
 
 
+def test_the_list_never_grows_and_its_messages_have_no_date():
+    def sized(words):
+        return lambda request: request.transcript().count("date=") * "dated " + "word " * words
+
+    before = estimate_tokens(chat(5, filler=1))
+    results = [
+        maybe_summarize(chat(5, filler=1), "", 300, summarizer=sized(words)) for words in range(1, 120, 3)
+    ]
+    assert {bool(summary) for _, summary in results} == {True, False}
+    assert all(
+        estimate_tokens(messages) <= before and "dated" not in summary for messages, summary in results
+    )
+
+
 def test_the_counter_decides():
     assert maybe_summarize(chat(10), "s", summarizer="extractive", counter=lambda messages, system: 6000)[1]
 
