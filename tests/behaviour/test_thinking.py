@@ -27,7 +27,7 @@ def thoughts(context):
 @pytest.fixture
 def session(sync_store, thinker):
     """Three turns, each answered with thinking."""
-    session = sync_store.session("s", policy=Policy(context_tokens=4000, keep_recent=4))
+    session = sync_store.session("s", policy=Policy(context_tokens=4000, keep_recent=2))
     for number in range(3):
         session.append(f"Question {number} {FILLER * 4}")
         session.append(thinker.ask(session.context(system="Rules")))
