@@ -7,7 +7,9 @@ from itertools import accumulate
 from memstore._context.cache import _OPENING_WITHIN
 from memstore._context.fit.layout import OPENING_NOTE
 from memstore._context.items import Item, item_from_row, user_item
-from memstore._messages.blocks import THINKING, is_prompt
+from memstore._context.repair.images import MANY_IMAGES, map_blocks, too_wide_among_many
+from memstore._context.repair.server_tools import pair_server_results
+from memstore._messages.blocks import THINKING, is_prompt, text_block
 from memstore._messages.rounds import pair_calls, shape_of
 from memstore._messages.text import text_of
 from memstore._messages.tokens import estimate_text
@@ -36,8 +38,7 @@ class Savings:
         that share. Otherwise a reader who sees little would keep the others from ever having a summary."""
         readers = self._readers | {_owner(row) for row in rows}
         pairs = list(pair_calls(shape_of(row.message) for row in rows))
-        orphans = {result for result, _, call in pairs if call is None}
-        fewest = [self._fewest(row, readers, index in orphans) for index, row in enumerate(rows)]
+        fewest = self._fewest(rows, readers, pairs)
         most = [item.tokens if (item := self._item(row, _owner(row))) else 0 for row in rows]
         kept = [index for index, row in enumerate(rows) if row.seq in self._kept]
         for index in kept:
@@ -59,19 +60,40 @@ class Savings:
             self._items[key] = item_from_row(row, reader, self._policy, None)[0]
         return self._items[key]
 
-    def _fewest(self, row: Row, readers: set[str | None], is_orphan: bool) -> int:
-        """The row's smallest size among those who see it. Its thinking may already have been left out."""
-        owner = _owner(row)
-        others = [] if row.mail or owner is None else sorted(filter(None, readers - {owner}))
-        sizes = []
-        for item in (self._item(row, reader) for reader in (owner, *others[:1])):
-            if item and item.shape.results and (is_orphan or item.other_agent):
-                item = user_item(text_of(item.message))
-            elif item and item.thinks:
-                blocks = [block for block in item.blocks if block["type"] not in THINKING]
-                item = item.revised(blocks) if blocks else None
-            sizes.append(item.tokens if item else 0)
-        return min(sizes)
+    def _fewest(
+        self, rows: list[Row], readers: set[str | None], pairs: list[tuple[int, str, int | None]]
+    ) -> list[int]:
+        """Each row's smallest size among those who see it, after the repairs that its neighbours call for."""
+        own = {index: item for index, row in enumerate(rows) if (item := self._item(row, _owner(row)))}
+        own = dict(zip(own, pair_server_results(list(own.values()), [])[0], strict=True))
+        many_images = sum(item.images for item in own.values()) > MANY_IMAGES
+        # A result that has no call, or is not the last for its call, is sent as text or not at all.
+        last = {(call, call_id): result for result, call_id, call in pairs}
+        unpaired = {
+            result for result, call_id, call in pairs if call is None or last[call, call_id] != result
+        }
+        sizes = [0] * len(rows)
+        for index, item in own.items():
+            row = rows[index]
+            others = [] if row.mail or row.agent is None else sorted(filter(None, readers - {row.agent}))
+            views = [item, *(self._item(row, other) for other in others[:1])]
+            if index not in unpaired:
+                sizes[index] = min(_surely_sent(view, many_images) if view else 0 for view in views)
+        return sizes
+
+
+def _surely_sent(item: Item, many_images: bool) -> int:
+    """Its tokens without what contexts may be leaving out: thinking, and wide images among many."""
+    if item.shape.results and item.other_agent:
+        return user_item(text_of(item.message)).tokens
+    if not (item.thinks or (many_images and item.images)):
+        return item.tokens
+    blocks = [block for block in item.blocks if block["type"] not in THINKING]
+    if many_images:
+        blocks = map_blocks(
+            blocks, lambda b: text_block("") if b["type"] == "image" and too_wide_among_many(b) else b
+        )
+    return item.revised(blocks).tokens if blocks else 0
 
 
 def always_sent(handle: Handle) -> Op[set[int]]:

@@ -3,6 +3,7 @@
 import pytest
 
 from memstore import Policy
+from support.histories import image
 from support.jobs import failing, job_fixture  # noqa: F401
 from support.messages import FILLER, assistant, call, chat, result, thinking, user
 
@@ -51,6 +52,14 @@ def anothers_thinking_and_tools(session, other):
     session.append(*RECENT)
 
 
+def repeated_results(session, other):
+    session.append("Go", assistant(call("a")), *[user(result("a", FILLER * 3))] * 5, *chat(1), *RECENT)
+
+
+def wide_images_among_many(session, other):
+    session.append(*chat(2), user(image(2100, 200)), assistant("Yes."), *RECENT, user(*[image()] * 21))
+
+
 HISTORIES = [
     opening,
     late_opening,
@@ -59,6 +68,8 @@ HISTORIES = [
     prompt_of_a_long_turn,
     anothers_mail,
     anothers_thinking_and_tools,
+    repeated_results,
+    wide_images_among_many,
 ]
 
 
