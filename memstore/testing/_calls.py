@@ -3,10 +3,11 @@
 import re
 from collections.abc import Iterator
 
-from memstore.testing._schema import BLOCKS, SERVER_CALLS, Json, as_blocks, is_server_result
+from memstore.testing._schema import BLOCKS, SERVER_CALLS, Json, as_blocks, is_from_code, is_server_result
 
-_ID_PATTERN = "^[a-zA-Z0-9_-]+$"
-_ID = re.compile(_ID_PATTERN)
+_ID = re.compile("^[a-zA-Z0-9_-]+$")
+_SERVER_ID = re.compile("^srvtoolu_[a-zA-Z0-9_]+$")
+_MAX_NAME_CHARACTERS = 200
 
 
 def call_errors(messages: list[Json]) -> Iterator[str]:
@@ -23,8 +24,11 @@ def _identity_errors(messages: list[Json]) -> Iterator[str]:
             if kind != "tool_use" and kind not in SERVER_CALLS:
                 continue
             path = f"messages.{n}.content.{m}"
-            if not _ID.fullmatch(block["id"]):
-                yield f"{path}.{kind}.id: String should match pattern '{_ID_PATTERN}'"
+            pattern = _SERVER_ID if kind == "server_tool_use" else _ID
+            if not pattern.fullmatch(block["id"]):
+                yield f"{path}.{kind}.id: String should match pattern '{pattern.pattern}'"
+            if len(block["name"]) > _MAX_NAME_CHARACTERS:
+                yield f"{path}.{kind}.name: String should have at most {_MAX_NAME_CHARACTERS} characters"
             if not block["name"]:
                 yield f"{path}.{kind}.name: String should have at least 1 character"
             if block["id"] in seen:
@@ -34,12 +38,15 @@ def _identity_errors(messages: list[Json]) -> Iterator[str]:
 
 def _client_errors(messages: list[Json]) -> Iterator[str]:
     """Calls may span several assistant messages. Their results may not: some endpoints refuse that."""
-    due: dict[str, None] = {}  # The calls of the assistant turn just read, in order.
+    due: dict[str, Json] = {}  # The calls of the assistant turn just read, in order.
     running: set[str] = set()
+    calls: dict[str, Json] = {}
     for n, message in enumerate([*messages, {}]):  # Nothing answers the last message's calls.
         blocks = as_blocks(message.get("content"))
         if message.get("role") == "assistant":
-            due.update((block["id"], None) for block in blocks if block["type"] == "tool_use")
+            made = {block["id"]: block for block in blocks if block["type"] == "tool_use"}
+            due |= made
+            calls |= made
             continue
         results = [(m, block) for m, block in enumerate(blocks) if block["type"] == "tool_result"]
         answered: set[str] = set()
@@ -61,6 +68,8 @@ def _client_errors(messages: list[Json]) -> Iterator[str]:
                 running.discard(call_id)
             answered.add(call_id)
             yield from _result_errors(f"{path}.tool_result", result)
+            if call_id in calls:
+                yield from _mismatch_errors(f"{path}.tool_result", result, calls[call_id])
         if missing := [call_id for call_id in due if call_id not in answered]:
             yield (
                 f"messages.{n - 1}: `tool_use` ids were found without `tool_result` blocks immediately "
@@ -82,12 +91,25 @@ def _result_errors(path: str, result: Json) -> Iterator[str]:
             yield f"{path}.status: Input should be 'running', 'completed' or 'failed'"
         if "is_error" in result:
             yield f"{path}: `status` and `is_error` cannot be sent together"
+    kinds = _kinds_in(result)
+    if "search_result" in kinds and len(kinds) > 1:
+        yield f"{path}: if any block is a `search_result`, all must be"
     if result.get("is_error") or result.get("status") == "failed":
-        content = as_blocks(result.get("content"))
-        if not content:
+        if not kinds:
             yield f"{path}: content cannot be empty if `is_error` is true"
-        if any(block["type"] != "text" for block in content):
+        if kinds - {"text"}:
             yield f"{path}: all content must be type 'text' if 'is_error' is true"
+
+
+def _mismatch_errors(path: str, result: Json, call: Json) -> Iterator[str]:
+    if result.get("toolset_name") != call.get("toolset_name"):
+        yield f"{path}.toolset_name: must match that of the `tool_use` block, {call.get('toolset_name')!r}"
+    if is_from_code(call) and _kinds_in(result) - {"text"}:
+        yield f"{path}: the result of a call made from code execution may hold only text"
+
+
+def _kinds_in(result: Json) -> set[str]:
+    return {block["type"] for block in as_blocks(result.get("content"))}
 
 
 def _server_errors(messages: list[Json]) -> Iterator[str]:

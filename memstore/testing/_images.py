@@ -5,9 +5,11 @@ import struct
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from memstore.testing._refusals import Coded
 from memstore.testing._schema import Json
 
 _MEDIA_TYPES = ("image/jpeg", "image/png", "image/gif", "image/webp")
+_MEDIA_TYPES_IN_WORDS = "'image/jpeg', 'image/png', 'image/gif' or 'image/webp'"
 _MAX_BASE64_BYTES = 10 * 2**20
 _MAX_IMAGES = 100  # Some models take 600.
 _MANY_IMAGES = 20
@@ -29,20 +31,22 @@ def image_errors(images: list[tuple[str, Json]]) -> Iterator[str]:
         source = block["source"]
         if source["type"] != "base64":
             continue
-        path = f"{path}.image.source.base64"
+        where = f"{path}.image.source.base64"
         if source["media_type"] not in _MEDIA_TYPES:
-            yield f"{path}.media_type: Input should be 'image/jpeg', 'image/png', 'image/gif' or 'image/webp'"
+            yield f"{where}.media_type: Input should be {_MEDIA_TYPES_IN_WORDS}"
         elif (size := len(source["data"])) > _MAX_BASE64_BYTES:
-            yield f"{path}: image exceeds 10 MB maximum: {size} bytes > {_MAX_BASE64_BYTES} bytes"
+            yield f"{where}: image exceeds 10 MB maximum: {size} bytes > {_MAX_BASE64_BYTES} bytes"
         elif (header := read_header(source["data"])) is None:
-            yield f"{path}.data: Could not process image"
+            yield Coded(f"{where}.data: Could not process image", "media_processing_failed", path)
         elif header.media_type != source["media_type"]:
-            yield f"{path}.data: Image does not match the provided media type {source['media_type']}"
+            text = f"{where}.data: Image does not match the provided media type {source['media_type']}"
+            yield Coded(text, "media_processing_failed", path)
         elif max(header.width, header.height) > max_pixels:
-            yield (
-                f"{path}.data: At least one of the image dimensions exceed max allowed size{scope}: "
+            text = (
+                f"{where}.data: At least one of the image dimensions exceed max allowed size{scope}: "
                 f"{max_pixels} pixels"
             )
+            yield Coded(text, "image_dimensions_too_large", path, max_side_length_pixels=max_pixels)
 
 
 def read_header(encoded: str) -> Header | None:

@@ -3,11 +3,11 @@
 import json
 import uuid
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, TypeAlias
 
 from memstore.testing._schema import SERVER_CALLS, Json, as_blocks
-from memstore.testing._signing import Prefix
+from memstore.testing._signing import Prefix, signed_summary
 from memstore.testing._usage import content_tokens
 
 Content: TypeAlias = str | Sequence[Mapping[str, Any]]
@@ -39,8 +39,10 @@ class Reply:
         chunk_delay: The wait between the events of a stream.
         status: An HTTP status other than 200 gives the API's error for it, in place of the content.
         error: The message of that error.
+        details: Its `details`, such as `{"error_code": "media_download_failed", "paths": [...]}`.
         retry_after: Its `Retry-After` header.
-        usage: Fields that replace or add to the reported usage.
+        usage: Fields that replace or add to the reported usage. If one of them counts input tokens,
+            the request bypasses the prompt cache.
         disconnect: Drop the connection: halfway through a stream, otherwise before any response.
     """
 
@@ -54,6 +56,7 @@ class Reply:
     retry_after: float | None = None
     usage: Mapping[str, Any] | None = None
     disconnect: bool = False
+    details: Mapping[str, Any] | None = None
 
     def __post_init__(self) -> None:
         if not isinstance(self.content, str) and not (
@@ -63,8 +66,10 @@ class Reply:
             raise TypeError(f"a reply is a string or a list of dicts with a 'type', not {self.content!r}")
         if self.status != 200 and not 400 <= self.status < 600:
             raise ValueError(f"status must be 200, or an error from 400 to 599, not {self.status}")
-        if self.status == 200 and (self.error is not None or self.retry_after is not None):
-            raise ValueError("error and retry_after describe a failure; give a status too, such as 429")
+        if self.status == 200 and (self.error, self.details, self.retry_after) != (None, None, None):
+            raise ValueError(
+                "error, details and retry_after describe a failure; give a status too, such as 429"
+            )
 
 
 def as_reply(value: Reply | Content) -> Reply:
@@ -73,10 +78,20 @@ def as_reply(value: Reply | Content) -> Reply:
 
 def error_body(reply: Reply) -> Json:
     kind, message = _ERRORS.get(reply.status) or _ERRORS[reply.status // 100 * 100]
-    return {"type": "error", "error": {"type": kind, "message": reply.error or message}}
+    details = {} if reply.details is None else {"details": dict(reply.details)}
+    return {"type": "error", "error": {"type": kind, "message": reply.error or message, **details}}
 
 
-def message_body(reply: Reply, *, model: str, prefix: Prefix, input_tokens: int) -> Json:
+def as_summary(reply: Reply) -> Reply:
+    """A reply of plain text, as the API would give it when asked for compaction."""
+    if not isinstance(reply.content, str):
+        return reply
+    return replace(
+        reply, content=[signed_summary(reply.content)], stop_reason=reply.stop_reason or "compaction"
+    )
+
+
+def message_body(reply: Reply, *, model: str, prefix: Prefix, usage: Json) -> Json:
     blocks = [dict(block) for block in as_blocks(reply.content)]  # Copies: a Reply may be used again.
     for block in blocks:
         if block["type"] in _ID_PREFIXES:
@@ -92,13 +107,7 @@ def message_body(reply: Reply, *, model: str, prefix: Prefix, input_tokens: int)
         "content": blocks,
         "stop_reason": reply.stop_reason or ("tool_use" if has_calls else "end_turn"),
         "stop_sequence": None,
-        "usage": {
-            "input_tokens": input_tokens,
-            "output_tokens": content_tokens(blocks),
-            "cache_creation_input_tokens": 0,
-            "cache_read_input_tokens": 0,
-            **(reply.usage or {}),
-        },
+        "usage": {**usage, "output_tokens": content_tokens(blocks), **(reply.usage or {})},
     }
 
 

@@ -11,21 +11,30 @@ from itertools import groupby
 from typing import Any, NamedTuple
 
 from memstore.testing._calls import call_errors
+from memstore.testing._documents import citation_errors, document_errors
 from memstore.testing._images import image_errors
+from memstore.testing._markers import marker_errors
+from memstore.testing._refusals import Coded
 from memstore.testing._schema import (
     SERVER_CALLS,
     THINKING,
     Json,
+    Placed,
+    abandoned,
     as_blocks,
     is_server_result,
+    is_summary,
     shape_errors,
     walk,
 )
+from memstore.testing._tools import reference_errors
 
 TOO_LARGE = "Request exceeds the maximum allowed number of bytes."
 _MAX_BYTES = 32 * 2**20
+_SEAMS = ("compaction", "fallback")  # The server puts these in a reply, not the model.
 _MAX_MESSAGES = 100_000
-_MAX_MARKERS = 4
+_LONG_WINDOW = 1_000_000
+_MAX_PAGES, _MAX_PAGES_IN_LONG_WINDOW = 100, 600
 
 
 class _Turn(NamedTuple):
@@ -50,7 +59,8 @@ def check_request(
     A malformed request gets only the errors about its form. Signatures are not verified and tokens
     are not counted; `StandIn` does both.
     """
-    return form_errors(request) or history_errors(request, prefill=prefill, system_messages=system_messages)
+    errors = form_errors(request) or history_errors(request, prefill=prefill, system_messages=system_messages)
+    return [str(error) for error in errors]
 
 
 def form_errors(request: Mapping[str, Any]) -> list[str]:
@@ -67,17 +77,29 @@ def form_errors(request: Mapping[str, Any]) -> list[str]:
 
 
 def history_errors(
-    request: Mapping[str, Any], *, prefill: bool, system_messages: bool, resumed: bool = False
+    request: Mapping[str, Any],
+    *,
+    prefill: bool,
+    system_messages: bool,
+    resumed: bool = False,
+    context_window: int = 0,
 ) -> list[str]:
     """Judge a well-formed request. `resumed` vouches that its last message is a paused reply."""
     messages = request["messages"]
-    turns = _turns(messages)
-    paused = resumed or _awaits_server(turns[-1])
+    turns, blocks = _turns(messages), list(walk(request))
+    # A request for the API's own summary may end on a finished reply.
+    paused = resumed or _awaits_server(turns[-1]) or request.get("compaction")
     return [
         *_message_errors(messages),
         *_order_errors(turns, system_messages),
-        *_content_errors(request, turns[-1]),
+        *_content_errors(blocks),
+        *marker_errors(request),
+        *_media_errors(blocks, context_window),
+        *citation_errors(blocks),
+        *_compaction_errors(turns),
+        *_fallback_errors(turns),
         *call_errors(messages),
+        *reference_errors(request.get("tools") or [], blocks),
         *(() if paused else _ending_errors(turns, prefill)),
         *_thinking_mode_errors(turns, (request.get("thinking") or {}).get("type")),
     ]
@@ -97,6 +119,9 @@ def _turns(messages: list[Json]) -> list[_Turn]:
 
 
 def _awaits_server(turn: _Turn) -> bool:
+    """Whether the server stopped in the middle of this turn, to compact or before running a tool."""
+    if turn.blocks and turn.blocks[-1]["type"] == "compaction":
+        return True
     calls = {block["id"] for block in turn.blocks if block["type"] in SERVER_CALLS}
     return bool(calls - {block["tool_use_id"] for block in turn.blocks if is_server_result(block)})
 
@@ -135,22 +160,14 @@ def _order_errors(turns: list[_Turn], system_messages: bool) -> Iterator[str]:
             yield f"messages.{turn.last}: a `system` message must be last or be followed by an assistant turn"
 
 
-def _content_errors(request: Mapping[str, Any], final: _Turn) -> Iterator[str]:
-    markers = sum(tool.get("cache_control") is not None for tool in request.get("tools") or ())
-    # The request's own marker lands on the last block, and takes a slot unless one is there already.
-    if request.get("cache_control") and not (final.blocks and final.blocks[-1].get("cache_control")):
-        markers += 1
-    images = []
-    for path, block, _ in walk(request):
-        kind, marked = block["type"], block.get("cache_control") is not None
-        markers += marked
-        if kind == "image":
-            images.append((path, block))
-        elif kind == "text" and not block["text"].strip():
+def _content_errors(blocks: list[Placed]) -> Iterator[str]:
+    for path, block, _ in blocks:
+        kind = block["type"]
+        if kind == "text" and not block["text"].strip():
             section = path.partition(".")[0]
             if block["text"]:
                 yield f"{section}: text content blocks must contain non-whitespace text"
-            elif marked:
+            elif block.get("cache_control") is not None:
                 yield f"{path}.text: cache_control cannot be set for empty text blocks"
             else:
                 yield f"{section}: text content blocks must be non-empty"
@@ -160,9 +177,37 @@ def _content_errors(request: Mapping[str, Any], final: _Turn) -> Iterator[str]:
             yield f"{path}: Invalid `data` in `redacted_thinking` block"
         elif kind == "compaction" and block.get("content") == "":
             yield f"{path}.compaction.content: String should have at least 1 character"
-    if markers > _MAX_MARKERS:
-        yield f"A maximum of {_MAX_MARKERS} blocks with cache_control may be provided. Found {markers}."
-    yield from image_errors(images)
+
+
+def _media_errors(blocks: list[Placed], context_window: int) -> list[str]:
+    images = [(path, block) for path, block, _ in blocks if block["type"] == "image"]
+    documents = [(path, block) for path, block, _ in blocks if block["type"] == "document"]
+    max_pages = _MAX_PAGES_IN_LONG_WINDOW if context_window >= _LONG_WINDOW else _MAX_PAGES
+    return [*image_errors(images), *document_errors(documents, max_pages)]
+
+
+def _compaction_errors(turns: list[_Turn]) -> Iterator[str]:
+    summaries = sum(is_summary(block) for turn in turns for block in turn.blocks)
+    for turn in turns:
+        for path, block in zip(turn.paths, turn.blocks, strict=True):
+            if block["type"] != "compaction":
+                continue
+            if not block.get("signature"):
+                if turn.role != "assistant":
+                    yield f"{path}: `compaction` blocks are not permitted in `{turn.role}` content"
+            elif path != "messages.0.content.0":
+                text = f"{path}: a signed `compaction` block must be the first block of the conversation"
+                yield Coded(text, "compaction_block_misplaced")
+            elif summaries > 1:
+                text = "messages: a signed `compaction` block must be the only one with content"
+                yield Coded(text, "compaction_block_ambiguous")
+
+
+def _fallback_errors(turns: list[_Turn]) -> Iterator[str]:
+    for turn in turns:
+        for m in abandoned(turn.blocks):
+            kind = turn.blocks[m]["type"]
+            yield f"{turn.paths[m]}: a `{kind}` block before the last `fallback` block must be left out"
 
 
 def _ending_errors(turns: list[_Turn], prefill: bool) -> Iterator[str]:
@@ -190,7 +235,7 @@ def _thinking_mode_errors(turns: list[_Turn], mode: object) -> Iterator[str]:
     for turn in turns:
         kinds = [block["type"] for block in turn.blocks]
         if turn.role == "assistant":
-            unfinished += [pair for pair in zip(turn.paths, kinds, strict=True) if pair[1] != "compaction"]
+            unfinished += [pair for pair in zip(turn.paths, kinds, strict=True) if pair[1] not in _SEAMS]
         elif turn.role == "user" and any(kind != "tool_result" for kind in kinds):
             unfinished.clear()
     if mode == "disabled":

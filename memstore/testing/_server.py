@@ -9,22 +9,28 @@ from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import TYPE_CHECKING, Any, Self
 
+from memstore.testing._cache import PromptCache
 from memstore.testing._http import Exchange, Listener
-from memstore.testing._reply import Content, Reply, as_reply, error_body, message_body, stream_events
+from memstore.testing._refusals import BlockRule, BrokenRule, Refusal
+from memstore.testing._reply import (
+    Content,
+    Reply,
+    as_reply,
+    as_summary,
+    error_body,
+    message_body,
+    stream_events,
+)
 from memstore.testing._rules import TOO_LARGE, form_errors, history_errors
 from memstore.testing._schema import Json
 from memstore.testing._signing import Prefix, fingerprint
-from memstore.testing._usage import request_tokens
+from memstore.testing._usage import INPUT_FIELDS, input_usage, request_tokens
 
 if TYPE_CHECKING:
     import anthropic
 
 _API_KEY = "stand-in-key"
 _log = logging.getLogger("memstore.testing")
-
-
-class _Refusal(Exception):
-    """The request breaks a rule; the argument is the API's error text."""
 
 
 class StandIn:
@@ -35,15 +41,20 @@ class StandIn:
             run_my_agent(api.client())
             assert api.refusals == []
 
-    It refuses what `check_request` does, thinking whose signature does not match its text or the
-    conversation before it, and prompts over `context_window` (at about four characters a token).
-    Any model name and key will do, and `max_tokens` does not shorten a reply.
+    It refuses what `check_request` does, and prompts over `context_window` (at about four characters
+    a token). It also refuses thinking whose signature does not match its text, the conversation before
+    it or the model; all Claude models count as one. Any model name and key will do, and `max_tokens`
+    does not shorten a reply.
+
+    It keeps a prompt cache by the documented rules, and each reply's `usage` says what the request
+    read from it and wrote to it.
 
     Args:
         respond: Makes the reply to a request's body when the script is empty. It is called from
             several threads. If it raises, the error is logged and the client gets a 500.
         delay: Seconds to wait before each reply.
-        context_window: The most input tokens that a request may have.
+        context_window: The most input tokens that a request may have. From a million up, a request
+            may have 600 PDF pages instead of 100.
         prefill: Whether the model takes a final assistant message.
         system_messages: Whether it takes `system` messages inside the history.
 
@@ -68,7 +79,11 @@ class StandIn:
         self._respond = respond or (lambda _: Reply())
         self._delay = delay
         self._context_window = context_window
-        self._history_errors = partial(history_errors, prefill=prefill, system_messages=system_messages)
+        self._history_errors = partial(
+            history_errors, prefill=prefill, system_messages=system_messages, context_window=context_window
+        )
+        self._rules: list[BlockRule] = []
+        self._cache = PromptCache()
         self._script: deque[Reply] = deque()
         self._paused: set[str] = set()
         self._in_flight = 0
@@ -116,6 +131,26 @@ class StandIn:
         """Queue replies, one for each accepted request, to be used before `respond`."""
         self._script.extend([as_reply(reply) for reply in replies])
 
+    def refuse_blocks(
+        self,
+        matches: Callable[[dict[str, Any]], object],
+        error: str = "This block is not accepted.",
+        *,
+        error_code: str | None = None,
+    ) -> None:
+        """From now on, give a 400 to every request with a block for which `matches` is true.
+
+            api.refuse_blocks(lambda block: block["type"] == "image", error_code="media_download_failed")
+
+        `matches` sees every block, also those inside a tool result. The error's text starts with the
+        path of the first match. With an `error_code`, `details.paths` lists all of them instead.
+        """
+        self._rules.append(BlockRule(matches, error, error_code))
+
+    def advance_clock(self, seconds: float) -> None:
+        """Age the prompt cache by this much, without waiting."""
+        self._cache.advance_clock(seconds)
+
     def _answer(self, exchange: Exchange, body: bytes) -> None:
         route = exchange.path.partition("?")[0]
         try:
@@ -127,10 +162,15 @@ class StandIn:
                 exchange.send_json(200, {"input_tokens": request_tokens(request)})
             else:
                 _fail(exchange, Reply(status=404, error=f"The stand-in does not serve {route}"))
-        except _Refusal as refusal:
+        except Refusal as refusal:
             text = str(refusal)
             self.refusals.append(text)
-            _fail(exchange, Reply(status=413 if text == TOO_LARGE else 400, error=text))
+            _fail(
+                exchange, Reply(status=413 if text == TOO_LARGE else 400, error=text, details=refusal.details)
+            )
+        except BrokenRule as error:
+            _log.exception("The stand-in could not judge a request")
+            _fail(exchange, Reply(status=500, error=str(error)))
 
     def _create(self, exchange: Exchange, request: Json) -> None:
         with self._tracking(request):
@@ -166,7 +206,7 @@ class StandIn:
 
     def _admit(self, request: Json, required: tuple[str, ...]) -> Prefix:
         if request.get("thread"):
-            raise _Refusal("thread: the stand-in holds no threads; give the tool runner `thread=False`")
+            raise Refusal("thread: the stand-in holds no threads; give the tool runner `thread=False`")
         _refuse([f"{name}: Field required" for name in required if name not in request])
         _refuse(form_errors(request))
         final = request["messages"][-1]
@@ -174,6 +214,8 @@ class StandIn:
         _refuse(self._history_errors(request, resumed=resumed))
         prefix = Prefix(request)
         _refuse(prefix.errors)
+        for rule in self._rules:
+            _refuse(list(rule.errors(request)))
         return prefix
 
     def _compose(self, request: Json) -> tuple[Reply, Json | None]:
@@ -181,14 +223,20 @@ class StandIn:
         prefix = self._admit(request, required=("model", "max_tokens"))
         tokens = request_tokens(request)
         if tokens > self._context_window:
-            raise _Refusal(f"prompt is too long: {tokens} tokens > {self._context_window} maximum")
+            raise Refusal(f"prompt is too long: {tokens} tokens > {self._context_window} maximum")
         with self._lock:
             scripted = self._script.popleft() if self._script else None
         try:
             reply = scripted or as_reply(self._respond(request))
             if reply.status != 200:
                 return reply, None
-            message = message_body(reply, model=request["model"], prefix=prefix, input_tokens=tokens)
+            reply = as_summary(reply) if request.get("compaction") else reply
+            usage = (
+                self._cache.serve(request)
+                if INPUT_FIELDS.isdisjoint(reply.usage or ())
+                else input_usage(tokens)
+            )
+            message = message_body(reply, model=request["model"], prefix=prefix, usage=usage)
         except Exception as error:
             _log.exception("The stand-in could not make its reply")
             return Reply(status=500, error=f"The stand-in could not make its reply: {error!r}"), None
@@ -201,15 +249,15 @@ def _decode(body: bytes) -> Json:
     try:
         request = json.loads(body)
     except (ValueError, RecursionError) as error:
-        raise _Refusal(f"The request body is not valid JSON: {error}") from error
+        raise Refusal(f"The request body is not valid JSON: {error}") from error
     if not isinstance(request, dict):
-        raise _Refusal("The request body must be a JSON object")
+        raise Refusal("The request body must be a JSON object")
     return request
 
 
 def _refuse(errors: list[str]) -> None:
     if errors:
-        raise _Refusal(errors[0])  # Like the API, which stops at the first.
+        raise Refusal(*errors)
 
 
 def _fail(exchange: Exchange, reply: Reply) -> None:

@@ -3,7 +3,8 @@
 A signature holds a digest of the block's text, a digest of the conversation before it without its
 thinking, and the number and the last of the thinking blocks before it. So the earlier thinking that
 is sent must be a tail of what the block saw: the oldest may be left out, but none in between, and
-none put back. Nothing is remembered, so a signature outlives the server that made it.
+none put back. It also names the model that wrote it. Nothing is remembered, so a signature outlives
+the server that made it.
 """
 
 import hashlib
@@ -11,31 +12,34 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
-from memstore.testing._schema import THINKING, Json, as_blocks
+from memstore.testing._refusals import Coded
+from memstore.testing._schema import THINKING, Json, abandoned, as_blocks, is_summary
+
+_OWN_SUMMARY = "stand-in."
 
 
-def _encode(value: object) -> bytes:
+def encode(value: object) -> bytes:
     return json.dumps(value, sort_keys=True).encode()
 
 
 def _digest(value: object) -> str:
-    return hashlib.sha256(_encode(value)).hexdigest()[:16]
+    return hashlib.sha256(encode(value)).hexdigest()[:16]
 
 
-def _essence(block: Json) -> Json:
+def essence(block: Json) -> Json:
     """A block or tool as the model sees it. A call's input is data, so it is left as it is."""
     kept = {name: value for name, value in block.items() if value is not None and name != "cache_control"}
     kind = kept.get("type")
     if kind in ("tool_result", "mcp_tool_result", "search_result", "content") and "content" in kept:
-        kept["content"] = [_essence(inner) for inner in as_blocks(kept["content"])]
+        kept["content"] = [essence(inner) for inner in as_blocks(kept["content"])]
     elif kind == "document" and "source" in kept:
-        kept["source"] = _essence(kept["source"])
+        kept["source"] = essence(kept["source"])
     return kept
 
 
 def fingerprint(content: Any) -> str:
     """Identifies a reply when it comes back, with or without its thinking."""
-    return _digest([_essence(block) for block in as_blocks(content) if block["type"] not in THINKING])
+    return _digest([essence(block) for block in as_blocks(content) if block["type"] not in THINKING])
 
 
 class Prefix:
@@ -43,7 +47,8 @@ class Prefix:
 
     def __init__(self, request: Mapping[str, Any]) -> None:
         parts = as_blocks(request.get("system")), request.get("tools") or []
-        self._opening = _encode([[_essence(item) for item in part] for part in parts])
+        self._opening = encode([[essence(item) for item in part] for part in parts])
+        self._signer = _signer(str(request.get("model")))
         self._restart()
         binding = (request.get("thinking") or {}).get("block_binding")
         self._drops = isinstance(binding, dict) and binding.get("prefix_mismatch_behavior") == "drop_block"
@@ -55,15 +60,19 @@ class Prefix:
                     self._verify(f"messages.{n}.content.{m}", block, is_latest=n == latest)
                 else:
                     self._add(message["role"], block)
+                    self._verify_summary(f"messages.{n}.content.{m}", block)
 
     def sign(self, reply: list[Json]) -> None:
         """Fill in the signatures of the reply's thinking blocks."""
-        for block in reply:
+        left_out = abandoned(reply)
+        for m, block in enumerate(reply):
             if block["type"] in THINKING:
-                claims = f"{_text_digest(block)}.{self._hash.hexdigest()}.{self._depth}.{self._previous}"
+                position = f"{self._hash.hexdigest()}.{self._depth}.{self._previous}"
+                claims = f"{_text_digest(block)}.{position}@{self._signer}"
                 block[_signature_field(block)] = f"{claims}.{_digest(claims)}"
-                self._add_thinking(claims)
-            else:
+                if m not in left_out:
+                    self._add_thinking(claims)
+            elif m not in left_out:
                 self._add("assistant", block)
 
     def _restart(self) -> None:
@@ -73,23 +82,32 @@ class Prefix:
         self.errors: list[str] = []
 
     def _add(self, role: str, block: Json) -> None:
-        if block["type"] == "compaction" and block.get("content"):
+        if is_summary(block):
             self._restart()  # The API ignores what its own summary covers.
         # Block by block, because the API does not see where one message of a role ends and the next begins.
-        self._hash.update(_encode([role, _essence(block)]))
+        self._hash.update(encode([role, essence(block)]))
 
     def _add_thinking(self, claims: str) -> None:
         self._depth += 1
         self._previous = _digest(claims)
 
+    def _verify_summary(self, path: str, block: Json) -> None:
+        """Only the stand-in's own signatures are checked, so a test can make up others."""
+        if block["type"] != "compaction" or not (block.get("signature") or "").startswith(_OWN_SUMMARY):
+            return
+        if block["signature"] != signed_summary(block.get("content") or "")["signature"]:
+            text = f"{path}: the `compaction` block's content is not what was signed"
+            self.errors.append(Coded(text, "compaction_content_mismatch"))
+
     def _verify(self, path: str, block: Json, *, is_latest: bool) -> None:
         field = _signature_field(block)
         invalid = f"{path}: Invalid `{field}` in `{block['type']}` block"
         claims, _, seal = block[field].rpartition(".")
-        if seal != _digest(claims):
+        position, _, signer = claims.partition("@")  # The first release's signatures name no model.
+        if seal != _digest(claims) or signer not in (self._signer, ""):
             self.errors.append(invalid)
             return
-        text, conversation, depth, previous = claims.split(".")
+        text, conversation, depth, previous = position.split(".")
         follows = self._depth == 0 or (self._previous == previous and self._depth <= int(depth))
         if text != _text_digest(block):
             self.errors.append(
@@ -106,6 +124,16 @@ class Prefix:
                 '`thinking.block_binding.prefix_mismatch_behavior` to "drop_block".'
             )
         self._add_thinking(claims)
+
+
+def signed_summary(text: str) -> Json:
+    """The block that answers a request for compaction."""
+    return {"type": "compaction", "content": text, "signature": _OWN_SUMMARY + _digest(text)}
+
+
+def _signer(model: str) -> str:
+    """A Claude model uses another's thinking or drops it without an error, so they all sign alike."""
+    return _digest("claude" if "claude" in model else model)
 
 
 def _signature_field(block: Json) -> str:

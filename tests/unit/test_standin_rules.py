@@ -13,19 +13,20 @@ from pathlib import Path
 
 import anthropic
 import pytest
-from anthropic.types import ContentBlockParam, MessageParam
-from anthropic.types.beta import BetaContentBlockParam, BetaMessageParam
+from anthropic.types import ContentBlockParam, MessageParam, TextCitationParam
+from anthropic.types.beta import BetaContentBlockParam, BetaMessageParam, BetaTextCitationParam
+from anthropic.types.beta.beta_tool_result_block_param import Content as BetaResultContent
 from PIL import Image
 
 import memstore.testing
 from memstore.testing import StandIn, check_request
 from memstore.testing._images import read_header
-from memstore.testing._schema import BLOCKS, MESSAGES
+from memstore.testing._schema import BLOCKS, CITATIONS, FOREIGN_BLOCKS, MESSAGES
 
 MARKER = {"type": "ephemeral"}
 THOUGHT = {"type": "thinking", "thinking": "Hm.", "signature": "c2ln"}
-SEARCH = {"type": "server_tool_use", "id": "s", "name": "web_search", "input": {}}
-FOUND = {"type": "web_search_tool_result", "tool_use_id": "s", "content": []}
+SEARCH = {"type": "server_tool_use", "id": "srvtoolu_s", "name": "web_search", "input": {}}
+FOUND = {"type": "web_search_tool_result", "tool_use_id": "srvtoolu_s", "content": []}
 
 
 def text(value="Hi", **fields):
@@ -75,6 +76,63 @@ def marked(count, **settings):
     return ask(user(*[text(cache_control=MARKER)] * count, text()), **settings)
 
 
+def document(cited=False, **source):
+    source = {"type": "text", "media_type": "text/plain", "data": "Ferns like shade."} | source
+    return {"type": "document", "source": source, "citations": {"enabled": cited}}
+
+
+def passage(cited=True):
+    fields = {"source": "handbook", "title": "Handbook", "citations": {"enabled": cited}}
+    return {"type": "search_result", "content": [text()], **fields}
+
+
+def citing(citation, *sources, found=()):
+    return ask(
+        user(*sources), assistant(*found, text(citations=[{"cited_text": "Ferns", **citation}])), user()
+    )
+
+
+def change(kind, **tool):
+    return {"role": "system", "content": [{"type": f"tool_{kind}", "tool": tool}]}
+
+
+def paired(call_fields, **result_fields):
+    return ask(user(), assistant(call(**call_fields)), user(result(**result_fields)))
+
+
+HOUR = {**MARKER, "ttl": "1h"}
+SUMMARY = {"type": "compaction", "content": "So far."}
+SIGNED = {**SUMMARY, "signature": "c2ln"}
+FALLBACK = {"type": "fallback", "from": {"model": "a"}, "to": {"model": "b"}}
+FROM_CODE = {"caller": {"type": "code_execution_20260120", "tool_id": "srvtoolu_c"}}
+LOOK = {"name": "look", "input_schema": {"type": "object"}}
+REFERENCE = {"type": "tool_reference", "tool_name": "look"}
+PAGE = {"url": "https://example.org/", "title": "Ferns"}
+WEB = {"type": "web_search_result_location", "encrypted_index": "Eo", **PAGE}
+HITS = [SEARCH, FOUND | {"content": [{"type": "web_search_result", "encrypted_content": "Eq", **PAGE}]}]
+FETCHED = [
+    SEARCH | {"name": "web_fetch"},
+    FOUND | {"type": "web_fetch_tool_result", "content": {"type": "web_fetch_result", "content": document()}},
+]
+TOOLS_FOUND = [
+    SEARCH | {"name": "tool_search_tool_bm25"},
+    FOUND | {"type": "tool_search_tool_result", "content": {"tool_references": [REFERENCE]}},
+]
+IN_SECOND_DOCUMENT = {
+    "type": "char_location",
+    "document_index": 1,
+    "document_title": None,
+    "start_char_index": 0,
+    "end_char_index": 5,
+}
+IN_SECOND_PASSAGE = {
+    "type": "search_result_location",
+    "search_result_index": 1,
+    "source": "handbook",
+    "title": None,
+    "start_block_index": 0,
+    "end_block_index": 1,
+}
 ROUND = answered(result())
 PLAIN = ask(user(), assistant(), user())
 TOOL = {"name": "look", "input_schema": {"type": "object"}, "cache_control": MARKER}
@@ -173,12 +231,12 @@ RULES = {
     ),
     "automatic marker": ("Found 5.", marked(4, cache_control=MARKER), marked(3, cache_control=MARKER)),
     "unanswered server call": (
-        "`web_search` tool use with id `s` was found without a corresponding `web_search_tool_result`",
+        "with id `srvtoolu_s` was found without a corresponding `web_search_tool_result`",
         ask(user(), assistant(SEARCH, call()), user(result(), text()), assistant(FOUND), user()),
         ask(user(), assistant(SEARCH, call()), user(result()), assistant(FOUND), user()),
     ),
     "orphan server result": (
-        "found in `web_search_tool_result` blocks: s",
+        "found in `web_search_tool_result` blocks: srvtoolu_s",
         ask(user(), assistant(FOUND), user()),
         ask(user(), assistant(SEARCH, FOUND), user()),
     ),
@@ -201,6 +259,133 @@ RULES = {
     ),
     "no image": ("Could not process image", ask(user(image("bm8="))), ask(user(image()))),
     "too many images": ("101 > 100", ask(user(*[image()] * 101)), ask(user(*[image()] * 100))),
+    "csv in base64": ("'application/pdf'", ask(user(document(type="base64", media_type="text/csv"))), PLAIN),
+    "csv as text": ("'text/plain'", ask(user(document(media_type="text/csv"))), ask(user(document()))),
+    "document source": ("Input tag 'None'", ask(user({"type": "document", "source": {}})), PLAIN),
+    "documents cited and not": (
+        "on all `document` blocks",
+        answered(result(content=[document(cited=True)]), document()),
+        answered(result(content=[passage()]), document(), document()),
+    ),
+    "passages cited and not": (
+        "on all `search_result` blocks",
+        ask(user(passage(), passage(cited=False))),
+        ask(user(passage(), passage())),
+    ),
+    "web citation": (
+        "Could not find search result",
+        citing(WEB, found=[SEARCH, FOUND]),
+        citing(WEB, found=HITS),
+    ),
+    "document index": (
+        "document_index: Invalid index 1",
+        citing(IN_SECOND_DOCUMENT, document(True), passage()),
+        citing(IN_SECOND_DOCUMENT, document(True), found=FETCHED),
+    ),
+    "passage index": (
+        "search_result_index: Invalid index 1",
+        citing(IN_SECOND_PASSAGE, document(True), passage()),
+        citing(IN_SECOND_PASSAGE, passage(), passage()),
+    ),
+    "citation field": (
+        "location.encrypted_index: Field required",
+        citing({"type": WEB["type"]}),
+        citing({"type": "new"}),
+    ),
+    "long name": ("at most 200", paired({"name": "n" * 201}), paired({"name": "n" * 200})),
+    "server id": (
+        "'^srvtoolu_",
+        ask(user(), assistant(SEARCH | {"id": "call_1"}, FOUND | {"tool_use_id": "call_1"}), user()),
+        ask(user(), assistant(SEARCH, FOUND), user()),
+    ),
+    "reference": (
+        "Tool reference 'look' not found",
+        answered(result(content=[REFERENCE])),
+        answered(result(content=[REFERENCE])) | {"tools": [LOOK]},
+    ),
+    "reference from a search": (
+        "Tool reference 'look' not found",
+        ask(user(), assistant(*TOOLS_FOUND), user()),
+        ask(user(), assistant(*TOOLS_FOUND), user(), tools=[LOOK]),
+    ),
+    "toolset": (
+        "toolset_name: must match",
+        paired({"toolset_name": "computer"}),
+        paired({"toolset_name": "computer"}, toolset_name="computer"),
+    ),
+    "passages and text": (
+        "all must be",
+        paired({}, content=[passage(), text()]),
+        paired({}, content=[passage()]),
+    ),
+    "image for code": (
+        "may hold only text",
+        paired(FROM_CODE, content=[image()]),
+        paired({"caller": {"type": "direct"}}, content=[image()]),
+    ),
+    "marker's ttl": ("'5m' or '1h'", ask(user(text(cache_control={**MARKER, "ttl": "1d"}))), marked(1)),
+    "marker's field": (
+        "cache_control.for: Extra",
+        ask(user(text(cache_control={**MARKER, "for": 1}))),
+        marked(1),
+    ),
+    "tool's marker": ("tools.0.cache_control.type", ask(user(), tools=[LOOK | {"cache_control": {}}]), PLAIN),
+    "request's marker": (
+        "cache_control.type",
+        ask(user(), cache_control={}),
+        ask(user(), cache_control=HOUR),
+    ),
+    "deferred marker": (
+        "both `defer_loading` and `cache_control`",
+        ask(user(), tools=[TOOL | {"defer_loading": True}]),
+        ask(user(), tools=[TOOL, LOOK | {"name": "more", "defer_loading": True}]),
+    ),
+    "marker order": (
+        "must not come after",
+        ask(user(text(cache_control=HOUR)), tools=[TOOL]),
+        answered(result(content=[text(cache_control=HOUR)], cache_control=MARKER)),
+    ),
+    "automatic marker's order": (
+        "must not come after",
+        marked(1, cache_control=HOUR),
+        marked(0, cache_control=HOUR),
+    ),
+    "two lifetimes on one block": (
+        "same ttl",
+        ask(user(text(cache_control=HOUR)), cache_control=MARKER),
+        ask(user(text(cache_control=HOUR)), cache_control=HOUR),
+    ),
+    "signed summary late": (
+        "must be the first block",
+        ask(user(), assistant(SIGNED), user()),
+        ask(assistant(SIGNED), user()),
+    ),
+    "signed summary and another": (
+        "the only one with content",
+        ask(assistant(SIGNED), user(), assistant(SUMMARY)),
+        ask(user(), assistant(SUMMARY), user(), assistant(SUMMARY)),
+    ),
+    "user's summary": ("not permitted in `user`", ask(user(SUMMARY, text())), ask(user(SIGNED, text()))),
+    "call before a fallback": (
+        "`tool_use` block before the last `fallback`",
+        ask(user(), assistant(FALLBACK, call(), FALLBACK), user(result())),
+        ask(user(), assistant(text(), FALLBACK, call()), user(result())),
+    ),
+    "server call before a fallback": (
+        "`server_tool_use` block before the last `fallback`",
+        ask(user(), assistant(SEARCH, FALLBACK, call()), user(result())),
+        ask(user(), assistant(SEARCH, FOUND, FALLBACK, call()), user(result())),
+    ),
+    "another provider's block": (
+        "Input tag 'reasoning'",
+        ask(user(), assistant({"type": "reasoning"}, text()), user()),
+        ask(user(), assistant({"type": "hologram"}, text()), user()),
+    ),
+    "another provider's result": (
+        "Input tag 'resource_link'",
+        paired({}, content=[{"type": "resource_link"}]),
+        paired({}, content=[{"type": "hologram"}]),
+    ),
 }
 
 # These hold made-up signatures, which only the stateless check lets by.
@@ -214,6 +399,16 @@ THINKING_RULES = {
         "signature: Field required",
         ask(user(), assistant({"type": "thinking", "thinking": "Hm."}, text()), user()),
         ask(user(), assistant({**THOUGHT, "thinking": ""}, text()), user()),
+    ),
+    "marked thinking": (
+        "thinking.cache_control: Extra inputs",
+        ask(user(), assistant({**THOUGHT, "cache_control": MARKER}, text()), user()),
+        ask(user(), assistant(THOUGHT, text(cache_control=MARKER)), user()),
+    ),
+    "thinking before a fallback": (
+        "`thinking` block before the last `fallback`",
+        ask(user(), assistant(THOUGHT, FALLBACK, text()), user()),
+        ask(user(), assistant(FALLBACK, THOUGHT, call()), user(result()), thinking={"type": "enabled"}),
     ),
     "ends in thinking": (
         "final block in an assistant message cannot be `thinking`",
@@ -247,6 +442,24 @@ LENIENT_RULES = {
         ask(user(), assistant(call())),
         ask(user(), {"role": "assistant", "content": ""}),
     ),
+    "change of an unknown tool": (
+        "tool 'look' is not defined",
+        ask(user(), change("removal", type="tool_reference", name="look")),
+        ask(
+            user(),
+            change("addition", type="tool_definition", definition=LOOK),
+            change("removal", type="tool_reference", name="look"),
+        ),
+    ),
+    "change of an unknown server": (
+        "MCP server 'docs' is not defined",
+        ask(user(), change("addition", type="mcp_toolset_reference", server_name="docs")),
+        ask(
+            user(),
+            change("addition", type="mcp_toolset_reference", server_name="docs"),
+            tools=[{"type": "mcp_toolset", "mcp_server_name": "docs"}],
+        ),
+    ),
     "system first": ("first message", ask(system(), user()), ask(user(), system(), system())),
     "system after the assistant": (
         "must follow a user turn",
@@ -269,7 +482,8 @@ def assert_refused(api, request, error):
     with pytest.raises(anthropic.BadRequestError) as caught:
         send(api, request)
     assert error in api.refusals[-1]
-    assert caught.value.body["error"] == {"type": "invalid_request_error", "message": api.refusals[-1]}
+    body = caught.value.body["error"]
+    assert (body["type"], body["message"]) == ("invalid_request_error", api.refusals[-1])
 
 
 @pytest.mark.parametrize("name", [*RULES, *LENIENT_RULES])
@@ -359,7 +573,8 @@ def test_a_mangled_request_is_judged_without_a_crash_or_a_change():
 @pytest.mark.parametrize(
     ("table", "tag", "unions"),
     [
-        (BLOCKS, "type", (ContentBlockParam, BetaContentBlockParam)),
+        (BLOCKS, "type", (ContentBlockParam, BetaContentBlockParam, BetaResultContent)),
+        (CITATIONS, "type", (TextCitationParam, BetaTextCitationParam)),
         (MESSAGES, "role", (MessageParam, BetaMessageParam)),
     ],
 )
@@ -375,6 +590,10 @@ def test_the_field_tables_match_the_sdk(table, tag, unions):
         required[name] = required.get(name, needed) & needed
     assert {name: {tag, *shape.required, *shape.optional} for name, shape in table.items()} == allowed
     assert {name: {tag, *shape.required} for name, shape in table.items()} == required
+
+
+def test_no_type_is_both_foreign_and_the_apis_own():
+    assert FOREIGN_BLOCKS.isdisjoint(BLOCKS)
 
 
 def test_the_judge_shares_no_code_with_what_it_judges():

@@ -120,6 +120,52 @@ def test_scripted_errors(api, status, exception, kind, stream):
     assert api.refusals == []
 
 
+def test_a_scripted_error_with_details(api):
+    details = {"error_code": "media_download_failed", "paths": ["messages.0.content.0"]}
+    api.script(Reply(status=400, details=details))
+    with pytest.raises(anthropic.BadRequestError) as caught:
+        api.client().messages.create(**ASK)
+    assert (caught.value.error_code, caught.value.details.paths) == tuple(details.values())
+
+
+@pytest.mark.parametrize(
+    ("code", "expected"),
+    [
+        (None, {"message": "messages.2.content.0.tool_result.content.1: No."}),
+        (
+            "x",
+            {
+                "message": "No.",
+                "details": {
+                    "error_code": "x",
+                    "paths": ["messages.2.content.0.content.1", "messages.3.content.0"],
+                },
+            },
+        ),
+    ],
+)
+def test_a_rule_of_ones_own(api, code, expected):
+    api.refuse_blocks(lambda block: block.get("text") == "Bad", "No.", error_code=code)
+    content = [{"type": "text", "text": "Good"}, {"type": "text", "text": "Bad"}]
+    history = [
+        *HI,
+        {"role": "assistant", "content": [MIXED[-1] | {"id": "a"}]},
+        {"role": "user", "content": [{"type": "tool_result", "tool_use_id": "a", "content": content}]},
+        {"role": "user", "content": "Bad"},
+    ]
+    with pytest.raises(anthropic.BadRequestError) as caught:
+        api.client().messages.create(**ASK | {"messages": history})
+    assert caught.value.body["error"] == {"type": "invalid_request_error", **expected}
+    assert api.client().messages.create(**ASK).stop_reason == "end_turn"
+    assert api.refusals == [expected["message"]]
+
+
+def test_a_failing_rule_is_reported(api):
+    api.refuse_blocks(lambda block: block["source"])
+    with pytest.raises(anthropic.InternalServerError, match=r"KeyError.*source.* at messages\.0\.content\.0"):
+        api.client().messages.create(**ASK)
+
+
 def test_a_dropped_connection(api):
     api.script(Reply(disconnect=True), Reply("word " * 50, disconnect=True), "Back.")
     client = api.client()

@@ -22,8 +22,8 @@ def api():
         yield api
 
 
-def step(api, request):
-    reply = api.client().beta.messages.create(model="m", max_tokens=9, **request)
+def step(api, request, model="m"):
+    reply = api.client().beta.messages.create(model=model, max_tokens=9, **request)
     result = {"type": "tool_result", "tool_use_id": reply.content[-1].id, "content": "ok"}
     request["messages"] += [
         {"role": "assistant", "content": [block.to_dict() for block in reply.content]},
@@ -44,9 +44,9 @@ def loop(api):
     return request
 
 
-def verdict(api, request):
+def verdict(api, request, model="m"):
     try:
-        api.client().beta.messages.create(model="m", max_tokens=9, **request)
+        api.client().beta.messages.create(model=model, max_tokens=9, **request)
     except anthropic.BadRequestError as error:
         return error.body["error"]["message"]
     return "accepted"
@@ -141,6 +141,42 @@ def test_what_a_compaction_block_covers_may_go(api, loop):
     step(api, loop)
     del loop["messages"][:-2]
     assert verdict(api, loop) == "accepted"
+
+
+@pytest.mark.parametrize(
+    ("writer", "reader", "ending"),
+    [
+        ("kimi-k3", "claude-sonnet-5-6", "Invalid `signature` in `thinking` block"),
+        ("claude-sonnet-5-6", "kimi-k3", "Invalid `signature` in `thinking` block"),
+        ("claude-opus-5-6", "claude-sonnet-5-6", "accepted"),
+    ],
+)
+def test_thinking_is_signed_for_its_provider(api, writer, reader, ending):
+    request = {"messages": [{"role": "user", "content": "Go"}]}
+    step(api, request, writer)
+    assert verdict(api, request, reader).endswith(ending)
+
+
+def test_thinking_after_a_fallback_is_valid_without_what_came_before(api, loop):
+    api.script(
+        [*think(loop), {"type": "fallback", "from": {"model": "m"}, "to": {"model": "n"}}, *think(loop)]
+    )
+    step(api, loop)
+    del blocks(loop, 7)[:2]
+    assert verdict(api, loop) == "accepted"
+
+
+def test_a_summary_on_demand_is_signed(api, loop):
+    api.script("So far.")
+    reply = api.client().beta.messages.create(
+        model="m", max_tokens=9, compaction={"type": "summarize"}, **loop
+    )
+    assert reply.stop_reason == "compaction"
+    [summary] = reply.to_dict()["content"]
+    loop["messages"] = [{"role": "assistant", "content": [summary]}, {"role": "user", "content": "Go on"}]
+    assert verdict(api, loop) == "accepted"
+    summary["content"] = "Edited."
+    assert verdict(api, loop).endswith("not what was signed")
 
 
 def test_a_signature_outlives_its_server(loop):
