@@ -8,6 +8,8 @@ import anthropic
 import pytest
 from langchain.agents import create_agent
 from langchain.agents.middleware import (
+    ClearToolUsesEdit,
+    ContextEditingMiddleware,
     HumanInTheLoopMiddleware,
     PIIMiddleware,
     ToolSearchMiddleware,
@@ -17,9 +19,10 @@ from langchain.agents.structured_output import ToolStrategy
 from langchain_anthropic import ChatAnthropic
 from langchain_anthropic.middleware.pause_turn import AnthropicPauseTurnMiddleware
 from langchain_core.language_models.fake_chat_models import GenericFakeChatModel
-from langchain_core.messages import AIMessage, HumanMessage, SystemMessage
+from langchain_core.messages import AIMessage, HumanMessage, SystemMessage, ToolMessage
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, MessagesState, StateGraph
+from langgraph.prebuilt import ToolNode
 from langgraph.types import Command
 from pydantic import BaseModel
 
@@ -293,6 +296,62 @@ def test_an_agent_that_is_a_node_of_a_graph_uses_the_threads_session(make_agent,
     assert texts(sync_store) == ["One", "Re: One", "Two", "Re: Two"]
 
 
+def researching(make_agent, source, config=None):
+    def research(topic: str) -> str:
+        """Ask a researcher."""
+        return make_agent(source).invoke(asking(f"Study {topic}"), config)["messages"][-1].text
+
+    return research
+
+
+def research_call(topic):
+    return [{"type": "tool_use", "name": "research", "input": {"topic": topic}}]
+
+
+@pytest.mark.parametrize("blocking", [True, False])
+@pytest.mark.parametrize("shared", ["handle", "thread"])
+def test_a_subagent_never_takes_its_callers_session(make_agent, sync_store, model, shared, blocking):
+    source, config = (sync_store.session("s"), None) if shared == "handle" else (sync_store, THREAD)
+    model.script(research_call("frost"), "Late.", research_call("soil"), "Clay.", "Done.")
+    agent = make_agent(source, tools=[researching(make_agent, source, config)])
+
+    async def main(claude):
+        await agent.ainvoke(asking("Plan my garden."), THREAD)
+        await claude._async_client.close()
+
+    if blocking:
+        ask(agent, "Plan my garden.")
+    else:
+        asyncio.run(main(make_agent.claude))
+    assert [model.requests[n]["messages"] for n in (1, 3)] == [[user("Study frost")], [user("Study soil")]]
+    assert len(texts(sync_store)) == 6 and "Study" not in dump(model.requests[-1])
+
+
+@pytest.mark.parametrize("own", ["handle", "thread", "thread of a graph"])
+def test_a_subagent_that_is_given_a_session_of_its_own_keeps_it(make_agent, sync_store, model, own):
+    def make(source):
+        agent = make_agent(source)
+        graph = StateGraph(MessagesState).add_node("clerk", agent).add_edge(START, "clerk")
+        return graph.compile() if own == "thread of a graph" else agent
+
+    config = None if own == "handle" else {"configurable": {"thread_id": "notes"}}
+    research = researching(make, sync_store if config else sync_store.session("notes"), config)
+    model.script(research_call("frost"), "Late.", research_call("soil"), "Clay.", "Done.")
+    ask(make_agent(tools=[research]), "Plan my garden.")
+    said = [text_of(message) for message in stored(sync_store.session("notes"))]
+    assert said == ["Study frost", "Late.", "Study soil", "Clay."]
+
+
+def test_a_subagent_is_known_whatever_its_tool_node_is_called(make_agent, sync_store, model):
+    node = ToolNode([researching(make_agent, sync_store)])
+    graph = StateGraph(MessagesState).add_node("action", node).add_edge(START, "action").compile()
+    for topic in ("frost", "soil"):
+        calls = [{"id": "a", "name": "research", "args": {"topic": topic}}]
+        graph.invoke({"messages": [AIMessage("", tool_calls=calls)]}, THREAD)
+        assert model.requests[-1]["messages"] == [user(f"Study {topic}")]
+    assert [session.status().origin for session in sync_store.sessions()] == ["subagent"] * 2
+
+
 SEARCH = {"type": "server_tool_use", "id": "srvtoolu_1", "name": "web_search", "input": {"query": "frost"}}
 PAGE = {
     "type": "web_search_result",
@@ -353,3 +412,152 @@ def test_what_earlier_middleware_does_to_the_request_is_sent_and_not_recorded(ma
         "Last.",
     ]
     assert texts(sync_store) == ["one", "Yes.", "two", "Yes."]
+
+
+def changing(change):
+    return wrap_model_call(
+        lambda request, handler: handler(request.override(messages=change(request.messages)))
+    )
+
+
+def masked(messages):
+    return [
+        m.model_copy(update={"content": m.text.replace("SECRET", "***")}) if "SECRET" in m.text else m
+        for m in messages
+    ]
+
+
+def rebuilt(messages):
+    """As `masked`, but with new messages, which have no ids."""
+    kinds = {
+        "human": lambda m: HumanMessage(m.content),
+        "tool": lambda m: ToolMessage(m.content, tool_call_id=m.tool_call_id),
+    }
+    return [kinds.get(m.type, lambda m: m)(m) for m in masked(messages)]
+
+
+def looking(*parcels, **fields):
+    return [{"type": "tool_use", "name": "look", "input": {"parcel": p}, **fields} for p in parcels]
+
+
+def said_in(request):
+    """Without the calls' ids, which differ from run to run, or the way that text is split into messages."""
+    return [(message["role"], text_of(message)) for message in request["messages"]]
+
+
+CHANGES = {
+    "cleared": ContextEditingMiddleware(
+        edits=[ClearToolUsesEdit(trigger=10, keep=0, clear_tool_inputs=True)]
+    ),
+    "masked": changing(masked),
+    "rebuilt": changing(rebuilt),
+    "last replaced": changing(lambda ms: [*ms[:-1], HumanMessage("Docs.")] if ms[-1].type == "human" else ms),
+    "trimmed": changing(lambda ms: ms[max(i for i, m in enumerate(ms) if m.type == "human") :]),
+    "summarised": changing(lambda ms: [HumanMessage("So far."), *ms[4:]] if len(ms) > 4 else ms),
+    "dict added": changing(lambda ms: [*ms, {"role": "user", "content": "extra"}]),
+    "added after results": changing(lambda ms: [*ms[:4], HumanMessage("Note."), *ms[4:]] if ms[4:] else ms),
+}
+
+
+@pytest.mark.parametrize("change", CHANGES)
+def test_the_model_gets_what_earlier_middleware_would_have_sent_alone(make_agent, sync_store, model, change):
+    ours = make_agent(before=[CHANGES[change]], checkpointer=InMemorySaver())
+    alone = create_agent(
+        make_agent.claude, [look], middleware=[CHANGES[change]], checkpointer=InMemorySaver()
+    )
+    for agent in (alone, ours):
+        model.script(looking("SECRET-1", "SECRET-2"), "Found.", "Welcome.")
+        for text in ("Find SECRET", "Thanks."):
+            ask(agent, text)
+    sent = [said_in(request) for request in model.requests]
+    assert len(sent) == 6 and sent[3:] == sent[:3]
+    assert "SECRET-2 is in" in dump(stored(sync_store.session("s"))) and len(texts(sync_store)) == 7
+
+
+@pytest.mark.parametrize("ids", [{}, {"id": "look:0"}], ids=["own ids", "ids that are repaired"])
+def test_an_edited_message_is_clipped_as_the_stored_one_is(make_agent, model, ids):
+    def look(parcel: str) -> str:
+        """Find a parcel."""
+        return f"SECRET {FILLER * 400} SECRET"
+
+    model.script(looking("P-1", **ids), looking("P-2", **ids), "Found.")
+    agent = make_agent(before=[changing(masked)], tools=[look], policy=Policy(context_tokens=4000))
+    ask(agent, "Find them.")
+    first, second = (text_of(message) for message in model.requests[-1]["messages"][2::2])
+    assert first == second and first.count("***") == 2 and "clipped" in first and len(first) < 8000
+    ask(agent, f"SECRET {FILLER * 400}")
+    assert "***" in (prompt := text_of(model.requests[-1]["messages"][-1])) and len(prompt) < 16_000
+
+
+def test_edits_reach_system_messages_and_prompts_that_outlast_a_cut(make_agent, model):
+    model.script(*(looking(f"P-{number}") for number in range(4)), "Found.")
+    agent = make_agent(before=[changing(masked)], policy=Policy(max_messages=5))
+    agent.invoke({"messages": [SystemMessage("Guard SECRET."), HumanMessage("Find SECRET.")]}, THREAD)
+    last = model.requests[-1]
+    assert last["system"] == "Be brief.\n\nGuard ***." and "SECRET" not in dump(model.requests)
+    assert "Find ***." in (head := text_of(last["messages"][0])) and "left out" in head
+
+
+def test_an_edited_reply_loses_stale_thinking_as_the_stored_one_does(make_agent, sync_store, model):
+    def unsaid(messages):
+        return [
+            m.model_copy(update={"content": [m.content[0], {"type": "text", "text": "***"}]})
+            if m.type == "ai"
+            else m
+            for m in messages
+        ]
+
+    agent = make_agent(before=[changing(unsaid)], checkpointer=InMemorySaver())
+    ask(agent, "One")
+    sync_store.session("s").pin("order", "A-17")
+    ask(agent, "Two")
+    assert model.requests[-1]["messages"][1]["content"] == [{"type": "text", "text": "***"}]
+
+
+def test_an_edit_brings_back_nothing_that_was_redacted_or_undone(make_agent, sync_store, model):
+    agent, session = (
+        make_agent(before=[changing(masked)], checkpointer=InMemorySaver()),
+        sync_store.session("s"),
+    )
+    model.script(looking("SECRET-1", "SECRET-2", "SECRET-3"), "Found.")
+    ask(agent, "Find them.")
+    session.redact(3)
+    session.rewind(4, before=5)
+    ask(agent, "Thanks.")
+    kept, redacted, undone = blocks_of_type(model.requests[-1]["messages"][2], "tool_result")
+    assert "***-1" in dump(kept) and "[redacted]" in dump(redacted) and "outcome unknown" in dump(undone)
+
+
+def test_a_removed_call_takes_its_unknown_outcome_with_it(make_agent, model):
+    agent = make_agent(before=[changing(lambda ms: [m for m in ms if m.type != "ai"])])
+    calls = [{"id": "a", "name": "look", "args": {}}]
+    agent.invoke(
+        {"messages": [HumanMessage("One"), AIMessage("", tool_calls=calls), HumanMessage("Two")]}, THREAD
+    )
+    assert said_in(model.requests[-1]) == [("user", "One\nTwo")]
+
+
+def test_a_call_that_langchain_answers_as_invalid_gets_that_answer_alone(make_agent, model):
+    calls = [{"id": "a", "name": "look", "args": "{", "error": None}]
+    given = [
+        HumanMessage("One"),
+        AIMessage([{"type": "tool_use", "id": "a", "name": "look", "input": {}}], invalid_tool_calls=calls),
+        HumanMessage("Two"),
+    ]
+    make_agent().invoke({"messages": given}, THREAD)
+    (answer,) = blocks_of_type(model.requests[-1]["messages"][-1], "tool_result")
+    assert answer["is_error"] and "outcome unknown" not in dump(answer)
+
+
+@pytest.mark.parametrize("by_lifetime", [False, True])
+def test_usage_is_stored_as_the_api_gave_it(make_agent, sync_store, model, by_lifetime):
+    usage = {
+        "input_tokens": 7,
+        "cache_read_input_tokens": 90,
+        "cache_creation_input_tokens": 30,
+        "output_tokens": 4,
+    }
+    lifetimes = {"cache_creation": {"ephemeral_5m_input_tokens": 10, "ephemeral_1h_input_tokens": 20}}
+    model.script(Reply("Yes.", usage=usage | (lifetimes if by_lifetime else {})))
+    ask(make_agent(), "Hello")
+    assert sync_store.session("s").entry(1).reply["usage"] == usage

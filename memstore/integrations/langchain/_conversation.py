@@ -8,19 +8,19 @@ from typing import Any, TypeAlias
 
 import msgspec
 from langchain.agents.middleware import ModelRequest
-from langchain_core.messages import AIMessage, AnyMessage, BaseMessage, SystemMessage
+from langchain_core.messages import AIMessage, BaseMessage, SystemMessage
 
 from memstore import AsyncSession, Conflict, Context, Entry, Session, SessionNotFound
 from memstore.adapters import as_json
-from memstore.integrations._blocks import blocks_in
+from memstore.integrations.langchain._edits import edited_system
 from memstore.integrations.langchain._others import Others
+from memstore.integrations.langchain._sending import messages_to_send, seqs_in
 from memstore.integrations.langchain._steps import Steps
 from memstore.integrations.langchain._translate import (
     FORMAT,
     NOTE,
     content_of,
-    from_item,
-    from_message,
+    name_in,
     to_entry,
     tool_definition,
 )
@@ -48,10 +48,6 @@ def _name(message: BaseMessage) -> str:
     return digest(as_json([message.id, content_of(message)], "the message"))
 
 
-def _name_in(entry: Entry) -> str | None:
-    return entry.native.get("links", {}).get("name") if entry.native else None
-
-
 def record(session: AnySession, messages: Sequence[BaseMessage]) -> Steps[None]:
     """Append what follows the newest reply that the session has. Each has a key, so a repeat is harmless."""
     for message in messages[(yield from _recorded(session, messages)) :]:
@@ -73,7 +69,7 @@ def _recorded(session: AnySession, messages: Sequence[BaseMessage]) -> Steps[int
         while page := (
             yield session.history(start=start, before=before, limit=limit, reverse=True, retracted=True)
         ):
-            for name in filter(replies.__contains__, map(_name_in, page)):
+            for name in filter(replies.__contains__, map(name_in, page)):
                 return replies[name] + 1
             before, limit = page[-1].seq, min(8 * limit, _LONGEST_PAGE)
     return 0
@@ -88,38 +84,24 @@ def prepare(
     system = request.system_message
     given = content_of(system) if system else None
     context: Context = yield session.context(system=given, tools=list(map(tool_definition, request.tools)))
-    entries = yield from _entries(session, sorted({seq for seq in context.seqs if seq is not None}))
-
-    messages: list[AnyMessage] = list(others.before)
-    tool_names: dict[str, str] = {}
-    for seq, message in zip(context.seqs, context.messages, strict=True):
-        entry = entries.get(seq)
-        item = (
-            entry.native.get("item") if entry and entry.native and entry.native["format"] == FORMAT else None
-        )
-        name = _name_in(entry) if entry else None
-        if entry and item and entry.message == message:
-            found = [others.edited.get(name) or from_item(item)]
-        else:
-            found = from_message(message, tool_names)
-        messages += [others.as_called(each, item) for each in found] + others.following.pop(name, [])
-        tool_names |= {call["id"]: call["name"] for call in blocks_in(message, "tool_use")}
+    messages = messages_to_send(context, (yield from _entries(session, seqs_in(context))), others)
     if context.get("system") != given:  # The log starts with system messages.
-        system = SystemMessage(context["system"]) if "system" in context else None
+        content = edited_system(context.get("system", ""), others.edits.values())
+        system = SystemMessage(content if isinstance(content, str) else [*content]) if content else None
     receipt = context.receipt
     note = {"name": secrets.token_urlsafe(9), "after": context.last_seq, "receipt": receipt}
     note["overhead"] = receipt["overhead"]  # Where the first release looks for it.
-    return request.override(system_message=system, messages=messages + others.after), note
+    return request.override(system_message=system, messages=messages), note
 
 
-def _entries(session: AnySession, seqs: list[int]) -> Steps[dict[int | None, Entry]]:
+def _entries(session: AnySession, seqs: list[int]) -> Steps[dict[int, Entry]]:
     ranges: list[list[int]] = []
     for seq in seqs:
         if ranges and seq - ranges[-1][1] <= _LONGEST_GAP:
             ranges[-1][1] = seq + 1
         else:
             ranges.append([seq, seq + 1])
-    found: dict[int | None, Entry] = {}
+    found: dict[int, Entry] = {}
     for start, stop in ranges:
         found |= {
             entry.seq: entry

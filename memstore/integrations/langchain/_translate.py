@@ -9,10 +9,12 @@ from langchain_core.messages import (
     HumanMessage,
     SystemMessage,
     ToolMessage,
+    UsageMetadata,
     messages_from_dict,
 )
 from langchain_core.utils.function_calling import convert_to_openai_tool
 
+from memstore import Entry
 from memstore.adapters import Translated, as_json, call_input, source_of
 from memstore.integrations._blocks import Block, Message, block_text, blocks_in, json_text, text_block
 
@@ -22,6 +24,7 @@ NOTE = "memstore"
 
 _STREAMING_FIELDS = ("index", "partial_json")
 _MEDIA_TOKENS = 2_000  # For a recording or file that the message can only name.
+_CACHE_WRITES = ("ephemeral_5m_input_tokens", "ephemeral_1h_input_tokens")
 _ANTHROPIC = {"model_provider": "anthropic"}
 
 
@@ -38,9 +41,31 @@ def to_entry(message: BaseMessage, name: str) -> Translated:
     return Translated(translation, native, _reply(message) if isinstance(message, AIMessage) else None)
 
 
+def name_in(entry: Entry) -> str | None:
+    return entry.native.get("links", {}).get("name") if entry.native else None
+
+
+def to_message(message: BaseMessage) -> Message:
+    return _Reader().message(message)
+
+
+def _usage(usage: UsageMetadata) -> dict[str, Any]:
+    """LangChain's `input_tokens` includes the cached part, and Anthropic's does not."""
+    details: dict[str, Any] = dict(usage.get("input_token_details") or {})
+    read = details.get("cache_read") or 0
+    # Where it has the writes by their lifetime, it gives 0 for their total.
+    written = details.get("cache_creation") or sum(details.get(name) or 0 for name in _CACHE_WRITES)
+    return {
+        "input_tokens": max(0, usage["input_tokens"] - read - written),
+        "cache_read_input_tokens": read,
+        "cache_creation_input_tokens": written,
+        "output_tokens": usage["output_tokens"],
+    }
+
+
 def _reply(message: AIMessage) -> dict[str, Any]:
     about, usage = message.response_metadata, message.usage_metadata
-    counts: Any = usage and {"input_tokens": usage["input_tokens"], "output_tokens": usage["output_tokens"]}
+    counts = _usage(usage) if usage else None
     # What the server's tools fetched is in the usage, and says nothing about the size of the context.
     if counts and (
         served := sum(block["type"].startswith("server_tool_") for block in message.content_blocks)
