@@ -206,3 +206,13 @@ async def test_messages_appended_while_another_process_compacts_all_survive(asyn
     compactor.finish()
     items = await session.get_items()
     assert items[-10:] == late and "They spoke of crates." in items[1]["content"] and len(items) < 25
+
+
+async def test_the_reminder_is_sent_next_to_the_new_prompt(async_store, api, run):
+    handle = async_store.session("s")
+    await handle.remind("Be brief.")
+    for prompt in ("Hello", "Where is P-17", "Thanks."):
+        await run(prompt, Session(handle))
+        sent = [item.get("content") for item in api.inputs[-1]]
+        assert sent[sent.index(prompt) - 1] == "<nag-reminder>Be brief.</nag-reminder>"
+        assert dump(sent).count("Be brief.") == 1

@@ -6,6 +6,8 @@ from typing import NamedTuple
 from memstore.integrations._blocks import Message, blocks_in
 from memstore.integrations.openai_agents._translate import Item, to_items, to_message
 
+_REMINDER = "<nag-reminder>"
+
 
 class _Sent(NamedTuple):
     item: Item
@@ -17,6 +19,10 @@ class _Sent(NamedTuple):
     @property
     def is_reasoning(self) -> bool:
         return self.item.get("type") == "reasoning"
+
+    @property
+    def is_reminder(self) -> bool:
+        return self.seq is None and str(self.item.get("content")).startswith(_REMINDER)
 
     def ids(self, kind: str, field: str) -> list[str]:
         """Of the call that it makes or answers."""
@@ -37,7 +43,14 @@ def sendable(context: Iterable[tuple[Message, Item | None, int | None]]) -> list
         for message, native, seq in context
         for item in items_of(message, native)
     ]
-    return _with_reasoning_paired(_with_pairs_of_one_kind(sent))
+    return _with_reasoning_paired(_with_pairs_of_one_kind(_with_reminder_placed(sent)))
+
+
+def _with_reminder_placed(sent: list[_Sent]) -> list[_Sent]:
+    """The SDK reads the history before it adds a run's input. So unless the history ends among a turn's
+    calls, the reminder leaves the last prompt and goes at the end, next to the coming one."""
+    is_between_turns = bool(sent) and "role" in sent[-1].item
+    return sorted(sent, key=lambda each: each.is_reminder) if is_between_turns else sent
 
 
 def _with_pairs_of_one_kind(sent: list[_Sent]) -> list[_Sent]:
