@@ -7,7 +7,8 @@ from typing import Annotated, Any, NamedTuple
 
 import msgspec
 
-from memstore._errors import InvalidMessage
+from memstore._checks import check_name
+from memstore._errors import InvalidArgument, InvalidMessage
 from memstore._messages.blocks import Message
 
 MAX_MESSAGE_BYTES = 32 * 2**20
@@ -39,28 +40,47 @@ class _Native(msgspec.Struct):
 class Translated:
     """A framework's own item, with the message that stands for it. `append` stores the two as one entry.
 
-    `native` becomes `Entry.native`. It has `format`, the framework's name, and `item`, or else `json`,
-    the item as text. It may have `links`, ids that outlive redaction, and `hidden_tokens`, what the item
-    weighs beyond the message. `reply` becomes `Entry.reply`. What cannot be stored raises `InvalidMessage`.
+    `native` becomes `Entry.native`. It has `format`, the framework's name, and `item`, a dict, or else
+    `json`, the item as text. It may have `links`, ids that outlive redaction, and `hidden_tokens`, what the
+    item weighs beyond the message. `reply` becomes `Entry.reply`. Anything else raises `InvalidMessage`.
     """
 
     def __init__(
         self, message: Mapping[str, Any], native: Mapping[str, Any], reply: Mapping[str, Any] | None = None
     ) -> None:
         what = "the translated item"
+        if not isinstance(reply, Mapping | None):
+            raise InvalidMessage(f"{what} has a reply of type {type(reply).__name__}; give a dict or None")
         self._prepared = prepare(message, None, what)._replace(
             reply=to_json(_without_nulls(dict(reply)), what)[0] if reply else None,
-            native={
-                name: value for name, value in checked_native(native, what).items() if value or name == "item"
-            },
+            native=_new_native(native, what),
         )
+
+
+def _new_native(given: Any, what: str) -> dict[str, Any]:
+    """Stricter than `checked_native`, which must let through the fields of a later release's exports."""
+    native = {name: value for name, value in checked_native(given, what).items() if value or name == "item"}
+    fields = _Native.__struct_fields__
+    try:
+        check_name("its format", given["format"])
+        if unknown := [name for name in given if name not in fields]:
+            raise InvalidArgument(f"it has the key {unknown[0]!r:.80}; use only {', '.join(fields)}")
+        if "item" not in native and "json" not in native:
+            raise InvalidArgument("give the item itself, as item or as json")
+    except InvalidArgument as error:
+        raise _unusable(what, error) from None
+    return native
+
+
+def _unusable(what: str, error: Exception) -> InvalidMessage:
+    return InvalidMessage(f"{what} has a native item that cannot be used: {error}")
 
 
 def checked_native(given: Any, what: str) -> dict[str, Any]:
     try:
         msgspec.convert(given, _Native)
     except msgspec.ValidationError as error:
-        raise InvalidMessage(f"{what} has a native item that cannot be used: {error}") from None
+        raise _unusable(what, error) from None
     return {name: to_json(value, what)[0] for name, value in given.items()}
 
 

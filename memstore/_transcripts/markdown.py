@@ -1,7 +1,7 @@
 """A session as something to read. No message can pass for a heading, or bring in HTML or an image."""
 
 import re
-from datetime import UTC
+from datetime import UTC, datetime, tzinfo
 
 from memstore._messages.blocks import THINKING, Block, blocks_of
 from memstore._messages.text import block_text
@@ -15,6 +15,15 @@ def title(session_id: str) -> bytes:
     return _encoded(f"# Session {_code(session_id)}\n")
 
 
+def time_text(when: datetime, zone: tzinfo | None) -> str:
+    """In `zone`, with its name, or else in local time. One that would leave the calendar keeps its offset."""
+    try:
+        moved = when.astimezone(zone)
+    except (OverflowError, ValueError, OSError):
+        return when.isoformat(" ", "seconds")
+    return moved.replace(tzinfo=None).isoformat(" ", "seconds") + (f" {moved.tzname()}" if zone else "")
+
+
 def section(row: Row) -> bytes:
     blocks = blocks_of(row.message)
     who = row.message["role"].capitalize()
@@ -24,7 +33,7 @@ def section(row: Row) -> bytes:
         who = "Tool"
     elif name := row.speaker or row.agent:
         who += f" {_code(name)}"
-    heading = f"## {row.seq}. {who}, {row.entry().when.astimezone(UTC):%Y-%m-%d %H:%M:%S} UTC"
+    heading = f"## {row.seq}. {who}, {time_text(row.entry().when, UTC)}"
     return _encoded("".join(f"\n{part}\n" for part in (heading, *map(_block, blocks)) if part))
 
 

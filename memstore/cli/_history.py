@@ -14,6 +14,7 @@ from memstore._admin.follow import Change
 from memstore._internal import SessionAdmin
 from memstore._messages.blocks import blocks_of
 from memstore._messages.text import block_text, json_text
+from memstore._transcripts.markdown import time_text
 from memstore.cli._common import LOOK, AsJson, SessionId, open_session
 from memstore.cli._output import counted, moment, print_json, print_note, print_section
 
@@ -31,7 +32,7 @@ def entry_heading(entry: Entry) -> str:
     if entry.mail:
         who = f"mail from {entry.mail.get('sender')} to {entry.mail.get('to')}"
     marks = "  [retracted]" * entry.retracted + "  [redacted]" * entry.redacted
-    return f"#{entry.seq}  {moment(entry.at)}  {who}{marks}"
+    return f"#{entry.seq}  {time_text(entry.when, None)}  {who}{marks}"
 
 
 def _print_entry(entry: Entry, as_json: bool) -> None:

@@ -8,6 +8,7 @@ import pytest
 
 from memstore import InvalidArgument, InvalidMessage, SessionNotFound, TurnLost
 from memstore.adapters import Translated, seen_by
+from memstore.cli._history import entry_heading
 from support.messages import assistant, call, chat, dump, result, stored, thinking, user
 from support.turns import keys_holding
 
@@ -155,6 +156,62 @@ def test_a_native_item_is_given_to_its_own_adapter_and_its_message_to_others(sto
     assert seen_by(mine.entry(1), "b", "mine") == (other.context().messages[1], None)
     with pytest.raises(InvalidMessage, match="format"):
         Translated(user("Hi"), {"item": {}})
+
+
+@pytest.mark.parametrize(
+    ("native", "words"),
+    [
+        ({"format": "", "item": {}}, "format must be"),
+        ({"format": "mine", "itme": {"says": "Hi"}}, "itme"),
+        ({"format": "mine", "item": "Hi"}, "item"),
+        ({"format": "mine", "json": ""}, "item itself"),
+    ],
+    ids=str,
+)
+def test_a_native_item_that_could_not_be_given_back_is_refused(native, words):
+    with pytest.raises(InvalidMessage, match=words):
+        Translated(user("Hi"), native)
+    with pytest.raises(InvalidMessage, match="reply"):
+        Translated(user("Hi"), {"format": "mine", "item": {}}, reply=3)
+
+
+def test_an_imported_native_item_may_have_unknown_fields(store, session):
+    session.append(Translated(user("Hi"), {"format": "mine", "item": {"says": "Hi"}}))
+    session.export(file := io.BytesIO())
+    later = file.getvalue().replace(b'"format":"mine"', b'"format":"mine","later":1')
+    copy = store.import_session(io.BytesIO(later), "copy")
+    assert copy.entry(0).native["later"] == 1 and copy.context(native="mine").natives == [{"says": "Hi"}]
+
+
+def test_markdown_and_show_give_when_a_message_was_said_even_at_the_calendars_ends(session):
+    first = datetime.min.replace(tzinfo=timezone(timedelta(hours=5)))
+    last = datetime.max.replace(tzinfo=timezone(timedelta(hours=-5)))
+    for when in (THEN, first, last):
+        session.append("Hello", when=when)
+    session.export(file := io.StringIO(), form="markdown")
+    ends = ["0001-01-01 00:00:00+05:00", "9999-12-31 23:59:59-05:00"]
+    headings = [line.partition(", ")[2] for line in file.getvalue().splitlines() if line.startswith("## ")]
+    assert headings == ["2023-05-08 11:56:00 UTC", *ends]
+    shown = [entry_heading(entry).split("  ")[1] for entry in session.history()]
+    assert shown == [f"{THEN.astimezone():%Y-%m-%d %H:%M:%S}", *ends]
+
+
+def test_a_member_that_was_listed_before_its_first_write_must_join_again(store, session):
+    session.join("g", "n")
+    assert not store.members("g")["n"].exists
+    session.append("Hello")
+    assert store.members("g") == {}
+    session.join("g", "n")
+    assert store.members("g")["n"].exists
+
+
+def test_listing_a_group_erases_the_name_of_a_deleted_member(store, session, db):
+    session.append("Hello")
+    session.join("g", "Secret")
+    session.delete()
+    assert keys_holding(db, "Secret")
+    store.members("g")
+    assert not keys_holding(db, "Secret")
 
 
 def test_a_group_lists_its_sessions_until_they_are_gone(store, db):
