@@ -83,7 +83,8 @@ class Policy:
         elif self.compact_at_tokens > self.context_tokens:
             raise InvalidArgument(
                 f"compact_at_tokens ({self.compact_at_tokens:,}) is above context_tokens "
-                f"({self.context_tokens:,}); lower it, or leave it out. To turn compaction off, set enabled=False"
+                f"({self.context_tokens:,}); lower it, or leave it out. "
+                "To turn compaction off, set enabled=False"
             )
 
 

@@ -348,7 +348,10 @@ class AsyncSession(SessionBase):
         return await self._driver.run(status.status(self._handle))
 
     async def join(self, group: str, name: str) -> None:
-        """List this session in `group` under `name`, for `AsyncMemStore.members`. It need not exist yet."""
+        """List this session in `group` under `name`, for `AsyncMemStore.members`.
+
+        A listing drops a session that does not exist, so join after the first write.
+        """
         await self._driver.run(listing.join(self._handle, group, name))
 
     async def memo(self) -> Any:

@@ -342,7 +342,10 @@ class Session(SessionBase):
         return self._driver.run(status.status(self._handle))
 
     def join(self, group: str, name: str) -> None:
-        """List this session in `group` under `name`, for `MemStore.members`. It need not exist yet."""
+        """List this session in `group` under `name`, for `MemStore.members`.
+
+        A listing drops a session that does not exist, so join after the first write.
+        """
         self._driver.run(listing.join(self._handle, group, name))
 
     def memo(self) -> Any:

@@ -10,9 +10,12 @@ from copy import deepcopy
 from dataclasses import replace
 from typing import TypeAlias
 
+import msgspec
+
 from memstore._compaction import guards
 from memstore._compaction.ranges import in_requests
 from memstore._errors import SummaryError
+from memstore._messages.stand_ins import with_notes
 from memstore._messages.tokens import estimate_text
 from memstore._redis.effects import Op
 from memstore._redis.rows import Row
@@ -47,8 +50,15 @@ class Refusals:
         self.seqs: set[int] = set()
 
     def to_summarize(self, rows: list[Row]) -> list[Row]:
-        """The rows that go to the summariser. The summary names the others."""
-        return [row for row in rows if row.seq not in self.seqs]
+        """The rows that go to the summariser. The summary names the others.
+
+        What the API has refused in a context would be refused here too, so it has a note in its place.
+        """
+        return [
+            msgspec.structs.replace(row, message=with_notes(row.message, row.aside)) if row.aside else row
+            for row in rows
+            if row.seq not in self.seqs
+        ]
 
 
 class Draft:

@@ -4,12 +4,13 @@ from collections import Counter
 from collections.abc import Iterator
 from itertools import accumulate
 
-from memstore._context.cache import _OPENING_WITHIN
+from memstore._context.cache import OPENING_WITHIN
 from memstore._context.fit.layout import OPENING_NOTE
-from memstore._context.items import Item, item_from_row, user_item
-from memstore._context.repair.images import MANY_IMAGES, map_blocks, too_wide_among_many
+from memstore._context.items import Item, user_item
+from memstore._context.repair.images import MANY_IMAGES, too_wide_among_many
 from memstore._context.repair.server_tools import pair_server_results
-from memstore._messages.blocks import THINKING, is_prompt, text_block
+from memstore._context.seen import item_from_row
+from memstore._messages.blocks import THINKING, is_prompt, map_blocks, text_block
 from memstore._messages.rounds import pair_calls, shape_of
 from memstore._messages.text import text_of
 from memstore._messages.tokens import estimate_text
@@ -72,6 +73,10 @@ class Savings:
         unpaired = {
             result for result, call_id, call in pairs if call is None or last[call, call_id] != result
         }
+        # One for the server's code takes no room.
+        unpaired |= {
+            result for result, call_id, call in pairs if call in own and call_id in own[call].code_calls
+        }
         sizes = [0] * len(rows)
         for index, item in own.items():
             row = rows[index]
@@ -101,14 +106,14 @@ def always_sent(handle: Handle) -> Op[set[int]]:
     scan, passed = Scan(handle, length=2), 0
     seqs: set[int] = set()
     mailed: set[str | None] = set()
-    while passed < _OPENING_WITHIN and (rows := (yield from scan.live_rows())) is not None:
+    while passed < OPENING_WITHIN and (rows := (yield from scan.live_rows())) is not None:
         for row in rows:
             if _is_request(row):
-                return seqs | {row.seq} if passed < _OPENING_WITHIN else seqs
+                return seqs | {row.seq} if passed < OPENING_WITHIN else seqs
             passed += passed > 0 or row.message["role"] != "system"
             if not passed:
                 seqs.add(row.seq)
-            elif row.mail and _owner(row) not in mailed and passed <= _OPENING_WITHIN:
+            elif row.mail and _owner(row) not in mailed and passed <= OPENING_WITHIN:
                 mailed.add(_owner(row))
                 seqs.add(row.seq)
     return seqs

@@ -21,7 +21,7 @@ from memstore._sessions.log import Page, Scan, read_changes, read_page, read_row
 from memstore._sessions.tool_changes import changes_in, listed_seqs, net_changes
 from memstore._values import Summary
 
-_OPENING_WITHIN = 64  # Messages. A prompt that comes later is not the opening request.
+OPENING_WITHIN = 64  # Messages. A prompt that comes later is not the opening request.
 _MOST_HOPS = 64  # Reads on the way to a turn's own prompt, past retracted ones and mail.
 _HOP_ROWS = 128
 _CALLS_WITHIN = 64  # Rows before a cut in which the call of a result after it is looked for.
@@ -139,7 +139,7 @@ class SessionCache:
                 page = yield from self._page(handle, self.count, count)
             self.window.append(self._load(page.live_rows()))
             self.count, self._head = page.stop, page.last_head
-        if self.opening is None and self._start_rows < _OPENING_WITHIN and self._start_read < count:
+        if self.opening is None and self._start_rows < OPENING_WITHIN and self._start_read < count:
             yield from self._read_start(handle)
 
     def _take_settings(self, handle: Handle, settings: Settings, newest: Summary | None) -> None:
@@ -180,14 +180,14 @@ class SessionCache:
         scan = Scan(handle, self._start_read, self.count, length=2)
         while (
             not self.opening
-            and self._start_rows < _OPENING_WITHIN
+            and self._start_rows < OPENING_WITHIN
             and (rows := (yield from scan.live_rows())) is not None
         ):
             for row, loaded in zip(rows, self._load(rows), strict=True):
                 if row.message["role"] == "system" and not self._start_rows:
                     self.lead_rows, self.lead_end = self.lead_rows + 1, row.seq + 1
                     self.leading = self.leading + ([loaded.item] if loaded.item else [])
-                elif not self.opening and self._start_rows < _OPENING_WITHIN:
+                elif not self.opening and self._start_rows < OPENING_WITHIN:
                     self._start_rows += 1
                     self.opening = loaded.item if loaded.item and loaded.item.shape.prompt else None
         self._start_read = scan.start

@@ -183,7 +183,7 @@ class Planner:
     def _as_first_released(
         self, head: Head, tail: list[Item], attempt: Callable[..., Rendering | None]
     ) -> Rendering | None:
-        """That release had no line about the opening request. Its thinking is bound to a start without one."""
+        """That release had no line about the opening request, so its thinking needs a start without one."""
         cached, reply = self._cached, self._cached.window.unmeasured_thinking
         if not (reply and head.explains_opening and reply.seq >= head.end):
             return None

@@ -66,7 +66,7 @@ def seen_item(
     if item.role == "assistant":
         item.fingerprint, item.nudged, item.summaries = row.fingerprint, row.nudged, row.summaries
         item.unbound = cleaner.unbound
-        item.paused = stop_reason == "pause_turn" or (stop_reason == "compaction" and not _is_signed(item))
+        item.paused = stop_reason == "pause_turn" or (stop_reason == "compaction" and _waits(item))
         if row.measured and row.agent == agent:
             item.measured = row.measured
         if item.thinks or item.measured:
@@ -76,8 +76,9 @@ def seen_item(
     return item, []
 
 
-def _is_signed(item: Item) -> bool:
-    return any(block.get("signature") for block in blocks_of_type(item.message, "compaction"))
+def _waits(item: Item) -> bool:
+    """A summary that was asked for is signed. After one that the API made by itself, the reply goes on."""
+    return item.blocks[-1]["type"] == "compaction" and not item.blocks[-1].get("signature")
 
 
 def _models_of(row: Row) -> tuple[str, ...]:

@@ -144,7 +144,7 @@ class Found(NamedTuple):
 
 def may_recall(row: Row) -> bool:
     """Whether its text may go back to a model, as a passage or from the recall tool."""
-    return not row.redacted
+    return not (row.redacted or row.aside)
 
 
 def _found(handle: Handle, query: str, ranked: list[Ranked], length: int) -> Op[list[Found]]:

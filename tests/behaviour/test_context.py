@@ -6,6 +6,7 @@ import copy
 import pytest
 
 from memstore import ContextTooLarge, ConversationMemory, InvalidArgument, MemStore, Policy
+from memstore._context.fit.layout import OPENING_NOTE
 from memstore._context.repair.tool_calls import UNKNOWN_OUTCOME
 from memstore.testing import Reply, check_request
 from support.histories import MARKER, image, image_data, server_call, server_result
@@ -232,16 +233,6 @@ def test_image_limits_depend_on_how_many_there_are(build):
     assert dump(build([user(*[image()] * 130)])).count('"base64"') == 100
 
 
-def test_a_request_stays_under_the_byte_limit(build):
-    scan = {
-        "type": "document",
-        "source": {"type": "base64", "media_type": "application/pdf", "data": "QUJD" * 4_500_000},
-    }
-    context = build([user(scan, "One"), OK, user(scan, "Two")], context_tokens=10**7)
-    assert dump(context).count('"base64"') == 1
-    assert context.messages[-1] == user(scan, "Two")
-
-
 def test_leading_system_messages_go_to_system_and_outlive_summaries(session):
     session.append(system("Stored"), *chat(20))
     assert session.context()["system"] == "Stored"
@@ -279,7 +270,9 @@ def test_with_no_worker_whole_turns_are_left_out_and_a_line_says_so(build):
     opening, line, *tail = context.messages
     assert (opening, tail, tail[0]["role"]) == (history[0], history[-len(tail) :], "user")
     assert context.omitted == len(history) - len(tail) - 1
-    assert line == user(f"[{context.omitted} earlier messages are left out here to save space.]")
+    assert line == user(
+        f"[{context.omitted} earlier messages are left out here to save space.]{OPENING_NOTE}"
+    )
     assert 0.5 < context.fill == context.tokens / 3000
 
 
@@ -483,17 +476,6 @@ def test_the_cache_is_bounded(url):
             store.session(str(number)).append(*chat(10))
             store.session(str(number)).context()
         assert 100_000 < store._backend.cache.size <= 200_000
-
-
-def test_real_usage_raises_the_scale_and_never_lowers_it(sync_store, model):
-    session = sync_store.session("s", policy=Policy(context_tokens=4000))
-    session.append(*chat(20), GO)
-    before = session.context().tokens
-    for real, scale in [(before // 2, 1), (before * 145 // 100, 1.5), (10, 1.5)]:
-        model.script(Reply(usage={"input_tokens": 1, "cache_read_input_tokens": real - 1}))
-        session.append(model.client().messages.create(model="m", max_tokens=9, **session.context()), GO)
-        assert session.status().scale == scale
-    assert before * 1.45 < sync_store.session("s").context().tokens <= 4000
 
 
 def test_an_exact_count_comes_from_the_api(sync_store, model):

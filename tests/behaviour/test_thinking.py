@@ -49,7 +49,7 @@ CHANGES = {
     "pin": lambda session: session.pin("p", "Pinned"),
     "summary": lambda session: session.compact(lambda request: "Short.") and None,
     "redaction": lambda session: session.redact(0),
-    "cut": lambda session: session.append(FILLER * 165) and None,
+    "cut": lambda session: session.append(FILLER * 190) and None,
 }
 
 
@@ -141,9 +141,7 @@ def test_a_turn_keeps_the_checkpoint_that_it_began_with_while_that_fits(sync_sto
 
     session.append(thinker.ask(second), context=second)
     overflowing = session.fork()
-    overflowing.append(
-        user(result("b", FILLER * 40)), user(result("gone", FILLER * 40)), user(result("gone", FILLER * 40))
-    )
+    overflowing.append(user(result("b", FILLER * 40)), *[user(result("gone", FILLER * 40))] * 3)
     assert "Short." in dump(overflowing.context())
     session.append(user(result("b")), assistant("Done."), "A new turn")
     assert "Short." in dump(session.context())

@@ -52,7 +52,8 @@ def test_a_turn_runs_to_its_end_with_its_thinking(run, session, model, streaming
     assert (answer.text, answer.stop_reason) == ("It rains everywhere, I am afraid.", "end_turn")
     assert "".join(shown) == ("Looking. " + answer.text if streaming else "")
     last = model.requests[-1]
-    assert (last["system"], last["tools"], len(last["messages"])) == ("Be brief.", [look.to_dict()], 5)
+    assert last["system"] == [text("Be brief.", cache_control={"type": "ephemeral"})]
+    assert (last["tools"], len(last["messages"])) == ([look.to_dict()], 5)
     assert dump(last).count('"type": "thinking"') == 2 and "rain in Bergen" in dump(last)
     assert answer.message == list(session.history())[-1].message
     assert session.status().turn_holder is None
@@ -133,8 +134,8 @@ def test_mail_is_delivered_between_rounds_and_a_shutdown_is_left(run, session, m
     model.script([call("c", "work")])
     run(tools=[work])
     first, second = (request["messages"] for request in model.requests)
-    assert "first mail" in first[-1]["content"]
-    assert second[-2] == user(result("c")) and "second mail" in second[-1]["content"]
+    assert "first mail" in dump(first[-1])
+    assert second[-2] == user(result("c")) and "second mail" in dump(second[-1])
     assert [mail.kind for mail in session.mailbox.receive()] == ["shutdown"]
 
 
@@ -148,8 +149,11 @@ def test_a_paused_reply_is_resumed_with_no_mail_in_its_way(run, session, model, 
 
 
 def test_a_pause_for_the_servers_compaction_is_not_the_end(run, model):
-    model.script(Reply("So far.", stop_reason="compaction"), "The answer.")
+    model.script(
+        Reply([{"type": "compaction", "content": "So far."}], stop_reason="compaction"), "The answer."
+    )
     assert run().text == "The answer."
+    assert model.requests[-1]["messages"][-1]["role"] == "assistant"
 
 
 def test_a_container_is_carried_from_round_to_round(sync_store, model):
