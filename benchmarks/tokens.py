@@ -2,9 +2,10 @@
 
     python benchmarks/tokens.py --recorded FILE.jsonl    against counts that the API reported
     python benchmarks/tokens.py TEXT...                  against ctok, grouped by folder name
-    python benchmarks/tokens.py --fit TEXT...            print new costs for memstore/_tokens.py
+    python benchmarks/tokens.py --fit TEXT...            print new costs for the estimate
 
-A recorded row has `request` (`messages`, `system`, `tools`), `status` and `input_tokens`.
+A recorded row has `request` (`messages`, `system`, `tools`), `model`, `status`, `response_content` and
+`input_tokens`.
 Texts need the package ctok (Python 3.12+); fitting also needs numpy and scipy.
 """
 
@@ -14,11 +15,16 @@ import re
 import sys
 import timeit
 from collections import Counter, defaultdict
+from collections.abc import Iterator
 from importlib.util import find_spec
+from itertools import pairwise
 from pathlib import Path
 from statistics import median
 from typing import Any
 
+from _common import throwaway_server
+
+from memstore import MemStore
 from memstore._messages import tokens as _tokens
 from memstore._messages.blocks import blocks_of
 
@@ -45,10 +51,14 @@ def is_plain(message: dict[str, Any]) -> bool:
     )
 
 
-def measure_recorded(path: Path) -> None:
+def ran_a_server_tool(row: dict[str, Any]) -> bool:
+    """Then the reported count covers several model calls."""
+    return any(block["type"].endswith("_tool_result") for block in row["response_content"] or [])
+
+
+def measure_recorded(rows: list[dict[str, Any]]) -> None:
     groups: dict[str, list[float]] = {"text and client tools": [], "other requests": []}
-    for line in path.read_bytes().splitlines():
-        row = json.loads(line)
+    for row in rows:
         if row["status"] != 200 or row["input_tokens"] < 100:
             continue
         request = row["request"]
@@ -56,11 +66,40 @@ def measure_recorded(path: Path) -> None:
         ratio = _tokens.estimate_tokens(**request) / row["input_tokens"]
         if client_tools and all(map(is_plain, request["messages"])):
             groups["text and client tools"].append(ratio)
-        # When a server tool ran, the reported count covers several model calls.
-        elif not any(block["type"].endswith("_tool_result") for block in row["response_content"] or []):
+        elif not ran_a_server_tool(row):
             groups["other requests"].append(ratio)
     for name, ratios in groups.items():
         report(name, ratios)
+
+
+def recorded_pairs(rows: list[dict[str, Any]]) -> Iterator[tuple[dict[str, Any], dict[str, Any]]]:
+    """Two requests of one conversation, where the second adds the first one's reply and what followed."""
+    for first, second in pairwise(rows):
+        before, after = first["request"], second["request"]
+        count = len(before["messages"])
+        is_same = first["model"] == second["model"] and before | {"messages": 0} == after | {"messages": 0}
+        goes_on = after["messages"][:count] == before["messages"] and len(after["messages"]) > count + 1
+        is_clean = all(row["status"] == 200 and not ran_a_server_tool(row) for row in (first, second))
+        if is_same and goes_on and is_clean and after["messages"][count]["role"] == "assistant":
+            yield first, second
+
+
+def measure_after_a_reply(rows: list[dict[str, Any]]) -> None:
+    ratios: dict[str, list[float]] = {"after a reply": [], "the same, estimated": []}
+    with throwaway_server() as url, MemStore(url, context_tokens=200_000, system_messages=True) as store:
+        for first, second in recorded_pairs(rows):
+            request, session = first["request"], store.session()
+            arguments = {"system": request["system"], "tools": request["tools"]}
+            reply, *later = second["request"]["messages"][len(request["messages"]) :]
+            session.append(*request["messages"])
+            session.context(**arguments)
+            session.append(reply | {"usage": {"input_tokens": first["input_tokens"]}}, *later)
+            ratios["after a reply"].append(session.context(**arguments).tokens / second["input_tokens"])
+            ratios["the same, estimated"].append(
+                _tokens.estimate_tokens(**second["request"]) / second["input_tokens"]
+            )
+    for name, found in ratios.items():
+        report(name, found)
 
 
 def true_count(text: str) -> int:
@@ -145,7 +184,9 @@ def main() -> None:
         fit(list(texts.values()))
         return
     if arguments.recorded:
-        measure_recorded(arguments.recorded)
+        rows = [json.loads(line) for line in arguments.recorded.read_bytes().splitlines() if line.strip()]
+        measure_recorded(rows)
+        measure_after_a_reply(rows)
     measure_texts(texts)
     measure_speed()
 

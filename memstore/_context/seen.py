@@ -66,6 +66,8 @@ def seen_item(
     if item.role == "assistant":
         item.fingerprint, item.nudged, item.summaries = row.fingerprint, row.nudged, row.summaries
         item.unbound = cleaner.unbound
+        # The API joins neighbouring replies, and a fallback would then void parts of the one before.
+        item.nudged |= bool(blocks_of_type(cleaned, "fallback"))
         item.paused = stop_reason == "pause_turn" or (stop_reason == "compaction" and _waits(item))
         if row.measured and row.agent == agent:
             item.measured = row.measured

@@ -48,6 +48,15 @@ def dump(value):
     return json.dumps(dict(value) if hasattr(value, "keys") else value, ensure_ascii=False)
 
 
+def blocks(value, *kinds):
+    """The blocks of these types in a request or a message, at any depth, in order."""
+    if isinstance(value, list):
+        return [block for part in value for block in blocks(part, *kinds)]
+    if not hasattr(value, "keys"):
+        return []
+    return [value] * (value.get("type") in kinds) + blocks(list(value.values()), *kinds)
+
+
 def stored(session, **options):
     return [entry.message for entry in session.history(**options)]
 

@@ -16,6 +16,7 @@ from memstore._policy import Policy
 
 UNLIMITED = 2**62
 _MAX_REQUEST_MESSAGES = 50_000  # The API takes 100,000, and repairs may add to what is stored.
+_FRAME_BYTES = 400  # The cache markers, and the JSON around the messages.
 _SQUEEZES = 12
 _MOST_FOR_FIXED_PARTS = 0.8  # Of the budget. A scale that would have them take more is not believed.
 _COARSE_SCALE = 1.5
@@ -53,7 +54,7 @@ class Budget:
         self.unscaled_room = policy.context_tokens - preamble.tokens
         self.step = max(1, self.unscaled_room // 6) * (1 if self.scale > _COARSE_SCALE else 2)
         """The size of the cells that cuts fall in. Their edges do not move with the scale."""
-        self._most_bytes = policy.max_request_bytes - preamble.size
+        self._most_bytes = policy.max_request_bytes - preamble.size - _FRAME_BYTES
         self.caps = Load(
             tokens=self.room,
             messages=min(policy.max_messages or UNLIMITED, _MAX_REQUEST_MESSAGES),
@@ -147,7 +148,7 @@ class Budget:
         policy, draft = self._policy, found.draft
         return (
             found.tokens <= policy.context_tokens
-            and found.preamble.size + draft.size <= policy.max_request_bytes
+            and found.preamble.size + draft.size + len(draft.items) + _FRAME_BYTES <= policy.max_request_bytes
             and draft.images <= MAX_IMAGES
             and (not draft.pages or draft.pages <= most_pages(policy.context_tokens))
         )

@@ -54,7 +54,10 @@ class Cleaner:
         if len(cleaned) < len(message):
             self.note("stray_field", f"left out the fields {_names(message.keys() - cleaned.keys())}")
         if isinstance(content, list):
-            cleaned["content"] = content = self.blocks(self._after_fallback(content), role)
+            given, content = content, self.blocks(self._after_fallback(content), role)
+            if self.repairs and content != given:  # A server call may have lost its result.
+                content = self._after_fallback(content)
+            cleaned["content"] = content
         if content and (isinstance(content, list) or not is_blank(content)):
             return cleaned
         if cleaned.get("output_config"):
