@@ -9,7 +9,7 @@ PYTHON ?= $(shell for name in python3 python3.14 python3.13 python3.12 python3.1
 # Tests start hundreds of processes, and each would compile the package anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint topologies chaos soak bench clean .venv-demo .venv-dev .venv-bench
+.PHONY: demo test lint topologies chaos soak bench live clean .venv-demo .venv-dev .venv-bench
 
 demo: .venv-demo
 	@$</bin/python -m memstore demo $(ARGS)
@@ -32,6 +32,10 @@ soak: .venv-dev
 
 bench: .venv-bench
 	$</bin/python -m benchmarks.suite $(ARGS)
+
+# Spends money on the Anthropic API, after saying how much and asking. ARGS=--yes skips the question.
+live: .venv-dev
+	@$</bin/python scripts/live.py $(ARGS)
 
 lint: .venv-dev
 	$</bin/python -m ruff check .
