@@ -1,7 +1,8 @@
-"""What users pay for: real agent runs replayed as long sessions, through a model of a prefix cache."""
+"""What users pay for: real agent runs replayed as long sessions, through the stand-in's prompt cache."""
 
 import json
 from collections import defaultdict
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
@@ -16,14 +17,17 @@ from benchmarks.suite.report import Check, Report
 from memstore import MemStore, Policy
 from memstore._messages.tokens import estimate_message
 from memstore._transcripts import from_openai
-from memstore.policies import estimate_tokens, trim_to_tokens
+from memstore.policies import trim_to_tokens
 from memstore.summarizers import AnthropicSummarizer, ExtractiveSummarizer, SummaryRequest
 from memstore.testing import StandIn
+from memstore.testing._cache import PromptCache
 
 FILE = "tau-airline.jsonl"
-_LEAST_CACHED = 1_024  # Tokens. A shorter prefix is not cached.
+_MODEL = "claude-sonnet-5-6"
+_MARKER = {"type": "ephemeral"}
 _READ_PRICE, _WRITE_PRICE, _OUTPUT_PRICE = 0.1, 1.25, 5  # Against a plain input token.
-_OURS, _ALONE, _FULL, _WINDOW = "memstore", "memstore, no workers", "Full history", "Sliding window"
+_OURS, _UNMARKED, _ALONE = "memstore", "memstore, no markers", "memstore, no workers"
+_FULL, _WINDOW = "Full history", "Sliding window"
 
 
 @cache
@@ -31,35 +35,37 @@ def _tokens(part: bytes) -> int:
     return estimate_message(msgspec.json.decode(part))
 
 
-def _parts(messages: list[Message], system: str) -> list[bytes]:
-    return list(map(msgspec.json.encode, [{"role": "system", "content": system}, *messages]))
-
-
 def _size(messages: list[Message], system: str) -> int:
-    return sum(map(_tokens, _parts(messages, system)))
+    """memstore's estimate, so that the sliding window has the same budget."""
+    return sum(_tokens(msgspec.json.encode(m)) for m in [{"role": "system", "content": system}, *messages])
 
 
 @dataclass
 class Bill:
-    """Requests with a cache marker after `system` and one after the last message. Nothing expires."""
+    """One contender's tokens, as the stand-in counts and caches them. Requests follow with no pause."""
 
     sent: int = 0
     cached: int = 0
+    written: int = 0
     largest: int = 0
     summary_input: int = 0
     summary_output: int = 0
-    _prefixes: set[int] = field(default_factory=set)
+    _cache: PromptCache = field(default_factory=PromptCache)
+
+    def send(self, request: Mapping[str, Any]) -> None:
+        """Bill a request as it is, with the markers that it has."""
+        usage = self._cache.serve({"model": _MODEL, **request})
+        read, written = usage["cache_read_input_tokens"], usage["cache_creation_input_tokens"]
+        size = usage["input_tokens"] + read + written
+        self.sent += size
+        self.cached += read
+        self.written += written
+        self.largest = max(self.largest, size)
 
     def request(self, messages: list[Message], system: str) -> None:
-        prefix = size = hit = 0
-        prefixes = []
-        for part in _parts(messages, system):
-            prefix, size = hash((prefix, part)), size + _tokens(part)
-            prefixes.append(prefix)
-            if prefix in self._prefixes and size >= _LEAST_CACHED:
-                hit = size
-        self._prefixes |= {prefixes[0], prefixes[-1]}
-        self.sent, self.cached, self.largest = self.sent + size, self.cached + hit, max(self.largest, size)
+        """Bill a history with a marker after `system` and one after the last message."""
+        marked = [{"type": "text", "text": system, "cache_control": _MARKER}]
+        self.send({"system": marked, "messages": messages, "cache_control": _MARKER})
 
     @property
     def share(self) -> float:
@@ -67,7 +73,8 @@ class Bill:
 
     @property
     def price(self) -> float:
-        agent = self.cached * _READ_PRICE + (self.sent - self.cached) * _WRITE_PRICE
+        plain = self.sent - self.cached - self.written
+        agent = plain + self.cached * _READ_PRICE + self.written * _WRITE_PRICE
         return agent + self.summary_input + self.summary_output * _OUTPUT_PRICE
 
 
@@ -89,32 +96,34 @@ def _long_sessions(file: Path) -> list[tuple[str, list[Message]]]:
     ]
 
 
-def _billed_summarizer(model: StandIn, bill: Bill) -> Any:
+def _billed_summarizer(model: StandIn, *bills: Bill) -> Any:
     """The real request for Claude is sent and counted. The extractive summariser writes its answer."""
     claude, extractive = AnthropicSummarizer(client=model.client()), ExtractiveSummarizer()
 
     def summarize(request: SummaryRequest) -> str:
         model.script(extractive(request).text)
-        text = claude(request).text
-        bill.summary_input += estimate_tokens(model.requests[-1]["messages"], model.requests[-1]["system"])
-        bill.summary_output += estimate_tokens([{"role": "assistant", "content": text}])
-        return text
+        reply = claude(request)
+        for bill in bills:
+            bill.summary_input += reply.input_tokens
+            bill.summary_output += reply.output_tokens
+        return reply.text
 
     return summarize
 
 
 def _replay(store: MemStore, sessions: list[tuple[str, list[Message]]], budget: int) -> dict[str, Bill]:
-    bills = {name: Bill() for name in (_OURS, _ALONE, _WINDOW, _FULL)}
+    bills = {name: Bill() for name in (_OURS, _UNMARKED, _ALONE, _WINDOW, _FULL)}
     with StandIn() as model:
-        summarizer = _billed_summarizer(model, bills[_OURS])
+        summarizer = _billed_summarizer(model, bills[_OURS], bills[_UNMARKED])
         for system, log in sessions:
             compacted, alone = (store.session(policy=Policy(context_tokens=budget)) for _ in range(2))
             window: list[Message] = []
             for index, message in enumerate(log):
                 if message["role"] == "assistant":
                     window = trim_to_tokens(window, budget, system, counter=_size)
-                    bills[_OURS].request(compacted.context(system=system).messages, system)
-                    bills[_ALONE].request(alone.context(system=system).messages, system)
+                    bills[_OURS].send(compacted.context(system=system, cache=True))
+                    bills[_UNMARKED].send(compacted.context(system=system))
+                    bills[_ALONE].send(alone.context(system=system, cache=True))
                     bills[_WINDOW].request(window, system)
                     bills[_FULL].request(log[:index], system)
                 append_and_compact(compacted, message, summarizer)
@@ -143,5 +152,9 @@ def run(bench: Bench) -> Report:
         table.append(
             [name, f"{bill.largest:,}", f"{bill.sent:,}", summaries, f"{bill.share:.1%}", f"{price:.2f}×"]
         )
-    what = "Input tokens served from a prefix cache, the summariser's counted"
-    return Report([Check(what, bills[_OURS].share, "at least", 0.85, "{:.1%}")], {"tokens": table})
+    what = "Input tokens served from the prompt cache, the summariser's counted"
+    checks = [Check(what, bills[_OURS].share, "at least", 0.85, "{:.1%}")]
+    if not bench.quick:  # The saving grows with a session's length.
+        price = bills[_OURS].price / bills[_FULL].price
+        checks.append(Check("Price against the full history with markers", price, "at most", 0.42))
+    return Report(checks, {"tokens": table})
