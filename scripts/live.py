@@ -451,6 +451,14 @@ def cost_statement(names: list[str], model: str, prices: tuple[float, float]) ->
     )
 
 
+def connect() -> anthropic.Anthropic | None:
+    try:
+        client = anthropic.Anthropic()
+    except anthropic.CredentialsError:
+        return None
+    return client if client.api_key or client.auth_token or client.credentials else None
+
+
 def agreed(host: str) -> bool:
     try:
         return input(f"Send them to {host}? [y/N] ").strip().lower() in ("y", "yes")
@@ -480,10 +488,10 @@ def main(argv: list[str] | None = None) -> int:
     arguments = parse(argv)
     names = list(dict.fromkeys(arguments.checks or CHECKS))
     print(cost_statement(names, arguments.model, arguments.prices or PRICES), flush=True)
-    with anthropic.Anthropic() as client:
-        if not (client.api_key or client.auth_token or client.credentials):
-            print("Nothing was sent: set ANTHROPIC_API_KEY.", file=sys.stderr)
-            return 2
+    if (client := connect()) is None:
+        print("Nothing was sent, as there are no usable credentials: set ANTHROPIC_API_KEY.", file=sys.stderr)
+        return 2
+    with client:
         if not (arguments.yes or agreed(client.base_url.host)):
             print("Nothing was sent.")
             return 2
