@@ -18,7 +18,7 @@ from memstore._search.find import recall_passages
 from memstore._sessions.handle import Handle
 
 _CACHED_HEADS = 16
-_LEAST_RECALL = 40  # Tokens. Less would hold no passage.
+_LEAST_RECALL = 100  # Tokens. Less would hold no passage.
 _MOST_OVERESTIMATE = 4
 _STUCK_SCALE = 2  # A cut that was made at over this many times today's scale is not kept.
 

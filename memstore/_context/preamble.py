@@ -6,10 +6,11 @@ from typing import Any
 import msgspec
 
 from memstore._context.items import Item, digest, without_marker
+from memstore._context.repair.message import MARKERS
 from memstore._context.repair.references import toolbox_of
 from memstore._errors import InvalidArgument
 from memstore._messages.blocks import Block, blocks_of, is_blank
-from memstore._messages.tokens import estimate_overhead
+from memstore._messages.tokens import estimate_overhead, is_deferred
 from memstore._messages.validate import decode, encode, to_json
 
 
@@ -38,6 +39,8 @@ class Preamble:
                 "tools must be a list of tool definitions, as dicts or the SDK's tool objects"
             )
 
+        tools = tools and list(map(_legally_marked, tools))
+        system = list(map(_legally_marked, system)) if isinstance(system, list) else system
         sources = [{"content": system}, *(item.message for item in leading)]
         blocks = [b for source in sources for b in blocks_of(source) if not is_blank(b.get("text"))]
         blocks = list({block["text"]: block for block in blocks}.values()) if leading else blocks
@@ -68,6 +71,13 @@ class Preamble:
         """A new copy of the request arguments."""
         copied: dict[str, Any] = decode(self._json)
         return copied
+
+
+def _legally_marked(part: Block) -> Block:
+    is_legal = part.get("cache_control") is None or (
+        part["cache_control"] in MARKERS and not is_deferred(part)
+    )
+    return part if is_legal else without_marker(part)
 
 
 def _unmarked(parts: list[Block]) -> list[Block]:

@@ -62,6 +62,8 @@ def pdf_problem(raw: bytes) -> str | None:
         return "is not a PDF"
     if raw.rfind(b"%%EOF") < 0:
         return "is a PDF that is cut short"
+    if b"/ObjStm" not in raw and not _PDF_PAGE.search(raw):
+        return "is a PDF with no pages"
     for found in islice(_PDF_ENCRYPTED.finditer(raw), _PDF_MAX_FINDS):
         if b"/Root" in raw[max(0, found.start() - _PDF_NEARBY) : found.end() + _PDF_NEARBY]:
             return "is an encrypted PDF"

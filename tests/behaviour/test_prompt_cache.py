@@ -43,7 +43,9 @@ def test_markers_go_after_the_system_before_the_reminder_and_at_the_end(store, c
 
 def test_no_marker_goes_where_the_api_takes_none(session):
     session.append("Go.", assistant(thinking(), *code_calling("srvtoolu_1", "a")), user(result("a")))
-    context = session.context(tools=[LOOK, LOOK | {"name": "later", "defer_loading": True}], cache=True)
+    context = session.context(
+        tools=[LOOK, LOOK | {"name": "later", "defer_loading": True, "cache_control": MARKER}], cache=True
+    )
     assert (check_request(context), marked(context)) == ([], [("look", "5m")])
     assert blocks(context, "server_tool_use")[0]["cache_control"] == MARKER
 
@@ -102,10 +104,10 @@ def test_so_are_thirty_with_recall_but_for_the_passages(sync_store, model):
     session.append(*chat(300))
     assert session.compact(lambda request: "Short.")
     for turn in range(30):
-        prompt = f"What was in q{turn * 9} about the crates?"
+        prompt = f"What was in q{turn * 9 + 1} about the crates?"
         session.run(model.client(), prompt, recall=prompt, system=RULES, model="m", max_tokens=9)
         passages = model.requests[-1]["messages"][-1]["content"][0]["text"]
-        assert f"q{turn * 9}:" in passages
+        assert f"q{turn * 9 + 1}:" in passages
         recalled += len(passages) // 4
     read, total = input_of(session)
     assert read / (total - recalled) > 0.85

@@ -75,6 +75,7 @@ def test_the_shapes_are_the_installed_sdk_s_and_each_type_has_been_looked_at(mon
     [
         (file(locked_pdf()), "encrypted"),
         (file(pdf_bytes()[:300]), "cut short"),
+        (file(b"%PDF-1.7\n%%EOF"), "no pages"),
         (file(b"", title="Payslip"), "(Payslip) is left out here: it is empty"),
         (file(b"PK\x03\x04\xff\x00"), "not a PDF"),
         (file(b"x") | {"source": {"type": "base64", "data": "not base64!"}}, "not valid base64"),
@@ -111,7 +112,7 @@ def test_a_hostile_pdf_gets_a_bounded_amount_of_work(monkeypatch):
     monkeypatch.setattr(media.zlib, "decompressobj", Counting)
     broken = b"/ObjStm stream\n" + zlib.compress(bytes(8 << 20))[:-1] + b"xendstream"
     for body in (broken * 500, b"/ObjStm" * 2_000_000, b"/Encrypt<<" * 1_000_000):
-        raw = b"%PDF-1.7\n" + body + b"%%EOF"
+        raw = b"%PDF-1.7\n/ObjStm" + bytes(2000) + body + b"%%EOF"
         assert (media.pdf_pages(base64.b64encode(raw).decode()), media.pdf_problem(raw)) == (None, None)
     assert 0 < sum(inflated) <= 40 << 20
     assert media.pdf_pages(base64.b64encode(b"/Type/Page " * 1_000_000).decode()) == 10_000

@@ -224,7 +224,7 @@ def test_recall_shrinks_to_the_room_that_is_left(session):
     assert session.compact(lambda request: "Short.")
     session.append("Where is the spare key?")
     query, sizes = "spare key crates", []
-    for number, length in enumerate([1, 60, 130, 900]):
+    for number, length in enumerate([1, 60, 115, 900]):
         session.append(assistant(call(f"c{number}")), user(result(f"c{number}", FILLER * length)))
         context = session.context(recall=query)
         sizes += [len(m["content"]) for m in context.messages if "flowerpot" in dump(m)]

@@ -68,7 +68,7 @@ def test_calls_run_in_parallel_and_each_result_is_stored_as_it_finishes(run, mod
         return "slow"
 
     model.script([call("c1", "slow"), call("c2")])
-    run(tools=[slow, look])
+    run(tools=[slow, look], cache=False)
     assert results_sent(model) == [result("c2", "rain in Oslo"), result("c1", "slow")]
 
 

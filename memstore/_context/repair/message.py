@@ -32,7 +32,7 @@ from memstore._values import Repair
 HARMLESS = ("stray_field", "cache_marker", "fallback")
 """Repairs that no accepted request could have done without, so they leave later thinking valid."""
 _LONGEST_NAME = 200
-_MARKERS = [{"type": "ephemeral"} | ttl for ttl in ({}, {"ttl": "5m"}, {"ttl": "1h"})]
+MARKERS = [{"type": "ephemeral"} | ttl for ttl in ({}, {"ttl": "5m"}, {"ttl": "1h"})]
 
 
 class Cleaner:
@@ -121,7 +121,7 @@ class Cleaner:
             if len(kept) < len(block):
                 self.note("stray_field", f"left out the {kind} fields {_names(block.keys() - kept.keys())}")
             block = kept
-            if block.get("cache_control") is not None and block["cache_control"] not in _MARKERS:
+            if block.get("cache_control") is not None and block["cache_control"] not in MARKERS:
                 self.note("cache_marker", "left out a malformed cache marker")
                 block = _without(block, "cache_control")
         return self._inside(block)
