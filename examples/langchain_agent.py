@@ -10,6 +10,7 @@ or `memstore up`).
 import argparse
 
 from langchain.agents import create_agent
+from langchain_anthropic.middleware import AnthropicPromptCachingMiddleware
 from langchain_core.messages import HumanMessage
 
 from memstore import MemStore
@@ -27,7 +28,7 @@ def main(thread: str, question: str) -> None:
             "anthropic:claude-haiku-5-5",
             tools=[order_status],
             system_prompt="You are a support agent.",
-            middleware=[MemStoreMiddleware(store)],
+            middleware=[MemStoreMiddleware(store), AnthropicPromptCachingMiddleware()],
         )
         with store.session(thread).turn():  # Other processes wait until this run is over.
             state = agent.invoke(

@@ -68,7 +68,7 @@ class Summary:
 
 @dataclass(frozen=True, slots=True)
 class Failure:
-    """Why a compaction failed: in the summariser, in using Redis, at the fence, or unexpectedly."""
+    """Why a compaction failed: in the summariser, in using Redis, in committing, or unexpectedly."""
 
     code: Literal["summary", "persistence", "commit", "internal"]
     message: str
