@@ -4,6 +4,7 @@ import inspect
 import json
 from collections.abc import Mapping
 from dataclasses import InitVar, dataclass, fields, replace
+from functools import lru_cache
 from typing import Any
 
 from memstore._checks import check_count, check_seconds
@@ -92,6 +93,9 @@ _signature = inspect.signature(Policy)
 Policy.__signature__ = _signature.replace(parameters=[*_signature.parameters.values()][:-1])  # type: ignore[attr-defined]
 
 
+STATE_FIELDS = [*(STATE_PREFIX + field.name for field in fields(Policy)), _CHOSEN]
+
+
 def _usual_threshold(policy: Policy) -> int:
     return max(1, policy.context_tokens * 3 // 5)
 
@@ -158,3 +162,11 @@ def policy_from_state(state: Mapping[str, str]) -> Policy:
     if policy.compact_at_tokens == _usual_threshold(policy) and state.get(_CHOSEN) != str(threshold(policy)):
         return replace(policy, compact_at_tokens=None)
     return policy
+
+
+@lru_cache(256)
+def policy_from_line(line: str) -> Policy:
+    """From the values of `STATE_FIELDS`, with a `|` between them."""
+    return policy_from_state(
+        {name: value for name, value in zip(STATE_FIELDS, line.split("|"), strict=False) if value}
+    )

@@ -33,8 +33,12 @@ def seen_by(entry: Entry, agent: str | None, native: str) -> tuple[Message, dict
     None if that agent sees nothing of it, as with another's mail.
     """
     given = {name: getattr(entry, name) for name in Row.__struct_fields__ if hasattr(entry, name)}
-    item, _ = seen_item(Row(total=0, id="", **given), agent, native, [()] if entry.set_aside else [])
-    return (decode(item.json), decode(item.native) if item.native else None) if item else None
+    item, _ = seen_item(Row(total=0, id="", aside=[()] if entry.set_aside else None, **given), agent, native)
+    return (
+        (to_json(item.message, "the entry")[0], decode(item.native) if item.native else None)
+        if item
+        else None
+    )
 
 
 @overload

@@ -183,7 +183,10 @@ def _troubles(handle: Handle, moment: _Moment) -> Iterator[Finding]:
         yield Finding("warning", "compaction", f"its last compaction failed ({code})", fix, handle.id)
     if (uncached := decode_state(moment.state).uncached) >= _UNCACHED_REPLIES:
         said = f"its last {uncached:,} long requests read nothing from the prompt cache"
-        fix = 'give context() cache=True, or "1h" if turns are minutes apart; keep system and tools the same'
+        fix = (
+            'give context() cache=True, or "1h" if turns are minutes apart, in place of a top-level '
+            "cache_control; and keep system and tools the same"
+        )
         yield Finding("warning", "cache", said, fix, handle.id)
     if (dead := moment.keys.get("dead")) and dead.length:
         said = f"mail that was never acknowledged has been set aside: {dead.length:,}"

@@ -419,7 +419,7 @@ class AsyncTurn(TurnBase):
     ) -> Context:
         """As `AsyncSession.context`."""
         wanted = Wanted(system, tools, recall, prefill, native, cache, model)
-        return await self._driver.run(build_context(self._state.handle, wanted, self._state.receipts))
+        return await self._driver.run(self._state.context(wanted))
 
     async def rewind(self, seq: int, *, before: int | None = None) -> int:
         """As `AsyncSession.rewind`."""

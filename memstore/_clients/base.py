@@ -63,7 +63,7 @@ class SessionBase:
 
     def _fork_target(self, id: str | None) -> Handle:
         return Handle(
-            self._handle.backend, id, self._handle.agent, self._handle.policy, None, self._handle.fields
+            self._handle.backend, id, self._handle.agent, self._handle.policy, None, self._handle.terms.fields
         )
 
     def __repr__(self) -> str:

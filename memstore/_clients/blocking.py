@@ -411,7 +411,7 @@ class Turn(TurnBase):
     ) -> Context:
         """As `Session.context`."""
         wanted = Wanted(system, tools, recall, prefill, native, cache, model)
-        return self._driver.run(build_context(self._state.handle, wanted, self._state.receipts))
+        return self._driver.run(self._state.context(wanted))
 
     def rewind(self, seq: int, *, before: int | None = None) -> int:
         """As `Session.rewind`."""

@@ -5,8 +5,7 @@
 3. `plan.py` chooses the summary to start from and the cut, with `fit/`: `budget.py` has the room, `cuts.py`
    the places to cut, `layout.py` what goes before the cut, and `clip.py` and `media.py` shorten the rest.
 4. `render.py` puts the items through the repairs in `repair/` that depend on their neighbours.
-5. `request.py` copies the result for the caller, with the `system` and `tools` of `preamble.py`, and
-   `markers.py` places its cache markers.
+5. The caller gets a copy, with the `system` and `tools` of `preamble.py` and the markers of `markers.py`.
 
 Only the first three touch Redis. A repair that needs one message alone goes in `repair/message.py`. One that
 needs its neighbours is a function from items to items in `repair/`, which `render.py` calls.

@@ -3,6 +3,8 @@
 from operator import attrgetter
 from typing import Any, NamedTuple
 
+from msgspec import to_builtins
+
 from memstore._checks import check_name
 from memstore._context.cache import SessionCache, Vanished
 from memstore._context.fit.budget import Budget, Rendering
@@ -13,9 +15,12 @@ from memstore._context.preamble import encode_arguments
 from memstore._context.repair.roles import NUDGE
 from memstore._errors import InvalidArgument
 from memstore._messages.models import model_name
+from memstore._messages.stand_ins import Aside
 from memstore._redis.effects import Op
+from memstore._redis.stubs import Rider
 from memstore._search.find import check_query
 from memstore._sessions.handle import Handle
+from memstore._sessions.log import changes_rider
 from memstore._sessions.receipts import Receipts
 from memstore._values import Context, Gauge, Receipt, Repair
 
@@ -41,9 +46,13 @@ class Sent(NamedTuple):
     asking: int
     """The seq of the prompt that waits for its answer."""
     receipts: Receipts
+    created: str
+    aside: Aside
 
 
-def build_context(handle: Handle, wanted: Wanted, receipts: Receipts) -> Op[Context]:
+def build_context(
+    handle: Handle, wanted: Wanted, receipts: Receipts, ahead: Rider | None = None
+) -> Op[Context]:
     arguments, native = encode_arguments(wanted.system, wanted.tools), wanted.native
     recall = None if wanted.recall is None else check_query(wanted.recall)
     model = None if wanted.model is None else _checked_model(wanted.model)
@@ -54,13 +63,13 @@ def build_context(handle: Handle, wanted: Wanted, receipts: Receipts) -> Op[Cont
     cached: SessionCache = cache.take(key) or SessionCache(handle, native)
     while True:
         try:
-            yield from cached.refresh(handle)
+            yield from cached.refresh(handle, ahead)
             budget = cached.budget_for(arguments, wanted.prefill, model)
             planner = Planner(handle, cached, budget, recall)
             rendering = yield from planner.plan()
             break
         except Vanished:
-            cached = SessionCache(handle, native)
+            cached, ahead = SessionCache(handle, native), None
 
     # What is in every context but not among the unsummarised messages counts toward the threshold too.
     preamble, head, draft, tokens = rendering
@@ -70,7 +79,8 @@ def build_context(handle: Handle, wanted: Wanted, receipts: Receipts) -> Op[Cont
     handle.overhead = overhead
 
     items = preamble.leading + draft.items if preamble.in_place else draft.items
-    request = {"messages": cached.copier.copies(items), **preamble.request()}
+    # Lists and dicts are copied, so that the caller may change them. Strings are shared.
+    request = {"messages": to_builtins([item.message for item in items]), **preamble.request()}
     repairs = _repairs(cached, planner, rendering)
     if not native and (marker or preamble.markers + draft.markers + bool(wanted.top_level_marker) > 1):
         place_markers(
@@ -92,16 +102,23 @@ def build_context(handle: Handle, wanted: Wanted, receipts: Receipts) -> Op[Cont
     )
     if native is None:
         receipts.add(receipt)
+    created = cached.settings.created if cached.settings else ""
     cache.put(key, cached, cached.size)
     return Context(
         request,
         receipt,
-        Sent(items, head.asking, receipts),
+        Sent(items, head.asking, receipts, created, cached.aside),
         tokens=tokens,
         omitted=head.omitted,
         repairs=repairs and sorted(dict.fromkeys(repairs), key=attrgetter("seq")),
         last_seq=cached.last_seq,
     )
+
+
+def read_ahead(handle: Handle) -> Rider:
+    """The read that this handle's next context will make, to go along with a write."""
+    cached: SessionCache = handle.backend.cache.peek(handle.cache_key) or SessionCache(handle, None)
+    return changes_rider(cached.question)
 
 
 def _checked_model(model: object) -> str:

@@ -1,23 +1,22 @@
 """One agent's cached picture of a session, and the reads that keep it current."""
 
 from collections.abc import Iterable
+from operator import attrgetter
 
 from memstore._context.fit.budget import Budget
-from memstore._context.fit.cuts import Loaded, Window
-from memstore._context.fit.layout import Head, pins_item, stored_summary_item
-from memstore._context.items import UNSTORED, Item, without_marker
+from memstore._context.fit.cuts import Window
+from memstore._context.fit.layout import Head, pins_item, reminder_item, stored_summary_item
+from memstore._context.items import Item, without_marker
 from memstore._context.preamble import Preamble
 from memstore._context.render import Renderer
-from memstore._context.request import Copier
-from memstore._context.seen import item_from_row
+from memstore._context.seen import Unseen, load
 from memstore._messages.blocks import calls_in, is_prompt
-from memstore._messages.text import reminder_text
 from memstore._redis.effects import Op
 from memstore._redis.rows import Row
 from memstore._redis.scripts import Settings
-from memstore._redis.state import State
+from memstore._redis.stubs import Rider
 from memstore._sessions.handle import Handle
-from memstore._sessions.log import Page, Scan, read_changes, read_page, read_rows, read_summary
+from memstore._sessions.log import Cached, Page, read_changes, read_page, read_rows, read_summary
 from memstore._sessions.tool_changes import changes_in, listed_seqs, net_changes
 from memstore._values import Summary
 
@@ -25,7 +24,6 @@ OPENING_WITHIN = 64  # Messages. A prompt that comes later is not the opening re
 _MOST_HOPS = 64  # Reads on the way to a turn's own prompt, past retracted ones and mail.
 _HOP_ROWS = 128
 _CALLS_WITHIN = 64  # Rows before a cut in which the call of a result after it is looked for.
-_LONGEST_CATCH_UP = 512  # Rows. With more, reading back from the tail is cheaper.
 
 
 class Vanished(Exception):
@@ -46,9 +44,10 @@ class SessionCache:
     """The newest rows as items, the notes and the newest summary. One operation at a time has it."""
 
     def __init__(self, handle: Handle, native: str | None) -> None:
-        self._agent, self.native, self._aside = handle.agent, native, handle.aside
+        self._agent, self.native, self.aside = handle.agent, native, handle.aside
+        self._reader, self._own_policy = handle.reader, handle.policy
         self.policy = handle.backend.default_policy
-        self.state: State | None = None
+        self.settings: Settings | None = None
         self.scale = 1.0
         self.last_seq = -1
         self.pins: Item | None = None
@@ -61,7 +60,6 @@ class SessionCache:
         self.stamp, self.count, self._head = stamp, count, ""
         self.window = Window(count)
         self.renderer = Renderer()
-        self.copier = Copier()
         self._budget: Budget | None = None
         self.recalled: tuple[object, Item | None] = (None, None)
         self.leading: list[Item] = []
@@ -80,7 +78,7 @@ class SessionCache:
 
     @property
     def size(self) -> int:
-        """Roughly the bytes held: each message as objects, as JSON and in its last rendering."""
+        """Roughly the bytes held: each message as objects, and perhaps as it was repaired."""
         load = self.window.load_from(0)
         size = load.size + (self._budget.preamble.size if self._budget else 0)
         for item in (
@@ -92,7 +90,7 @@ class SessionCache:
             *self._prompts.values(),
         ):
             if item:
-                size += len(item.json)
+                size += item.size
         return 3 * size + 1500 * load.messages + 200 * len(self.window.unseen)
 
     def budget_for(self, arguments: bytes, prefill: bool, model: str | None) -> Budget:
@@ -105,98 +103,125 @@ class SessionCache:
             )
         return budget
 
-    def _load(self, rows: Iterable[Row]) -> list[Loaded]:
-        agent, policy, native, aside = self._agent, self.policy, self.native, self._aside
-        return [
-            Loaded(
-                row.seq,
-                *item_from_row(row, agent, policy, native, aside.get((row.seq, row.id), ()) if aside else ()),
-            )
-            for row in rows
-        ]
+    def _load(self, rows: Iterable[Row]) -> list[Item | Unseen]:
+        return load(rows, self._agent, self.policy, self.native, self.aside)
 
-    def refresh(self, handle: Handle) -> Op[None]:
-        """Catch up with the session. When little has changed, that is one round trip."""
-        changes = yield from read_changes(handle, self.stamp, self.state, self.count, self._head)
+    def _items(self, rows: Iterable[Row]) -> list[Item]:
+        return [item for item in self._load(rows) if isinstance(item, Item)]
+
+    @property
+    def question(self) -> Cached:
+        return {
+            "stamp": self.stamp,
+            "revision": self.settings.revision if self.settings else None,
+            "count": self.count,
+            "head": self._head,
+            "reader": self._reader,
+            "budget": self._own_policy.context_tokens if self._own_policy else None,
+        }
+
+    def refresh(self, handle: Handle, ahead: Rider | None = None) -> Op[None]:
+        """Catch up with the session, which as a rule is one round trip, or none if it was read `ahead`."""
+        changes = yield from read_changes(handle, self.question, ahead)
         if changes is None:
-            if self.state:
+            if self.settings:
                 raise Vanished
             self.policy = handle.policy_for(None)
             return
-        page, self.last_seq, holds = changes.page, changes.last_seq, changes.cache_holds
-        if changes.settings:
+        page, self.last_seq, first_page, settings, newest_summary = changes
+        if settings:
             policy = self.policy
-            self._take_settings(handle, changes.settings, changes.newest_summary)
-            holds = holds and policy == self.policy
+            self._take_settings(handle, settings, newest_summary)
+            if first_page is None and policy != self.policy:
+                raise Vanished  # Its items were made for another policy.
 
         count = page.count
-        if not holds or count - self.count > _LONGEST_CATCH_UP:
+        if first_page:
             self._forget_rows(page.stamp, count)
-            if count:
-                yield from self.load_earlier(handle)
+            self._head, rows = page.last_head, page.live_rows()
+            loaded = self._prepend(page, rows)
+            self._take_start(first_page, rows if first_page is page else None, loaded)
         while self.count < count:
             if page.stop <= self.count:
                 page = yield from self._page(handle, self.count, count)
             self.window.append(self._load(page.live_rows()))
             self.count, self._head = page.stop, page.last_head
-        if self.opening is None and self._start_rows < OPENING_WITHIN and self._start_read < count:
-            yield from self._read_start(handle)
+        while self.opening is None and self._start_rows < OPENING_WITHIN and self._start_read < count:
+            self._take_start(
+                (yield from self._page(handle, self._start_read, count, most=2 + 2 * self._start_rows))
+            )
 
     def _take_settings(self, handle: Handle, settings: Settings, newest: Summary | None) -> None:
-        self.state, self.scale = settings.state, settings.state.scale
-        self.policy = handle.policy_for(settings.state)
-        self.pins = pins_item(settings.pins)
-        reminder = settings.reminder
-        self.reminder = (
-            Item({"role": "system", "content": reminder_text(reminder)}).but(moves=True) if reminder else None
-        )
-        self._tool_change_seqs = (
-            listed_seqs(settings.state) if self.policy.system_messages and not self.native else []
-        )
+        self.settings, self.scale = settings, settings.scale
+        self.policy = handle.terms.over_line(settings.policy)
+        self.pins = pins_item(settings.pins) if settings.pins else None
+        self.reminder = reminder_item(settings.reminder) if settings.reminder else None
+        has_changes = settings.tool_changes and self.policy.system_messages and not self.native
+        self._tool_change_seqs = listed_seqs(settings.tool_changes) if has_changes else []
         if settings.summaries != self.newest.number:
             self._older = self.newest
         self.newest = Start(settings.summaries, newest)
         self._budget = None
         self.heads.clear()
 
-    def _page(self, handle: Handle, start: int, stop: int, *, backward: bool = False) -> Op[Page]:
-        page = yield from read_page(handle, start, stop, backward=backward)
-        if page is None or self.state is None or page.created != self.state.created or page.count < stop:
+    def _page(
+        self, handle: Handle, start: int, stop: int, *, most: int = 2000, backward: bool = False
+    ) -> Op[Page]:
+        """Going `backward`, it passes over others' mail."""
+        page = yield from read_page(handle, start, stop, most, reader=self._reader if backward else None)
+        if (
+            page is None
+            or self.settings is None
+            or page.created != self.settings.created
+            or page.count < stop
+        ):
             raise Vanished
         return page
 
-    def load_earlier(self, handle: Handle, floor: int | None = None) -> Op[None]:
-        stop = self.window.start
-        floor = min(self.newest.end, stop - 1) if floor is None else floor
-        page = yield from self._page(handle, max(floor, stop - self._page_length), stop, backward=True)
-        if stop == self.count:
-            self._head = page.last_head
-        self._page_length = max(page.next_length(), min(self._page_length, 8))
-        run = page.run_at(page.start)
-        self.window.prepend(run.start if run else page.start, self._load(page.live_rows()))
+    def load_earlier(self, handle: Handle, floor: int) -> Op[None]:
+        page = yield from self._page(handle, floor, self.window.start, most=self._page_length, backward=True)
+        self._prepend(page, page.live_rows())
 
-    def _read_start(self, handle: Handle) -> Op[None]:
-        """Find the leading system messages and the opening request."""
-        scan = Scan(handle, self._start_read, self.count, length=2)
-        while (
-            not self.opening
-            and self._start_rows < OPENING_WITHIN
-            and (rows := (yield from scan.live_rows())) is not None
-        ):
-            for row, loaded in zip(rows, self._load(rows), strict=True):
-                if row.message["role"] == "system" and not self._start_rows:
-                    self.lead_rows, self.lead_end = self.lead_rows + 1, row.seq + 1
-                    self.leading = self.leading + ([loaded.item] if loaded.item else [])
-                elif not self.opening and self._start_rows < OPENING_WITHIN:
-                    self._start_rows += 1
-                    self.opening = loaded.item if loaded.item and loaded.item.shape.prompt else None
-        self._start_read = scan.start
+    def _prepend(self, page: Page, rows: list[Row]) -> list[Item | Unseen]:
+        self._page_length = max(min(page.next_length(), 64 + len(self.window.items)), 2)
+        loaded = with_gaps = self._load(rows)
+        if len(page.stored) < page.stop - page.start:
+            with_gaps = sorted(
+                [*loaded, *(Unseen(seq, (), rows) for seq, rows in page.gaps())], key=attrgetter("seq")
+            )
+        run = page.run_at(page.start) if page.runs else None
+        self.window.prepend(run.start if run else page.start, with_gaps)
+        return loaded
+
+    def _take_start(
+        self, page: Page, rows: list[Row] | None = None, loaded: Iterable[Item | Unseen] = ()
+    ) -> None:
+        """Look for the leading system messages and the opening request. The page may be `loaded` already."""
+        if rows is None:
+            rows = page.live_rows()
+            loaded = (item for row in rows for item in self._load([row]))
+        for row, item in zip(rows, loaded, strict=True):
+            if row.seq > self._start_read and not page.is_undone(self._start_read, row.seq):
+                break  # Others' mail was passed over, and that counts too.
+            self._start_read = row.seq + 1
+            if row.message["role"] == "system" and not self._start_rows:
+                self.lead_rows, self.lead_end = self.lead_rows + 1, row.seq + 1
+                self.leading = self.leading + ([item] if isinstance(item, Item) else [])
+                continue
+            self._start_rows += 1
+            if isinstance(item, Item) and item.shape.prompt:
+                self.opening = item
+            if self.opening or self._start_rows == OPENING_WITHIN:
+                break
+        else:
+            run = page.run_at(self._start_read)
+            self._start_read = run.end if run else self._start_read
         self.heads.clear()
 
     def starts(self, handle: Handle) -> Op[list[Start]]:
         """The newest summary, after the one that a turn in progress has been using, if that is older."""
         items = self.window.items
-        if not (self.newest.number and items and (items[-1].shape.results or items[-1].paused)):
+        if not (self.newest.number and items and (is_mid_loop(items, len(items) - 1) or items[-1].paused)):
             return [self.newest]
         number = next((item.summaries for item in items[:-33:-1] if item.role == "assistant"), None)
         if number is None or number >= self.newest.number:
@@ -213,8 +238,8 @@ class SessionCache:
         if self._calls[0] != (seq, ids):
             page = yield from self._page(handle, max(0, seq - _CALLS_WITHIN), seq, backward=True)
             found, wanted = [], set(ids)
-            for _, item, _ in reversed(self._load(page.live_rows())):
-                if item and (here := wanted.intersection(item.shape.calls)):
+            for item in reversed(self._items(page.live_rows())):
+                if here := wanted.intersection(item.shape.calls):
                     wanted -= here
                     found.append(
                         item.revised([b for b in item.blocks if b["type"] == "tool_use" and b["id"] in here])
@@ -230,15 +255,21 @@ class SessionCache:
         """A system message with the changes of tools that still hold at `seq`, if there are any."""
         seqs = [each for each in self._tool_change_seqs if each < seq]
         if seqs != self._standing[0]:
-            items = [
-                loaded.item for loaded in self._load((yield from read_rows(handle, seqs))) if loaded.item
-            ]
+            items = self._items((yield from read_rows(handle, seqs)))
             net = net_changes(without_marker(change) for item in items for change in changes_in(item.message))
             self._standing = seqs, [Item({"role": "system", "content": net}).holding(items)] if net else []
         return self._standing[1]
 
     def prompt_before(self, handle: Handle, seq: int) -> Op[Item | None]:
         """Follow the chain of prompts back from `seq` to the first that this agent sees."""
+        items, index = self.window.items, self.window.index_of(seq)
+        if (
+            index < len(items)
+            and items[index].seq == seq
+            and items[index].shape.prompt
+            and not items[index].is_mail
+        ):
+            return items[index]
         if seq not in self._prompts:
             self._prompts = dict(list(self._prompts.items())[-2:])
             self._prompts[seq] = yield from self._follow_prompts(handle, seq)
@@ -246,22 +277,26 @@ class SessionCache:
 
     def _follow_prompts(self, handle: Handle, seq: int) -> Op[Item | None]:
         """Mail is a turn's prompt only if it came between turns."""
-        mail, length = None, 2
+        mail, most = None, 2
         for _ in range(_MOST_HOPS):
-            if seq == UNSTORED:
+            if seq < 0:
                 break
-            page = yield from self._page(handle, max(0, seq + 1 - length), seq + 1, backward=True)
-            rows, length = page.rows(), _HOP_ROWS
-            while seq > page.start or (seq == page.start and (seq == 0 or seq + 1 == page.stop)):
-                row = rows[seq - page.start]
-                if run := page.run_at(seq):
+            page = yield from self._page(handle, 0, seq + 1, most=most, backward=True)
+            rows, most = page.rows(), _HOP_ROWS
+            for before, row in reversed(list(zip([None, *rows], rows, strict=False))):
+                if row.seq > seq:
+                    continue
+                if before is None and row.seq > 0 and len(rows) > 1:
+                    seq = row.seq  # The next page has it with the row before it.
+                    break
+                if run := page.run_at(row.seq):
                     seq = run.start - 1
                     continue
-                item = self._load([row])[0].item if is_prompt(row.message) else None
-                if item and not item.is_mail:
-                    return item
-                mail = item or mail
-                if mail and row.mail and seq > page.start and self._ends_a_turn(rows[seq - page.start - 1]):
+                for item in self._items([row] if is_prompt(row.message) else []):
+                    if not item.is_mail:
+                        return item
+                    mail = item
+                if mail and row.mail and before and self._ends_a_turn(before):
                     return mail
                 seq = row.prompt
         return mail

@@ -1,11 +1,11 @@
 """A message as one agent would send it, with everything about it that a context needs to know."""
 
 import copy
-from collections.abc import Container
-from hashlib import blake2b
+from collections.abc import Container, Sequence
 from typing import Any
 
 from memstore._context.fit.clip import clip_message
+from memstore._context.repair.fields import BLOCK_FIELDS
 from memstore._context.repair.results import for_code
 from memstore._messages.blocks import (
     SERVER_CALLS,
@@ -21,6 +21,7 @@ from memstore._messages.blocks import (
     map_blocks,
 )
 from memstore._messages.media import pdf_pages
+from memstore._messages.plain import digest
 from memstore._messages.rounds import Shape, shape_of
 from memstore._messages.tokens import estimate_block, estimate_message
 from memstore._messages.validate import encode
@@ -29,10 +30,6 @@ from memstore._values import Repair
 
 UNSTORED = -1
 """The `seq` of what memstore adds to a context."""
-
-
-def digest(data: bytes) -> bytes:
-    return blake2b(data, digest_size=12).digest()
 
 
 def without_marker(block: Block) -> Block:
@@ -45,8 +42,17 @@ def without_marker(block: Block) -> Block:
 
 _BY_CONTENT = (
     *("images", "documents", "pages", "unseen_files", "media_bytes", "markers", "code_calls", "links"),
-    *("thinks", "uses_server", "has_sources", "cites", "names_tools", "changes_tools", "has_api_summary"),
-    *("native", "unclipped", "as_stored"),
+    *(
+        "continues",
+        "thinks",
+        "uses_server",
+        "has_sources",
+        "cites",
+        "names_tools",
+        "changes_tools",
+        "has_api_summary",
+    ),
+    *("native", "unclipped", "as_stored", "is_plain"),
 )
 
 
@@ -55,7 +61,8 @@ class Item:
 
     shape: Shape
     role: str
-    json: bytes
+    size: int
+    """The bytes of its JSON."""
     digest: bytes
     """Of the message without its cache markers, which thinking is not bound to."""
     tokens: int
@@ -65,6 +72,8 @@ class Item:
     code_calls: tuple[str, ...] = ()
     """The calls that the server's code made."""
     thinks = uses_server = False
+    continues = False
+    """Whether it goes on with a server call of an earlier reply."""
     has_sources = cites = names_tools = changes_tools = has_api_summary = False
     links = False
     """Whether any of those five holds, so that how it is sent depends on what was sent before it."""
@@ -75,6 +84,8 @@ class Item:
     """The seq of the last prompt before it."""
     repairs: tuple[Repair, ...] = ()
     as_stored = False
+    is_plain = False
+    """Whether it needs no repair, as long as its calls and results are in pairs."""
     others: tuple[int, ...] = ()
     """The other entries that it holds blocks of."""
     fingerprint: str | None = None
@@ -107,12 +118,21 @@ class Item:
         self.message = message
         self.role = message["role"]
         self.shape = shape_of(message)
-        self.json = unmarked = encode(message)
+        unmarked = encode(message)
+        self.size = len(unmarked)
         self.tokens = tokens or estimate_message(message)
         content = message.get("content")
         if isinstance(content, list):
             for block in all_blocks(content):
                 self._measure_block(block)
+            if self.uses_server:
+                begun = {block["id"] for block in content if block["type"] in SERVER_CALLS}
+                needed = {
+                    block.get("tool_use_id") if is_server_result(block) else calling_code(block)
+                    for block in content
+                    if block["type"] in BLOCK_FIELDS
+                }
+                self.continues = not needed <= begun | {None}
             if self.markers:
                 unmarked = encode(message | {"content": map_blocks(content, without_marker)})
         self.digest = digest(unmarked)
@@ -246,3 +266,10 @@ def user_item(content: str | list[Block]) -> Item:
 def _same_types(blocks: list[Block], others: Any) -> bool:
     """A `ForCode` is equal to the plain result that it was made from."""
     return [*map(type, blocks)] == [*map(type, others)]
+
+
+def is_mid_loop(items: Sequence[Item], index: int) -> bool:
+    """Whether the item is in the middle of a tool loop: a result, or mail that came after one."""
+    while index >= 0 and items[index].is_mail:
+        index -= 1
+    return index >= 0 and bool(items[index].shape.results)

@@ -33,8 +33,8 @@ class _Rank(IntEnum):
     """When there are too many, the first of these stay."""
 
     GIVEN = 0
-    END = 1
-    STEADY = 2
+    STEADY = 1
+    END = 2
     PREAMBLE = 3
     STORED = 4
     BRIDGE = 5

@@ -1,10 +1,8 @@
 """Chooses the summary that a context starts from, and its cut. It reads back only as far as it must."""
 
-from bisect import bisect_left
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from operator import attrgetter
 
 from memstore._context.cache import SessionCache, Start
 from memstore._context.fit.budget import UNLIMITED, Budget, Rendering
@@ -40,7 +38,9 @@ class Planner:
             return budget.empty()
         for start in (yield from cached.starts(self._handle)):
             self._start_from(start)
-            while not window.reaches(self._floor, budget.room, budget.step):
+            while window.start > self._floor and not window.reaches(
+                self._floor, budget.room, budget.step(self._room)
+            ):
                 yield from cached.load_earlier(self._handle, self._floor)
             held = self._held_cut()
             if rendering := (yield from self._with_no_new_cut(held)):
@@ -56,6 +56,11 @@ class Planner:
 
     def _start_from(self, start: Start) -> None:
         self.start, self._floor = start, max(start.end, self._cached.lead_end)
+
+    @property
+    def _room(self) -> int:
+        """For the messages after a cut."""
+        return self._budget.room - (self.start.item.tokens if self.start.item else 0) - self._recall_room
 
     def _asked(self, head: Head) -> Item | None:
         """The newest prompt, if it still waits for its answer."""
@@ -132,13 +137,12 @@ class Planner:
 
     def _with_a_cut(self, not_before: int) -> Op[Rendering]:
         cached, window, budget = self._cached, self._cached.window, self._budget
-        summary = self.start.item.tokens if self.start.item else 0
         limits = budget.caps._replace(
-            tokens=budget.room - summary - self._recall_room,
+            tokens=self._room,
             messages=budget.caps.messages - 1 - bool(cached.reminder) - bool(self._recall),
         )
         cut, earliest = window.index_of(self._floor), window.index_of(not_before)
-        for cut in window.cuts(self._floor, limits, budget.step):
+        for cut in window.cuts(self._floor, limits, budget.step(self._room)):
             if cut >= earliest and (rendering := (yield from self._attempt(cut))):
                 return rendering
         while True:  # Only the newest round is left, so recall gets what room there is beside it.
@@ -252,8 +256,8 @@ class Planner:
 
         omitted, end = 0, self._floor
         if window.start > self._floor or cut > window.index_of(self._floor):
-            live = cached.count - (cached.state.retracted if cached.state else 0)
-            unseen = len(window.unseen) - bisect_left(window.unseen, seq, key=attrgetter("seq"))
+            live = cached.count - (cached.settings.retracted if cached.settings else 0)
+            unseen = sum(each.rows for each in window.unseen if each.seq >= seq)
             shown = (
                 len(window.items) - cut + sum(item.seq >= self._floor for item in (opening, prompt) if item)
             )

@@ -5,11 +5,12 @@ from typing import Any
 
 import msgspec
 
-from memstore._context.items import Item, digest, without_marker
+from memstore._context.items import Item, without_marker
 from memstore._context.repair.message import MARKERS
 from memstore._context.repair.references import toolbox_of
 from memstore._errors import InvalidArgument
 from memstore._messages.blocks import Block, blocks_of, is_blank
+from memstore._messages.plain import digest
 from memstore._messages.tokens import estimate_overhead, is_deferred
 from memstore._messages.validate import decode, encode, to_json
 

@@ -11,13 +11,13 @@ from memstore._context.repair.message import Cleaner
 from memstore._context.repair.tool_calls import id_stem
 from memstore._errors import InvalidArgument
 from memstore._messages.blocks import Block, blocks_of
-from memstore._messages.stand_ins import SET_ASIDE, Path
+from memstore._messages.stand_ins import REFUSED, Path
 from memstore._messages.text import json_text
 from memstore._redis.effects import Op
 from memstore._redis.rows import Row
 from memstore._sessions import undo
 from memstore._sessions.handle import Handle
-from memstore._sessions.log import read_rows
+from memstore._sessions.log import read_rows, read_runs
 from memstore._values import Context
 
 _SAME_START = 24  # Characters that clipping leaves at the start of a text, unless it leaves almost nothing.
@@ -32,40 +32,74 @@ def recover(handle: Handle, error: BaseException, context: Context) -> Op[bool]:
         raise InvalidArgument("context must be what context() returned for this session")
     refusal = Refusal(error)
     sent: Sent = context._sent
-    found: dict[tuple[int, str, bool], set[Path]] = defaultdict(set)
-    for named in refusal.named(context.messages):
-        item = _item_behind(context, named)
-        place = item and (yield from _stored_place(handle, item, named, found))
-        if not place or place[0].seq == sent.asking:
-            return False
-        row, path = place
-        found[row.seq, row.id, refusal.depends_on_the_request(named)].add(path)
+    if (field := refusal.field) and field not in sent.aside.fields:
+        handle.leave_out(handle.aside._replace(fields=handle.aside.fields | {field}))
+    elif not (yield from _set_aside_named(handle, refusal, context)):
+        return False
+    sent.receipts.clear()  # No reply will answer that context.
+    return True
 
+
+def _set_aside_named(handle: Handle, refusal: Refusal, context: Context) -> Op[bool]:
+    named, sent = refusal.named(context.messages), context._sent
+    alike = refusal.others_like(named[0], context.messages) if len(named) == 1 else []
+    found: dict[tuple[int, str, bool], set[Path]] = defaultdict(set)
+    for index, each in enumerate(named + alike):
+        item = _item_behind(context, each)
+        place = item and (yield from _stored_place(handle, item, each, found))
+        if place and place[0].seq != sent.asking:
+            found[place[0].seq, place[0].id, refusal.depends_on_the_request(each)].add(place[1])
+        elif index < len(named):
+            return False
+    if not (found and (yield from _is_the_same_session(handle, sent))):
+        return False
     for (seq, row_id, is_local), paths in found.items():
         if is_local:
-            handle.set_aside(seq, row_id, paths)
+            handle.leave_out(handle.aside.with_blocks(seq, row_id, paths))
         else:
             yield from undo.set_aside(handle, seq, paths)
-    if found:
-        sent.receipts.clear()  # No reply will answer that context.
-    return bool(found)
+    return True
+
+
+def _is_the_same_session(handle: Handle, sent: Sent) -> Op[bool]:
+    page = yield from read_runs(handle)
+    return page is not None and page.created == sent.created
 
 
 def set_aside_exchange(handle: Handle, context: Context) -> Op[None]:
-    """After the model has refused: the prompt, and all that it was given since. Its own calls stay."""
+    """After the model has refused: all since its last answer, and any summary of that. Calls keep their names.
+
+    Mail that came meanwhile goes only if the exchange before this one was refused too.
+    """
     sent: Sent = context._sent
-    start = next((index for index, item in enumerate(sent.items) if item.holds(sent.asking)), len(sent.items))
-    given = [item for item in sent.items[start:] if item.role == "user"]
-    seqs = {seq for item in given for seq in (item.seq, *item.others) if seq >= sent.asking}
-    for row in (yield from read_rows(handle, sorted(seqs))):
-        if row.message["role"] == "user":
-            yield from undo.set_aside(handle, row.seq, [()])
+    exchange: list[Item] = []
+    is_this_turn = True
+    for item in reversed(sent.items):
+        if not is_this_turn and (
+            item.seq == UNSTORED or (item.role == "assistant" and not _is_set_aside(item))
+        ):
+            break
+        exchange.append(item)
+        is_this_turn = is_this_turn and not item.holds(sent.asking)
+    if sent.asking == UNSTORED or not (yield from _is_the_same_session(handle, sent)):
+        return
+    is_again = any(map(_is_set_aside, exchange))
+    seqs = {
+        seq for item in exchange for seq in (item.seq, *item.others) if seq >= sent.asking or seq == item.seq
+    }
+    for row in (yield from read_rows(handle, sorted(seqs - {UNSTORED}))):
+        if row.seq == sent.asking or (row.message["role"] != "system" and (is_again or not row.mail)):
+            yield from undo.set_aside(handle, row.seq, [()], from_summaries=True)
+
+
+def _is_set_aside(item: Item) -> bool:
+    return any(repair.kind == "set_aside" for repair in item.repairs)
 
 
 def _item_behind(context: Context, named: Named) -> Item | None:
     """None if the caller has added or removed messages, or if what is refused is already a note."""
     items: list[Item] = context._sent.items
-    is_a_note = named.blocks and SET_ASIDE in (named.blocks[-1].get("text"), named.blocks[-1].get("content"))
+    is_a_note = str(named.block.get("text") or named.block.get("content")).endswith(REFUSED)
     return items[named.message] if len(items) == len(context.messages) and not is_a_note else None
 
 
@@ -76,14 +110,14 @@ def _stored_place(
     rows = yield from read_rows(handle, sorted({item.seq, *item.others} - {UNSTORED}))
     candidates = []
     for row in rows:
-        used = {*(row.aside or ()), *handle.aside.get((row.seq, row.id), ())}
+        used = {*(row.aside or ()), *handle.aside.blocks.get((row.seq, row.id), ())}
         used.update(*(taken.get((row.seq, row.id, is_local), ()) for is_local in (False, True)))
         candidates += [
             ((likeness, path not in used), row, path) for likeness, path in _matches(row, named.blocks)
         ]
     if candidates:
         return max(candidates, key=lambda candidate: candidate[0])[1:]
-    is_all_notes = any(repair.kind == "set_aside" for repair in item.repairs) and not named.blocks
+    is_all_notes = _is_set_aside(item) and not named.blocks
     own = [row for row in rows if row.seq == item.seq and not (is_all_notes and () in (row.aside or ()))]
     return (own[0], ()) if own else None
 

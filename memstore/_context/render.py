@@ -5,9 +5,10 @@ cache keep the settled part of its last context and render only the end again.
 """
 
 import contextlib
+from hashlib import blake2b
 from typing import NamedTuple
 
-from memstore._context.items import UNSTORED, Item, digest, user_item
+from memstore._context.items import UNSTORED, Item, is_mid_loop, user_item
 from memstore._context.repair import citations, compaction, roles
 from memstore._context.repair.images import MAX_SIDE_AMONG_MANY, left_out, too_wide_among_many
 from memstore._context.repair.references import References, Toolbox
@@ -15,6 +16,7 @@ from memstore._context.repair.server_tools import pair_server_results
 from memstore._context.repair.tool_calls import CallIds, StartOver, pair_in_place, pair_results
 from memstore._messages.blocks import map_blocks
 from memstore._messages.models import is_other_model
+from memstore._messages.plain import DIGEST_BYTES, digest
 from memstore._redis.rows import Measured
 from memstore._values import Repair
 
@@ -60,8 +62,22 @@ class Draft:
 
     def settled(self, items: list[Item]) -> "Draft | None":
         """A copy with `items` added, or None if how they are sent depends on what follows them."""
-        if all(item.stands_alone for item in items):
-            return self._copy()._added(items)
+        draft, start = self._copy(), 0
+        with contextlib.suppress(StartOver):
+            while True:  # Only the rounds that need it go through the repairs.
+                stop = draft.ids.take_regular(items, start)
+                draft._added(items[start:stop])
+                if stop == len(items):
+                    return draft
+                start = _end_of_round(items, stop)
+                if start == len(items) and not stop:
+                    break
+                if (longer := draft._repaired(items[stop:start])) is None:
+                    break
+                draft = longer
+        return self._repaired(items)
+
+    def _repaired(self, items: list[Item]) -> "Draft | None":
         draft, items = self._paired(items)
         if items and (items[-1].role == "system" or roles.ends_in_thinking(items[-1])):
             return None
@@ -89,12 +105,11 @@ class Draft:
     def _copy(self) -> "Draft":
         draft = object.__new__(Draft)
         draft.__dict__ = self.__dict__.copy()
-        draft.items, draft.repairs = self.items.copy(), self.repairs.copy()
+        draft.items, draft.repairs, draft.ids = self.items.copy(), self.repairs.copy(), self.ids.copy()
         return draft
 
     def _paired(self, items: list[Item]) -> "tuple[Draft, list[Item]]":
         draft = self._copy()
-        draft.ids = self.ids.copy()
         if self.rules.many_images:
             items = [_without_wide_images(item) if item.images else item for item in items]
         draft.repairs += [repair for item in items for repair in item.repairs]
@@ -106,6 +121,15 @@ class Draft:
 
     def _added(self, items: list[Item]) -> "Draft":
         for given in items:
+            if given.is_plain and self.items and not (given.thinks or given.measured):  # As `_add`.
+                self.items.append(given)
+                self.hash = blake2b(self.hash + given.digest, digest_size=DIGEST_BYTES).digest()
+                self.tokens += given.tokens
+                self.size += given.size
+                self.calls += len(given.shape.calls)
+                if given.shape.prompt:
+                    self._hash_at_prompt, self.turn_thinks = self.hash, False
+                continue
             item = self._linked(given) if given.links else given
             if (
                 item
@@ -171,8 +195,8 @@ class Draft:
         self.hash = digest(self.hash + item.digest)
         self.as_stored &= item.as_stored
         self.tokens += item.tokens
-        self.size += len(item.json)
-        if item.shape.prompt:
+        self.size += item.size
+        if item.shape.prompt and not is_mid_loop(self.items, len(self.items) - 1):
             self._hash_at_prompt, self.turn_thinks = self.hash, False
         if not isinstance(item.message.get("content"), str):
             self.turn_thinks |= item.thinks
@@ -213,6 +237,14 @@ def render_in_place(rules: Rules, items: list[Item]) -> Draft:
         draft._add(user_item(item.message["content"]).but(moves=True) if is_reminder else item)
         draft.repairs += item.repairs
     return draft
+
+
+def _end_of_round(items: list[Item], index: int) -> int:
+    """The next place at which a reply follows the user."""
+    later = range(index + 1, len(items))
+    return next(
+        (i for i in later if items[i].role == "assistant" and items[i - 1].role == "user"), len(items)
+    )
 
 
 def _settled_length(items: list[Item], stable: int) -> int:

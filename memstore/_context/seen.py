@@ -1,23 +1,97 @@
 """From a stored row to the `Item` that one agent sees, within the policy's limits on size."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 from memstore._context.fit.clip import clip_result_text
 from memstore._context.items import Item
 from memstore._context.repair.message import HARMLESS, Cleaner
 from memstore._messages.blocks import blocks_of_type, ends_in_thinking, is_blank
 from memstore._messages.models import model_name
+from memstore._messages.plain import DIGEST_BYTES, seal_of
 from memstore._messages.rounds import Shape, shape_of
-from memstore._messages.stand_ins import Path, with_notes
+from memstore._messages.stand_ins import NOTHING_ASIDE, Aside, with_notes, without_fields
 from memstore._messages.text import quoted, text_of
 from memstore._messages.validate import encode
 from memstore._policy import Policy, result_limit
 from memstore._redis.rows import Row
 from memstore._values import Repair
 
+_PROMPT, _REPLY = Shape("user", True), Shape("assistant")
+
+
+class Unseen(NamedTuple):
+    """Live rows in a row, from `seq` on, of which an agent sees nothing."""
+
+    seq: int
+    repairs: Sequence[Repair] = ()
+    """Why, unless that is as meant."""
+    rows: int = 1
+
+
+def load(
+    rows: Iterable[Row], agent: str | None, policy: Policy, native: str | None, aside: Aside
+) -> list[Item | Unseen]:
+    """`item_from_row` for each, but a plain message is taken as it is."""
+    loaded: list[Item | Unseen] = []
+    most, has_own = min(result_limit(policy), policy.context_tokens), any(aside)
+    for row in rows:
+        is_usual = (
+            not (row.mail or row.aside or row.native or row.redacted or row.for_code or has_own)
+            and row.tokens <= most
+        )
+        if (
+            is_usual
+            and (agent is None or row.agent is None or row.agent == agent)
+            and (seal := row.plain or seal_of(row.message, row.reply))
+        ):
+            loaded.append(_plain_item(row, seal, agent))
+        else:
+            item, repairs = item_from_row(row, agent, policy, native, aside)
+            loaded.append(item or Unseen(row.seq, repairs))
+    return loaded
+
+
+def _plain_item(row: Row, seal: bytes, agent: str | None) -> Item:
+    item = object.__new__(Item)
+    item.message = message = row.message
+    item.role, content = message["role"], message["content"]
+    item.seq, item.tokens, item.offset, item.last_prompt = (
+        row.seq,
+        row.tokens,
+        row.total - row.tokens,
+        row.prompt,
+    )
+    item.digest, item.size = seal[:DIGEST_BYTES], int.from_bytes(seal[DIGEST_BYTES:])
+    item.as_stored = item.is_plain = True
+    if item.role == "user":
+        is_prompt = type(content) is str or content[0]["type"] == "text"
+        item.shape = (
+            _PROMPT if is_prompt else Shape("user", False, (), tuple([b["tool_use_id"] for b in content]))
+        )
+        return item
+    item.shape = _REPLY
+    if type(content) is not str:
+        calls = [block["id"] for block in content if block["type"] == "tool_use"]
+        if calls:
+            item.shape = Shape("assistant", False, tuple(calls))
+        if len(calls) < len(content) > 1 and any(block["type"] == "thinking" for block in content):
+            item.thinks = True
+    if item.thinks or row.measured or row.nudged or row.summaries is not None:
+        _add_what_it_answered(item, row, agent)
+    return item
+
+
+def _add_what_it_answered(reply: Item, row: Row, agent: str | None) -> None:
+    reply.fingerprint, reply.nudged, reply.summaries = row.fingerprint, row.nudged, row.summaries
+    if row.measured and row.agent == agent:
+        reply.measured = row.measured
+    if reply.thinks or reply.measured:
+        reply.models = _models_of(row)
+
 
 def item_from_row(
-    row: Row, agent: str | None, policy: Policy, native: str | None, aside: Sequence[Path] = ()
+    row: Row, agent: str | None, policy: Policy, native: str | None, aside: Aside = NOTHING_ASIDE
 ) -> tuple[Item | None, list[Repair]]:
     """`seen_item`, within the policy's limits on size."""
     item, repairs = seen_item(row, agent, native, aside)
@@ -29,7 +103,7 @@ def item_from_row(
 
 
 def seen_item(
-    row: Row, agent: str | None, native: str | None, aside: Sequence[Path] = ()
+    row: Row, agent: str | None, native: str | None, aside: Aside = NOTHING_ASIDE
 ) -> tuple[Item | None, list[Repair]]:
     """The row as `agent` sees it. Where it sees nothing, the repairs say why, unless that is as meant.
 
@@ -38,8 +112,8 @@ def seen_item(
     """
     message, cleaner = row.message, Cleaner(row.seq)
     other = row.agent if agent is not None and row.agent not in (None, agent) else None
-    if row.aside or aside:
-        message = with_notes(message, [*(row.aside or ()), *aside])
+    if paths := [*(row.aside or ()), *aside.blocks.get((row.seq, row.id), ())]:
+        message = with_notes(message, paths)
         cleaner.note("set_aside", "left out what the API refused; restore() brings it back")
     elif native and (item := _native_item(row, native, other)):
         return item, []
@@ -56,23 +130,26 @@ def seen_item(
         message = {"role": "user", "content": quoted("agent", text, name=other)}
 
     cleaned = cleaner.message(message)
+    if cleaned and aside.fields and (bare := without_fields(cleaned, aside.fields)) != cleaned:
+        cleaned = bare
+        cleaner.note("set_aside", "left out a field that the API refused")
     if cleaned is None:
         return None, cleaner.repairs
     unchanged = message is row.message and not row.redacted
-    item = Item(cleaned, row.seq, row.tokens if unchanged and not (cleaner.repairs or row.native) else None)
+    item = Item(
+        cleaned,
+        row.seq,
+        row.tokens if unchanged and not (cleaner.repairs or row.native or row.for_code) else None,
+    )
     item.offset, item.last_prompt, item.repairs = row.total - row.tokens, row.prompt, tuple(cleaner.repairs)
     item.other_agent, item.is_mail = other, bool(row.mail)
     item.as_stored = unchanged and (not item.repairs or all(r.kind in HARMLESS for r in item.repairs))
     if item.role == "assistant":
-        item.fingerprint, item.nudged, item.summaries = row.fingerprint, row.nudged, row.summaries
+        _add_what_it_answered(item, row, agent)
         item.unbound = cleaner.unbound
         # The API joins neighbouring replies, and a fallback would then void parts of the one before.
         item.nudged |= bool(blocks_of_type(cleaned, "fallback"))
         item.paused = stop_reason == "pause_turn" or (stop_reason == "compaction" and _waits(item))
-        if row.measured and row.agent == agent:
-            item.measured = row.measured
-        if item.thinks or item.measured:
-            item.models = _models_of(row)
         if item.has_api_summary:
             item.answers = row.answers
     return item, []
@@ -84,11 +161,11 @@ def _waits(item: Item) -> bool:
 
 
 def _models_of(row: Row) -> tuple[str, ...]:
-    fell_back_from = [block.get("from") for block in blocks_of_type(row.message, "fallback")]
-    named = [
-        about.get("model") for about in (row.reply or row.message, *fell_back_from) if isinstance(about, dict)
-    ]
-    return tuple(model_name(name) for name in (*named, row.model) if isinstance(name, str))
+    named = [(row.reply or row.message).get("model"), row.model]
+    if not row.plain:
+        firsts = [block.get("from") for block in blocks_of_type(row.message, "fallback")]
+        named += [first.get("model") for first in firsts if isinstance(first, dict)]
+    return tuple([model_name(name) for name in named if isinstance(name, str)])
 
 
 def _native_item(row: Row, native: str, other_agent: str | None) -> Item | None:
@@ -98,6 +175,7 @@ def _native_item(row: Row, native: str, other_agent: str | None) -> Item | None:
         return None
     item = Item(Cleaner(row.seq).message(row.message) or {"role": role, "content": ""}, row.seq, row.tokens)
     item.shape, item.native, item.leads = shape, encode(row.native["item"]), ends_in_thinking(row.message)
+    item.size = len(item.native)
     item.offset, item.last_prompt, item.as_stored = row.total - row.tokens, row.prompt, True
     return item
 

@@ -201,7 +201,12 @@ class MailboxState:
             batch.add(message, mail.sender, {"mail": about | {n: v for n, v in about_too.items() if v}})
         ids = [mail.id for mail in moving]
         deliver = scripts.mail_deliver(
-            self._handle, *batch.rows, agent=self._agent, ids=ids, entries=batch.entries
+            self._handle,
+            *batch.rows,
+            agent=self._agent,
+            reader=self._handle.reader,
+            ids=ids,
+            entries=batch.entries,
         )
         return None if moving and (yield from deliver) == "changed" else moving
 

@@ -18,7 +18,10 @@ _PDF_ENCRYPTED = re.compile(rb"/Encrypt\s*+(?:\d++\s++\d++\s++R|<<)")
 _PDF_NEARBY = 1024  # Bytes within which the header lies, and the keys of one dictionary.
 _PDF_MAX_INFLATED = 32 << 20
 _PDF_MAX_FINDS = 10_000
-_MOST_INFLATION = 1032
+_PDF_OBJECT_NUMBER = re.compile(rb"(\d++)\s++\d++\s*+\Z")
+_USUAL_INFLATION, _MOST_INFLATION = 100, 1032
+_MOST_COUNTED = 1024
+_counted: dict[tuple[int, int], int] = {}
 
 
 class ImageInfo(NamedTuple):
@@ -72,11 +75,20 @@ def pdf_problem(raw: bytes) -> str | None:
 
 def pdf_pages(data: str) -> int | None:
     """How many page objects a base64 PDF holds, or None if none can be seen. Its work is bounded."""
+    key = len(data), hash(data)  # One context asks several times. The key does not keep the data alive.
+    if (pages := _counted.get(key)) is None:
+        if len(_counted) >= _MOST_COUNTED:
+            _counted.clear()
+        pages = _counted[key] = _count_pages(data)
+    return pages or None
+
+
+def _count_pages(data: str) -> int:
     try:
         raw = a2b_base64(data)
     except ValueError:
-        return None
-    pages, room, position = _page_objects(raw), _PDF_MAX_INFLATED, 0
+        return 0
+    pages, room, position = _page_objects(raw), min(_PDF_MAX_INFLATED, _USUAL_INFLATION * len(raw)), 0
     for _ in range(_PDF_MAX_FINDS):  # Since PDF 1.5, page objects may be packed into compressed streams.
         position = raw.find(b"/ObjStm", position) + 1
         if not position or room <= 0:
@@ -91,11 +103,17 @@ def pdf_pages(data: str) -> int | None:
             room -= (position - stream.end()) * _MOST_INFLATION
         else:
             pages, room = pages + _page_objects(objects), room - len(objects)
-    return pages or None
+    return pages
 
 
 def _page_objects(raw: bytes) -> int:
-    return sum(1 for _ in islice(_PDF_PAGE.finditer(raw), _PDF_MAX_FINDS))
+    """A file that was annotated or signed holds the older versions of its pages too, under the same numbers."""
+    numbers: set[bytes | int] = set()
+    for page in islice(_PDF_PAGE.finditer(raw), _PDF_MAX_FINDS):
+        at = raw.rfind(b"obj", max(0, page.start() - 4 * _PDF_NEARBY), page.start())
+        number = _PDF_OBJECT_NUMBER.search(raw, max(0, at - 24), at) if at > 0 else None
+        numbers.add(number[1] if number else page.start())
+    return len(numbers)
 
 
 def _read(data: str, start: int, size: int) -> bytes:

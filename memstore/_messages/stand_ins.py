@@ -1,7 +1,7 @@
 """What stands in a message's place when it is redacted, or when the API has refused it or a part of it."""
 
-from collections.abc import Sequence
-from typing import TypeAlias
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple, TypeAlias
 
 from memstore._messages.blocks import (
     THINKING,
@@ -16,7 +16,35 @@ from memstore._messages.blocks import (
 Path: TypeAlias = tuple[int, ...]
 """A block's index in a stored message, and perhaps an index in that tool result. Empty for the whole."""
 
-SET_ASIDE = "[Left out here, as the API refused it.]"
+REFUSED = "as the API refused it.]"
+SET_ASIDE = f"[Left out here, {REFUSED}"
+
+
+class Aside(NamedTuple):
+    """What only one handle leaves out of its contexts."""
+
+    blocks: Mapping[tuple[int, str], list[Path]]
+    """By each entry's seq and id."""
+    fields: frozenset[tuple[str, str]]
+    """Each is a type of block, and a field that none of them may have."""
+
+    def with_blocks(self, seq: int, row_id: str, paths: Iterable[Path]) -> "Aside":
+        known = self.blocks.get((seq, row_id), ())
+        return self._replace(blocks={**self.blocks, (seq, row_id): sorted({*known, *paths})})
+
+    def without(self, seq: int) -> "Aside":
+        return self._replace(blocks={key: paths for key, paths in self.blocks.items() if key[0] != seq})
+
+
+NOTHING_ASIDE = Aside({}, frozenset())
+
+
+def without_fields(cleaned: Message, fields: frozenset[tuple[str, str]]) -> Message:
+    def bare(block: Block) -> Block:
+        return {name: value for name, value in block.items() if (block["type"], name) not in fields}
+
+    content = cleaned.get("content")
+    return cleaned | {"content": map_blocks(content, bare)} if isinstance(content, list) else cleaned
 
 
 def tombstone(message: Message, note: str) -> Message:
@@ -41,8 +69,7 @@ def with_notes(message: Message, aside: Sequence[Path]) -> Message:
         if no_thinking and block.get("type") in THINKING:
             continue
         if (index,) in paths:
-            is_result = block.get("type") == "tool_result"
-            block = _emptied_result(block, SET_ASIDE) if is_result else text_block(SET_ASIDE)
+            block = _note_for(block)
         elif block.get("type") == "tool_result" and isinstance(block.get("content"), list):
             parts = enumerate(block["content"])
             block = block | {
@@ -50,6 +77,14 @@ def with_notes(message: Message, aside: Sequence[Path]) -> Message:
             }
         blocks.append(block)
     return message | {"content": blocks}
+
+
+def _note_for(block: Block) -> Block:
+    if block.get("type") == "tool_use":  # Or the model might make the call again.
+        return text_block(
+            f"[A call to {str(block.get('name'))[:64]} was made here. It is left out, {REFUSED}"
+        )
+    return _emptied_result(block, SET_ASIDE) if block.get("type") == "tool_result" else text_block(SET_ASIDE)
 
 
 def _emptied_result(result: Block, note: str) -> Block:

@@ -78,7 +78,7 @@ class Commands:
             try:
                 replies = yield send
                 for index, reply in enumerate(replies or ()):
-                    if isinstance(reply, Exception) and not self._is_an_answer(send.commands[index], reply):
+                    if isinstance(reply, Exception) and not self._is_an_answer(send, index, reply):
                         raise reply
                 return replies
             except errors.REDIS_ERRORS as error:
@@ -97,6 +97,9 @@ class Commands:
             yield Sleep(pause * _jitter.uniform(0.5, 1))
             pause, send.again = min(pause * 2, 0.5), True
 
-    def _is_an_answer(self, command: Command, error: Exception) -> bool:
-        """If WAIT is refused, the write before it has been stored all the same."""
-        return command[0] == "WAIT" and not errors.will_pass(error, on_cluster=self.on_cluster)
+    def _is_an_answer(self, send: Send, index: int, error: Exception) -> bool:
+        """If WAIT is refused, or a `Rider`, the write before it has been stored all the same."""
+        name = send.commands[index][0]
+        if name == "WAIT":
+            return not errors.will_pass(error, on_cluster=self.on_cluster)
+        return index > 0 and name == "EVALSHA"

@@ -13,12 +13,12 @@ from memstore._logging import log
 from memstore._messages.validate import encode
 from memstore._redis import scripts, writers
 from memstore._redis.commands import Commands
-from memstore._redis.effects import Op, Purpose, Reconnect, Send, Sleep
+from memstore._redis.effects import Command, Op, Purpose, Reconnect, Send, Sleep
 from memstore._redis.errors import REFUSALS
 from memstore._redis.keys import Keys
 from memstore._redis.loader import Script, load_script
 from memstore._redis.shared_sets import SharedSets
-from memstore._redis.stubs import ScriptCall
+from memstore._redis.stubs import Rider, ScriptCall
 
 if TYPE_CHECKING:
     from memstore._settings import Settings
@@ -67,7 +67,10 @@ class Executor(Commands):
             else:
                 break
 
+        if call.rider and call.rider.answer:
+            version = max(version, call.rider.version)
         trail.saw(version)
+        writers.note_version(session, version)
         if writer and flags & _REMEMBERED:
             writer.last = nonce
         if shared_changes:
@@ -95,26 +98,36 @@ class Executor(Commands):
         purpose: Purpose = "upkeep" if call.contract.upkeep else "calls"
         if confirms := self._min_replicas and call.contract.confirmed:
             given["confirm"], purpose = True, "replicas"
-        rest = (len(script.keys), *map(keys.__getitem__, script.keys), encode(given), *call.payloads)
-        may_cross = not self.sharded
-        command, deadline = ("EVALSHA", script.sha, *rest), time.monotonic() + self._replica_timeout
+        names = keys.of(script.keys) if isinstance(keys, Keys) else [keys[name] for name in script.keys]
+        command = ("EVALSHA", script.sha, len(names), *names, encode(given), *call.payloads)
+        deadline = confirms and time.monotonic() + self._replica_timeout
         while True:
             # The source goes first in line, or all those who wait there would find the script missing too.
-            send = Send([command], keys[script.keys[0]], purpose, call.patient, first=command[0] == "EVAL")
+            send = Send([command], names[0], purpose, call.patient, command[0] == "EVAL")
+            if rider := isinstance(keys, Keys) and call.rider:
+                send.commands.append(self._riding(rider, keys, given))
             if confirms:
                 block = min(deadline - time.monotonic(), self.longest_block)
                 send.commands.append(("WAIT", self._min_replicas, max(1, round(1000 * block))))
             try:
-                replies = yield from self._exchange(send, script.places, may_cross=may_cross)
+                replies = yield from self._exchange(send, script.places, may_cross=not self.sharded)
             except NoScriptError:
-                command = ("EVAL", script.source, *rest)
+                command = ("EVAL", script.source, *command[2:])
                 continue
             answer, replicas = replies[0], replies[-1]
+            if rider and isinstance(replies[1], list) and replies[1][0] == b"ok":
+                rider.version, rider.answer = replies[1].pop()[0], replies[1]
             must_wait = confirms and answer[0] == b"ok" and (not callable(confirms) or confirms(answer))
             if not must_wait or (isinstance(replicas, int) and replicas >= self._min_replicas):
                 return answer, None
             if isinstance(replicas, Exception) or time.monotonic() >= deadline:
                 return answer, replicas
+
+    def _riding(self, rider: Rider, keys: Keys, given: dict[str, Any]) -> Command:
+        script, rider.answer = load_script(rider.contract.path, self.sharded), None
+        args = {name: value for name, value in rider.args.items() if value is not None}
+        names = keys.of(script.keys)
+        return ("EVALSHA", script.sha, len(names), *names, encode(args | {"seen": given["seen"]}))
 
     def _not_replicated(self, session: str, replicas: int | Exception) -> NotReplicated:
         if isinstance(replicas, Exception):

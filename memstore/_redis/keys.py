@@ -1,5 +1,6 @@
 """The table of Redis keys, and their names. `docs/keys.md` says what each holds."""
 
+from functools import cache
 from typing import Literal, NamedTuple
 from urllib.parse import unquote
 
@@ -48,21 +49,32 @@ def shared_key(prefix: str, name: str) -> bytes:
     return f"{prefix}:{name}".encode()
 
 
+@cache
+def _endings(names: tuple[str, ...]) -> list[tuple[bool, bytes]]:
+    return [(name not in SHARED, name.encode()) for name in names]
+
+
 class Keys(dict[str, bytes]):
     """One session's keys by their last part, such as `keys["messages"]`, and the shared ones."""
 
     __slots__ = ("_base", "_prefix")
 
     def __init__(self, prefix: str, session_id: str) -> None:
-        self._prefix = prefix
-        self._base = f"{prefix}:{{{session_id.translate(_ESCAPES)}}}:"
+        if "%" in session_id or "{" in session_id or "}" in session_id:
+            session_id = session_id.translate(_ESCAPES)
+        self._prefix, self._base = shared_key(prefix, ""), f"{prefix}:{{{session_id}}}:".encode()
 
     def __missing__(self, name: str) -> bytes:
-        self[name] = shared_key(self._prefix, name) if name in SHARED else self.named(name)
+        self[name] = self._prefix + name.encode() if name in SHARED else self.named(name)
         return self[name]
 
+    def of(self, names: tuple[str, ...]) -> list[bytes]:
+        """A script's keys."""
+        base = self._base
+        return [(base if is_own else self._prefix) + end for is_own, end in _endings(names)]
+
     def named(self, name: str) -> bytes:
-        return (self._base + name).encode()
+        return self._base + name.encode()
 
 
 def state_pattern(prefix: str) -> str:

@@ -19,7 +19,7 @@ from string import Template
 from typing import NamedTuple
 
 from memstore._errors import MemStoreError
-from memstore._policy import Policy
+from memstore._policy import STATE_FIELDS, Policy
 from memstore._redis.keys import MAILBOX, SESSION_KEYS, SHARED
 from memstore._redis.state import FEATURES, TOOL_CHANGES_KEPT
 
@@ -35,6 +35,7 @@ CALL_FIELDS = {
     "policy": "With a handle's first write, the policy of a new session.",
     "own_policy": "Set if that policy also replaces a stored one.",
     "changes": "With a handle's first write, fields to lay over a stored policy.",
+    "terms": "A hash of that own policy, or of those changes.",
     "origin": "The origin of a new session.",
     "overhead": "The tokens that the handle's last context spent outside the history.",
 }
@@ -61,6 +62,7 @@ _CONSTANTS = {
     "features": _table(dict.fromkeys(FEATURES, 1)),
     "step_bytes": STEP_BYTES,
     "step_items": STEP_ITEMS,
+    "policy_fields": _table(STATE_FIELDS)[1:-1],
     "max_request_bytes": Policy.max_request_bytes,
     "tool_changes_kept": TOOL_CHANGES_KEPT,
 }

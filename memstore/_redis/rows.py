@@ -66,6 +66,10 @@ class Row(msgspec.Struct, kw_only=True, omit_defaults=True, gc=False):
     measured: Measured | None = None
     aside: list[Path] | None = None
     """The parts that the API has refused, which contexts leave out."""
+    plain: bytes | None = None
+    """The message's digest and length, if it is known to need no repair: see `_messages/plain.py`."""
+    for_code: bool = False
+    """Whether `tokens` leaves out results that went to the server's code."""
     redacted: bool = False
     native: dict[str, Any] | None = None
     """The framework's own item that `message` translates. See `Translated`."""
@@ -130,6 +134,15 @@ class Codec:
 
     def row(self, stored: bytes) -> Row:
         return _decode(_ROW, stored, "messages")
+
+    def rows(self, stored: list[bytes]) -> list[Row]:
+        try:
+            return list(map(_ROW.decode, stored))
+        except (msgspec.DecodeError, UnicodeDecodeError):
+            return list(map(self.row, stored))
+
+    def row_seq(self, stored: bytes) -> int:
+        return int(stored[len(b'{"seq":') : stored.index(b",")])
 
     def row_head(self, stored: bytes) -> str:
         """The start of a stored row, through its id: enough to tell it from any other."""

@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple, NotRequired, TypedDict
 
 from memstore._redis.effects import Op
 from memstore._redis.state import State
-from memstore._redis.stubs import Target, script
+from memstore._redis.stubs import Rider, Target, script
 from memstore._redis.writers import Writer
 
 # The log
@@ -49,20 +49,34 @@ class SomeRows(NamedTuple):
 
 
 class Settings(NamedTuple):
-    state: State
+    """All that a context needs but the rows."""
+
+    created: str
+    revision: str
+    retracted: int
+    scale: float
+    tool_changes: str
+    policy: str
     summaries: int
     newest_summary: bytes
     pins: dict[str, str]
     reminder: str
 
 
+class Tail(NamedTuple):
+    start: int
+    runs: list[bytes]
+    first_rows: list[bytes]
+    first_runs: list[bytes]
+
+
 class Changes(NamedTuple):
     stamp: str
     length: int
     last_seq: int
-    cache_holds: bool
     rows: list[bytes]
     settings: Settings | None
+    tail: Tail | None
 
 
 @script("log", creates=True, confirmed=True)
@@ -91,11 +105,11 @@ def redact(
 ) -> Op[Literal["ok", "changed"] | None]: ...
 @script("log", once=True, confirmed=True)
 def set_aside(
-    session: Target, row: bytes, /, *, seq: int, head: str, stamp: str
+    session: Target, row: bytes, /, *, seq: int, head: str, stamp: str, retire: bool
 ) -> Op[Literal["ok", "changed"] | None]: ...
 @script("log")
 def read_page(
-    session: Target, /, *, start: int, stop: int, most: int, backward: bool
+    session: Target, /, *, start: int, stop: int, most: int, backward: bool, reader: str | None
 ) -> Op[StoredPage | None]: ...
 @script("log")
 def read_rows(session: Target, /, *, seqs: Sequence[int]) -> Op[SomeRows]: ...
@@ -103,7 +117,15 @@ def read_rows(session: Target, /, *, seqs: Sequence[int]) -> Op[SomeRows]: ...
 def read_summaries(session: Target, /, *, start: int, last: int) -> Op[list[bytes]]: ...
 @script("log")
 def read_changes(
-    session: Target, /, *, stamp: str, revision: str | None, count: int, head: str
+    session: Target,
+    /,
+    *,
+    stamp: str,
+    revision: str | None,
+    count: int,
+    head: str,
+    reader: str,
+    budget: int | None,
 ) -> Op[Changes | None]: ...
 
 
@@ -154,7 +176,7 @@ def install(
     state: Mapping[str, str],
     runs: Runs,
     notes: Notes,
-    policy: Mapping[str, str],
+    policy: str,
     origin: str | None,
 ) -> Op[None]: ...
 @script("sessions")
@@ -212,6 +234,7 @@ def turn_begin(
     digest: str | None,
     patience: int | None,
     writer: Writer | None,
+    rider: Rider | None,
 ) -> Op[HeldTurn | Busy]: ...
 @script("turns", once=True)
 def turn_seal(
@@ -320,7 +343,7 @@ def mail_peek(
 ) -> Op[MailRead | None]: ...
 @script("mail", creates=True, confirmed=True)
 def mail_deliver(
-    session: Target, /, *rows: bytes, agent: str, ids: Sequence[str], entries: NewEntries
+    session: Target, /, *rows: bytes, agent: str, reader: str, ids: Sequence[str], entries: NewEntries
 ) -> Op[Literal["ok", "changed"]]: ...
 @script("mail", confirmed=True)
 def mail_ack(session: Target, /, *, agent: str, ids: Sequence[str]) -> Op[None]: ...

@@ -47,7 +47,6 @@ class State(msgspec.Struct, kw_only=True, frozen=True):
     input_tokens: int = 0
     cached_tokens: int = 0
     uncached: int = 0
-    tool_changes: str = "{}"
 
     attempts: int = 0
     compacted: int = 0

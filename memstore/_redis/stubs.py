@@ -10,6 +10,7 @@ how the answer is read. For each member of that union:
 """
 
 import functools
+import operator
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -24,7 +25,7 @@ from memstore._redis.writers import Writer
 Stub = TypeVar("Stub", bound=Callable[..., Op[Any]])
 _Reader = Callable[[Any], Any]
 
-OPTIONS = ("writer", "patient", "creates", "keys")
+OPTIONS = ("writer", "patient", "creates", "keys", "rider")
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,6 +55,23 @@ class ScriptCall:
     creates: bool
     keys: Mapping[str, bytes] | None
     """In place of the target's own."""
+    rider: "Rider | None" = None
+
+
+@dataclass(slots=True)
+class Rider:
+    """A read that goes in the same round trip as a write. It is a `Target` that gives its answer again."""
+
+    contract: Contract
+    args: dict[str, Any]
+    answer: list[Any] | None = None
+    """If it got one that can be used."""
+    version: int = 0
+
+    def run(self, call: ScriptCall) -> Op[list[Any]]:
+        assert self.answer is not None
+        yield from ()
+        return self.answer
 
 
 class Target(Protocol):
@@ -78,10 +96,11 @@ def script(folder: str, **rules: Any) -> Callable[[Stub], Stub]:
             patient: bool = True,
             creates: bool = contract.creates,
             keys: Mapping[str, bytes] | None = None,
+            rider: Rider | None = None,
             **args: Any,
         ) -> Op[Any]:
             answer = yield from target.run(
-                ScriptCall(contract, args, payloads, writer, patient, creates, keys)
+                ScriptCall(contract, args, payloads, writer, patient, creates, keys, rider)
             )
             if answer[0] not in readers:
                 raise MemStoreError(
@@ -117,8 +136,7 @@ def _answer_readers(result: Any) -> dict[bytes, _Reader]:
     return readers
 
 
-def _text(value: bytes) -> str:
-    return value.decode(errors="replace")
+_text = operator.methodcaller("decode", "utf-8", "replace")
 
 
 def _text_pairs(flat: list[bytes]) -> dict[str, str]:
@@ -130,7 +148,7 @@ def _reader(kind: Any) -> _Reader:
     """For one value of an answer. An optional one is None if it is empty."""
     if hasattr(kind, "_fields"):
         fields = [_reader(field) for field in kind.__annotations__.values()]
-        return lambda values: kind._make([read(value) for read, value in zip(fields, values, strict=True)])
+        return lambda values: kind._make(map(operator.call, fields, values))
     if NoneType in _members(kind):
         present = _reader(_members(kind)[0])
         return lambda value: present(value) if value else None

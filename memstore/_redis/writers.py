@@ -1,16 +1,29 @@
 """What a store remembers of the sessions that it has used lately: its writers, and how far it has seen."""
 
-import base64
+import binascii
 import os
 import time
 
 _MOST_SESSIONS = 8192
 _SECONDS = 600
+_URL_SAFE = bytes.maketrans(b"+/", b"-_")
+_newest = [("", 0)] * 1024
+
+
+def note_version(session: str, version: int) -> None:
+    """Keeps the newest that any store of this process has seen, until another session takes its place."""
+    slot = hash(session) % len(_newest)
+    if _newest[slot][0] != session or abs(version) > abs(_newest[slot][1]):
+        _newest[slot] = session, version
+
+
+def is_newest(session: str, version: int) -> bool:
+    return _newest[hash(session) % len(_newest)] == (session, version)
 
 
 def new_nonce() -> str:
     """Fresh from the kernel each time. A counter or a seeded generator would be copied with the process."""
-    return base64.urlsafe_b64encode(os.urandom(6)).decode()
+    return binascii.b2a_base64(os.urandom(6), newline=False).translate(_URL_SAFE).decode()
 
 
 class Writer:

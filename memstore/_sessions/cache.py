@@ -22,6 +22,11 @@ class Cache:
         with self._lock:
             return self._remove(key) if key in self._values else None
 
+    def peek(self, key: Hashable) -> Any:
+        """What `take` would give, which another operation may take and change at any time."""
+        with self._lock:
+            return self._values[key][-1][0] if key in self._values else None
+
     def put(self, key: Hashable, value: Any, size: int) -> None:
         size += _LEAST_BYTES
         with self._lock:

@@ -70,7 +70,7 @@ class NewSession:
             state={name: str(value) for name, value in self.state.items()},
             runs=self.runs,
             notes=notes,
-            policy=policy_to_state(policy),
+            policy=json_text(policy_to_state(policy)),
             origin=origin,
         )
 

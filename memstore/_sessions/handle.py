@@ -1,20 +1,22 @@
 """What a store and a session handle hold between operations."""
 
-import contextlib
 import os
 import secrets
 import socket
 import time
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any
+from zlib import crc32
 
 from memstore._checks import check_name
-from memstore._errors import InvalidArgument, SessionNotFound
+from memstore._errors import SessionNotFound
 from memstore._forks import PerProcess
-from memstore._messages.stand_ins import Path
-from memstore._policy import Policy, check_fields, fields_to_state, overlaid, policy_to_state
+from memstore._messages.blocks import Message, blocks_of_type, calling_code
+from memstore._messages.stand_ins import NOTHING_ASIDE, Aside
+from memstore._messages.text import json_text
+from memstore._policy import Policy, check_fields
 from memstore._redis import scripts
 from memstore._redis.connection.bells import Waiter
 from memstore._redis.effects import Keep, Op, Wait
@@ -22,9 +24,10 @@ from memstore._redis.executor import Bound, Executor
 from memstore._redis.rows import Codec
 from memstore._redis.state import State
 from memstore._redis.stubs import ScriptCall
-from memstore._redis.writers import Writer
+from memstore._redis.writers import Writer, is_newest
 from memstore._sessions.cache import Cache
 from memstore._sessions.receipts import Receipts
+from memstore._sessions.terms import KnownTerms, Terms
 
 if TYPE_CHECKING:
     from memstore._settings import Settings
@@ -39,7 +42,7 @@ class Backend:
         self.shared = Bound(self.redis)
         self.codec = Codec()
         self.default_policy = settings.default_policy()
-        self.default_policy_state = policy_to_state(self.default_policy)
+        self.terms = KnownTerms(self.default_policy)
         self._cache = PerProcess(lambda: Cache(settings.cache_bytes))
         self.summarizers: dict[str, Any] = {}
 
@@ -78,69 +81,64 @@ class Handle(Bound):
         origin: str | None = None,
         fields: Mapping[str, Any] | None = None,
     ) -> None:
-        if not isinstance(policy, Policy | None):
-            raise InvalidArgument(f"policy must be a memstore.Policy, not a {type(policy).__name__}")
+        self.terms = backend.terms.of(policy, fields)
         session_id = new_session_id() if session_id is None else check_name("the session id", session_id)
         super().__init__(backend.redis, session_id)
         self.backend = backend
         self.agent = None if agent is None else check_name("the agent's name", agent)
         self.origin = None if origin is None else check_name("origin", origin)
-        self.policy, self.fields = policy, dict(fields or {})
-        if fields:
-            check_fields(fields)
-            if policy:
-                self.policy, self.fields = replace(policy, **fields), {}
         self.created = time.monotonic()
         self.receipts = Receipts()
         self.overhead: int | None = None
         """The tokens that the last context spent outside the history. The next write records them."""
-        self.aside: Mapping[tuple[int, str], list[Path]] = {}
-        """By seq and row id, what only this handle's contexts leave out. It is replaced, never changed."""
-        self._configured: dict[str, Any] = {}
+        self.aside = NOTHING_ASIDE
+        self.code_calls: set[str] = set()
+        """The calls that the server's code made in the last reply that this handle has stored or read back."""
         self._has_written = False
         self._cache_key: str | None = None
 
+    @property
+    def policy(self) -> Policy | None:
+        return self.terms.policy
+
+    @property
+    def reader(self) -> str:
+        """A short name for its agent, by which rows say whose mail they are."""
+        return "none" if self.agent is None else f"{crc32(self.agent.encode()):x}"
+
     def policy_for(self, state: State | None) -> Policy:
         """What governs this handle's contexts, given the stored state if there is one."""
-        if self.policy or state is None:
-            return self.policy or self._policy_if_new()
-        return overlaid(state.policy(), self.fields) if self.fields else state.policy()
-
-    def _policy_if_new(self) -> Policy:
-        """A session that has expired or been deleted comes back as this handle last had it."""
-        default, fields = self.backend.default_policy, self._configured | self.fields
-        return replace(default, **fields) if fields else default
+        return self.terms.if_new() if state is None or self.terms.policy else self.terms.over(state.policy())
 
     def configure(self, fields: Mapping[str, Any]) -> Op[None]:
         """Store the fields, with any policy that this handle has yet to write, and go by them from now on."""
         check_fields(fields)
-        own = replace(self.policy, **fields) if self.policy else None
-        policy, unwritten = (None, {}) if self._has_written else (own, self.fields)
+        terms = self.terms
+        own = replace(terms.policy, **fields) if terms.policy else None
+        policy, unwritten = (None, {}) if self._has_written else (own, terms.fields)
         yield from scripts.configure(
             Handle(self.backend, self.id, None, policy, self.origin, {**unwritten, **fields})
         )
-        self.policy, self.fields = (
-            own,
-            {name: value for name, value in self.fields.items() if name not in fields},
-        )
-        self._configured |= fields
+        kept = {name: value for name, value in terms.fields.items() if name not in fields}
+        self.terms = Terms(self.backend.default_policy, own, kept, {**terms.configured, **fields})
         self._has_written, self._cache_key = True, None
 
-    def set_aside(self, seq: int, row_id: str, paths: Collection[Path]) -> None:
-        self.aside = {**self.aside, (seq, row_id): sorted({*self.aside.get((seq, row_id), ()), *paths})}
-        self._cache_key = None
+    def leave_out(self, aside: Aside) -> None:
+        self.aside, self._cache_key = aside, None
 
-    def restore(self, seq: int) -> bool:
-        before = self.aside
-        self.aside, self._cache_key = {key: paths for key, paths in before.items() if key[0] != seq}, None
-        return len(self.aside) < len(before)
+    def note_calls(self, reply: Message) -> None:
+        self.code_calls.clear()
+        for block in blocks_of_type(reply, "tool_use"):
+            if calling_code(block):
+                self.code_calls.add(json_text(block.get("id")))
 
     @property
     def cache_key(self) -> str:
         """Handles with the same one get the same contexts. It is text, which keeps its hash."""
         if self._cache_key is None:  # On Python 3.11 `cached_property` has a lock, which a fork can copy.
-            policy = [*vars(self.policy).values()] if self.policy else self.fields
-            self._cache_key = repr((self.id, self.agent, policy, self.aside))
+            self._cache_key = (
+                f"{self.id}\n{self.agent!r}\n{self.terms.key}\n{self.aside if any(self.aside) else ''}\n"
+            )
         return self._cache_key
 
     def run(self, call: ScriptCall) -> Op[list[Any]]:
@@ -156,6 +154,10 @@ class Handle(Bound):
             if call.writer is None:
                 self.return_writer(writer)
 
+    def has_seen_nothing_after(self, version: int) -> bool:
+        """Whether no call of this process has written or read a later version of the session."""
+        return is_newest(self.id, version) and self.redis.trails.of(self.id).version == version
+
     def take_writer(self) -> Writer:
         return self.redis.trails.of(self.id).take_writer()
 
@@ -168,21 +170,13 @@ class Handle(Bound):
             call.args["overhead"] = self.overhead
         if self._has_written and (answer := (yield from self._once(call)))[0] != b"absent":
             return answer
-        call.args |= {"own_policy": self.policy is not None, "origin": self.origin}
-        if self.fields:
-            call.args["changes"] = fields_to_state(self.fields)
-        with contextlib.suppress(
-            InvalidArgument
-        ):  # The fields may suit the stored policy, and not the store's.
-            call.args["policy"] = self._new_policy()
+        call.args |= self.terms.first_write
+        if self.origin:
+            call.args["origin"] = self.origin
         if (answer := (yield from self._once(call)))[0] == b"absent":
-            self._new_policy()
+            self.terms.if_new()  # It raises why there is no policy for a new session.
         self._has_written = answer[0] == b"ok"
         return answer
-
-    def _new_policy(self) -> dict[str, str]:
-        is_own = self.policy or self.fields or self._configured
-        return policy_to_state(self.policy_for(None)) if is_own else self.backend.default_policy_state
 
     def keep(self, key: str, holder: str, ttl: float) -> Keep:
         """Ask the driver to keep renewing a lease."""

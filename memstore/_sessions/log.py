@@ -1,16 +1,17 @@
 """The only reader of a session's rows and summaries. Others name entries by `seq`, and get them decoded."""
 
 from bisect import bisect_right
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from itertools import pairwise
+from typing import NamedTuple, TypedDict
 
 from memstore._checks import check_count
 from memstore._errors import InvalidArgument, SessionNotFound
 from memstore._redis import scripts
 from memstore._redis.effects import Op, Pager
 from memstore._redis.rows import Codec, Row, Run
-from memstore._redis.state import State
+from memstore._redis.stubs import Rider
 from memstore._sessions.handle import Handle
 from memstore._values import Entry, Summary
 
@@ -32,10 +33,8 @@ class Page:
     stored: list[bytes]
     runs: list[Run]
     codec: Codec
-
-    @property
-    def stop(self) -> int:
-        return self.start + len(self.stored)
+    stop: int
+    """If it was read for a reader, others' mail up to here may be missing."""
 
     @property
     def epoch(self) -> str:
@@ -50,8 +49,19 @@ class Page:
         index = bisect_right(self.runs, seq, key=lambda run: run.start) - 1
         return self.runs[index] if index >= 0 and seq < self.runs[index].end else None
 
+    def is_undone(self, start: int, stop: int) -> bool:
+        return (run := self.run_at(start)) is not None and run.end >= stop
+
+    def gaps(self) -> Iterator[tuple[int, int]]:
+        """Where mail was passed over: the first seq, and how many live rows."""
+        seqs = [self.start - 1, *map(self.codec.row_seq, self.stored), self.stop]
+        for before, after in pairwise(seqs):
+            if length := after - before - 1:
+                undone = (min(run.end, after) - max(run.start, before + 1) for run in self.runs)
+                yield before + 1, length - sum(count for count in undone if count > 0)
+
     def rows(self) -> list[Row]:
-        return list(map(self.codec.row, self.stored))
+        return self.codec.rows(self.stored)
 
     def live_rows(self) -> list[Row]:
         return [row for row in self.rows() if not self.run_at(row.seq)] if self.runs else self.rows()
@@ -69,18 +79,27 @@ def _next_length(stored: Sequence[bytes]) -> int:
 
 
 def read_page(
-    handle: Handle, start: int, stop: int, most: int = _MOST_ROWS, *, backward: bool = False
+    handle: Handle,
+    start: int,
+    stop: int,
+    most: int = _MOST_ROWS,
+    *,
+    backward: bool = False,
+    reader: str | None = None,
 ) -> Op[Page | None]:
     """The first rows from `start` up to `stop`, or the last. Large ones come fewer at a time.
 
-    None if there is no such session.
+    None if there is no such session. For a `reader`, it gives the last, and passes over others' mail.
     """
-    found = yield from scripts.read_page(handle, start=start, stop=stop, most=most, backward=backward)
+    found = yield from scripts.read_page(
+        handle, start=start, stop=stop, most=most, backward=backward, reader=reader
+    )
     if found is None:
         return None
     codec = handle.backend.codec
     runs = list(map(codec.run, found.runs))
-    return Page(found.stamp, found.length, found.created, found.start, found.rows, runs, codec)
+    stop = min(stop, found.length) if reader else found.start + len(found.rows)
+    return Page(found.stamp, found.length, found.created, found.start, found.rows, runs, codec, stop)
 
 
 def read_runs(handle: Handle, start: int = 0, stop: int = 0) -> Op[Page | None]:
@@ -201,25 +220,45 @@ class Changes(NamedTuple):
     """What is new since a session was cached: see `read_changes.lua`."""
 
     page: Page
-    """The first of the new rows, if the cached ones still hold and the new are few."""
+    """If the cached rows still hold, the first of the new ones. If not, the newest."""
     last_seq: int
-    cache_holds: bool
+    first_page: Page | None
+    """The start of the log, if the cached rows do not hold."""
     settings: scripts.Settings | None
     newest_summary: Summary | None
 
 
-def read_changes(
-    handle: Handle, stamp: str, state: State | None, count: int, head: str
-) -> Op[Changes | None]:
-    revision, codec = state.revision if state else None, handle.backend.codec
-    found = yield from scripts.read_changes(handle, stamp=stamp, revision=revision, count=count, head=head)
+class Cached(TypedDict):
+    """What a cache has of a session, and what it needs if that no longer holds."""
+
+    stamp: str
+    revision: str | None
+    count: int
+    head: str
+    reader: str
+    budget: int | None
+
+
+def changes_rider(cached: Cached) -> Rider:
+    return Rider(scripts.read_changes.contract, dict(cached))  # type: ignore[attr-defined]
+
+
+def read_changes(handle: Handle, cached: Cached, ahead: Rider | None) -> Op[Changes | None]:
+    """It takes the answer that was read `ahead`, if that was to the same question."""
+    found = yield from scripts.read_changes(ahead if ahead and ahead.args == cached else handle, **cached)
     if found is None:
         return None
-    newest = found.settings.newest_summary if found.settings else None
-    page = Page(found.stamp, found.length, "", count, found.rows, [], codec)
-    return Changes(
-        page, found.last_seq, found.cache_holds, found.settings, codec.summary(newest) if newest else None
-    )
+    stamp, count, last_seq, rows, settings, tail = found
+    codec, first = handle.backend.codec, None
+    if tail is None:
+        page = Page(stamp, count, "", cached["count"], rows, [], codec, cached["count"] + len(rows))
+    else:
+        page = first = Page(stamp, count, "", tail.start, rows, list(map(codec.run, tail.runs)), codec, count)
+        if tail.start:
+            runs = list(map(codec.run, tail.first_runs))
+            first = Page(stamp, count, "", 0, tail.first_rows, runs, codec, len(tail.first_rows))
+    newest = settings and settings.newest_summary
+    return Changes(page, last_seq, first, settings, codec.summary(newest) if newest else None)
 
 
 def read_summary(handle: Handle, index: int = -1) -> Op[Summary | None]:

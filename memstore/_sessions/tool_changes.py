@@ -6,7 +6,7 @@ from hashlib import blake2b
 import msgspec
 
 from memstore._messages.blocks import TOOL_CHANGES, Block, Message, blocks_of_type, changed_tool
-from memstore._redis.state import TOOL_CHANGES_KEPT, BadField, State
+from memstore._redis.state import TOOL_CHANGES_KEPT, BadField
 
 
 def changes_in(message: Message) -> list[Block]:
@@ -25,9 +25,9 @@ def note_changes(known: dict[str, list[int]], message: Message, seq: int) -> Non
         known[label] = [*known.get(label, ()), seq][-TOOL_CHANGES_KEPT:]
 
 
-def listed_seqs(state: State) -> list[int]:
+def listed_seqs(stored: str) -> list[int]:
     try:
-        known = msgspec.json.decode(state.tool_changes, type=dict[str, list[int]])
+        known = msgspec.json.decode(stored or "{}", type=dict[str, list[int]])
     except msgspec.DecodeError:
         raise BadField("tool_changes") from None
     return sorted({seq for seqs in known.values() for seq in seqs})

@@ -58,24 +58,29 @@ def delete(handle: Handle) -> Op[bool]:
     return answer == "ok"
 
 
-def set_aside(handle: Handle, seq: int, paths: Collection[Path]) -> Op[None]:
-    """Keep these parts of an entry out of every later context."""
-    yield from _change_aside(handle, seq, lambda aside: sorted({*aside, *paths}))
+def set_aside(handle: Handle, seq: int, paths: Collection[Path], *, from_summaries: bool = False) -> Op[None]:
+    """Keep these parts of an entry out of every later context, and perhaps drop the summaries made from it."""
+    yield from _change_aside(handle, seq, lambda aside: sorted({*aside, *paths}), from_summaries)
 
 
 def restore(handle: Handle, seq: int) -> Op[bool]:
-    was_stored = yield from _change_aside(handle, seq, lambda aside: [])
-    return handle.restore(seq) or was_stored
+    was_stored, own = (yield from _change_aside(handle, seq, lambda aside: [], False)), handle.aside
+    handle.leave_out(own.without(seq))
+    return was_stored or handle.aside != own
 
 
-def _change_aside(handle: Handle, seq: int, change: Callable[[list[Path]], list[Path]]) -> Op[bool]:
+def _change_aside(
+    handle: Handle, seq: int, change: Callable[[list[Path]], list[Path]], retire: bool
+) -> Op[bool]:
     while True:
         page = yield from read_one(handle, seq)
         (row,), head = page.rows(), page.last_head
         if (aside := change(row.aside or []) or None) == row.aside:
             return False
         stored = page.codec.stored_row(msgspec.structs.replace(row, aside=aside), head)
-        if (yield from scripts.set_aside(handle, stored, seq=seq, head=head, stamp=page.stamp)) == "ok":
+        if (
+            yield from scripts.set_aside(handle, stored, seq=seq, head=head, stamp=page.stamp, retire=retire)
+        ) == "ok":
             return True
 
 
@@ -103,7 +108,7 @@ def _redact_one(handle: Handle, seq: int) -> Op[Row]:
         if row.redacted:
             return row
         links = row.native and {name: row.native[name] for name in ("format", "links") if name in row.native}
-        erased = dict.fromkeys(("reply", "fingerprint", "speaker", "meta", "measured", "aside"))
+        erased = dict.fromkeys(("reply", "fingerprint", "speaker", "meta", "measured", "aside", "plain"))
         kept = msgspec.structs.replace(
             row, redacted=True, native=links, message=tombstone(row.message, REDACTED), **erased
         )

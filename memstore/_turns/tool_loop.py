@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any, Protocol
 
 from memstore._checks import check_count
-from memstore._context.build import Wanted, build_context
+from memstore._context.build import Wanted
 from memstore._context.markers import marker_for
 from memstore._context.recover import recover, set_aside_exchange
 from memstore._context.repair.server_tools import has_unanswered_call
@@ -113,7 +113,7 @@ class ToolLoop:
         """If the API refuses a stored block, that is set aside and the request is made again."""
         recoveries = 0
         while True:
-            context = yield from build_context(turn.handle, self.wanted, turn.receipts)
+            context = yield from turn.context(self.wanted)
             try:
                 return context, (
                     yield Call(partial(steps.ask, {**self._arguments(turn), **context}), inline=True)

@@ -10,6 +10,7 @@ from dataclasses import replace
 from typing import Any, TypeVar, cast
 
 from memstore._checks import check_name, check_seconds
+from memstore._context.build import Wanted, build_context, read_ahead
 from memstore._errors import InvalidArgument, InvalidMessage, MemStoreError, TurnBusy, TurnLost
 from memstore._forks import process_id
 from memstore._messages.blocks import Block, Message, blocks_of_type, calls_in, is_prompt
@@ -17,6 +18,7 @@ from memstore._messages.text import json_text
 from memstore._messages.validate import decode, encode, prepare, to_json
 from memstore._redis import scripts
 from memstore._redis.effects import Keep, Op
+from memstore._redis.stubs import Rider
 from memstore._redis.writers import Writer
 from memstore._sessions.append import Batch, append, content_digest, prepare_all
 from memstore._sessions.handle import Handle, holder_label, holder_name
@@ -28,6 +30,7 @@ from memstore._values import Context
 T = TypeVar("T")
 
 _PATIENCE = 3  # A waiter that is silent for this many times its usual pause loses its place.
+_AT_ONCE = 0.005  # Seconds.
 _GOES_ON = ("tool_use", "pause_turn", "compaction")  # The stop reasons of a reply that is not the last.
 
 
@@ -48,6 +51,8 @@ class TurnState:
         self._fence: scripts.Fence | None = None
         self._stop_renewing: Callable[[], Any] | None = None
         self.receipts = Receipts()
+        self._ahead: Rider | None = None
+        self._began_at = 0.0
         self._calls: dict[str, Block] = {}
         self._first_seq, self._last_seq = 0, -1
         self.last_reply: Message | None = None
@@ -95,6 +100,15 @@ class TurnState:
         self._stop_renewing = yield self._renewal()
         if held.is_reopened:
             yield from self._read_back(held)
+        self._began_at = time.monotonic()
+
+    def context(self, wanted: Wanted) -> Op[Context]:
+        """One built at once uses what was read as the turn began, unless this process knows of newer."""
+        ahead, self._ahead = self._ahead, None
+        is_fresh = ahead and ahead.answer and time.monotonic() - self._began_at < _AT_ONCE
+        if not (ahead and is_fresh and self.handle.has_seen_nothing_after(ahead.version)):
+            ahead = None
+        return build_context(self.handle, wanted, self.receipts, ahead)
 
     def _return_writer(self) -> None:
         if writer := self._writer:
@@ -117,6 +131,7 @@ class TurnState:
             batch.add(self._prompt, handle.agent, {"turn": self._token})
         digest = self._key and content_digest(self._prompt and self._prompt.message)
         deadline = time.monotonic() + self._wait
+        self._ahead = read_ahead(handle) if self._prompt else None
         with handle.waiter(f"turn:{self._token}") as waiter:
             while True:
                 left, pause = deadline - time.monotonic(), max(1, waiter.poll)
@@ -131,9 +146,11 @@ class TurnState:
                     digest=digest,
                     patience=math.ceil(_PATIENCE * pause) if left > 0 else None,
                     writer=self._writer,
+                    rider=self._ahead,
                 )
                 if isinstance(answer, scripts.HeldTurn):
                     return answer
+                self._ahead = None
                 if left <= 0:
                     holder = holder_label(answer.holder) or "an earlier waiter"
                     raise TurnBusy(
@@ -149,6 +166,8 @@ class TurnState:
             for row in rows:
                 if row.turn == held.id:
                     self._track(row.message, row.reply)
+                    if row.message["role"] == "assistant":
+                        self.handle.note_calls(row.message)
                     self._last_seq = row.seq
 
     def _fence_of(self, held: scripts.HeldTurn, key: str | None) -> scripts.Fence:

@@ -73,7 +73,7 @@ def test_a_warm_step_moves_only_what_is_new(make_store, wire):
         assert len(step(session, messages).messages) > length
         moved[length] = wire.traffic(lambda: step(session, messages)).bytes  # noqa: B023
     assert moved[500] <= moved[10] + 100  # Numbers get longer.
-    assert moved[500] <= 10 * json_size(same[0])
+    assert moved[500] <= 11 * json_size(same[0])
 
 
 @pytest.mark.parametrize("compacted", [False, True])

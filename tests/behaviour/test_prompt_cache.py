@@ -41,6 +41,13 @@ def test_markers_go_after_the_system_before_the_reminder_and_at_the_end(store, c
     assert dump(session.context(system="Rules.", tools=[LOOK])) == plain and "cache_control" not in plain
 
 
+def test_the_last_free_marker_goes_where_the_next_request_will_be_the_same(session):
+    session.remind("Be kind.")
+    session.append("Go.")
+    system = [text(f"Rule {number}.", cache_control=MARKER) for number in range(3)]
+    assert marked(session.context(system=system, cache=True))[3:] == [("Go.", "5m")]
+
+
 def test_no_marker_goes_where_the_api_takes_none(session):
     session.append("Go.", assistant(thinking(), *code_calling("srvtoolu_1", "a")), user(result("a")))
     context = session.context(

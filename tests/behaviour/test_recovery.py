@@ -1,17 +1,19 @@
 """When the API refuses a block by a rule that memstore does not know, the refusal mends the session."""
 
 import anthropic
+import httpx2
 import pytest
 from anthropic import beta_tool
 
 from memstore import InvalidArgument, MemStore
-from memstore.testing import Reply
+from memstore.testing import Reply, StandIn
 from support.bridge import client_for
-from support.histories import FALLBACK, image, notes, server_call, server_result
+from support.histories import FALLBACK, api_summary, image, notes, server_call, server_result
 from support.messages import FILLER, assistant, blocks, call, chat, dump, result, stored, text, thinking, user
 
 REQUEST = {"model": "m", "max_tokens": 9}
 BAD = text("A CURSED line.")
+LINKED = {"type": "image", "source": {"type": "url", "url": "https://example.org/a.png"}}
 
 
 def is_cursed(block):
@@ -122,6 +124,60 @@ def test_an_error_of_this_model_or_these_tools_changes_only_this_handle(
     assert session.restore(0) and "CURSED" in dump(session.context())
 
 
+def test_a_field_that_this_endpoint_lacks_is_left_out_and_no_block_is(session, sync_store, model):
+    calls = [call(f"c{n}") | {"caller": {"type": "direct"}} for n in range(12)]
+    session.append(
+        "Go.", assistant(*calls), user(*(result(each["id"]) for each in calls)), assistant("Done.")
+    )
+    model.script(
+        Reply(status=400, error="messages.1.content.0.tool_use.caller: Extra inputs are not permitted")
+    )
+    session.run(model.client(), "More.", **REQUEST)
+    assert blocks(model.requests[-1], "tool_use") == [call(f"c{n}") for n in range(12)]
+    assert blocks(sync_store.session("s").context(), "tool_use") == calls
+
+
+def test_a_model_that_takes_no_images_loses_all_of_them_in_one_try(session, model):
+    session.append(*[m for _ in range(12) for m in (user(image(), "See."), assistant("Seen."))])
+    model.refuse_blocks(lambda block: block["type"] == "image", "This model does not support images.")
+    session.run(model.client(), "Go.", **REQUEST)
+    assert len(model.requests) == 2
+
+
+@pytest.mark.parametrize(
+    ("block", "failure"),
+    [
+        (
+            api_summary(signature="c2ln"),
+            Reply(status=400, details={"error_code": "compaction_signature_invalid"}),
+        ),
+        (LINKED, Reply(status=403, details={"error_code": "organization_media_urls_disabled"})),
+        (thinking(), Reply(status=400, error="messages.1.content.1: `thinking` blocks cannot be modified.")),
+    ],
+)
+def test_a_block_is_found_by_what_the_error_is_about(session, model, block, failure):
+    is_reply = block["type"] != "image"
+    session.append(user("Hi.", *[block] * (not is_reply)), assistant(*[block] * is_reply, "Hello."), "Go.")
+    context = session.context()
+    assert blocks(context, block["type"])
+    error = anthropic.APIStatusError(
+        "",
+        response=httpx2.Response(failure.status, request=httpx2.Request("POST", model.url)),
+        body={"error": {"message": failure.error, "details": failure.details}},
+    )
+    assert session.recover(error, context)
+    assert not blocks(session.context(), block["type"]) and "Hello." in dump(session.context())
+
+
+def test_an_error_from_before_a_deletion_leaves_the_new_session_alone(session, model):
+    session.append(user(BAD), assistant("Read."), "Go.")
+    model.refuse_blocks(is_cursed)
+    error = refusal(model, context := session.context())
+    session.delete()
+    session.append("Innocent.")
+    assert not session.recover(error, context) and not session.entry(0).set_aside
+
+
 def test_thinking_with_a_bad_signature_goes_and_new_thinking_holds(session, model):
     session.append("Pick.", assistant(thinking("forged"), "Beans."), "Why?")
     context = session.context()
@@ -220,6 +276,37 @@ def test_run_takes_a_refused_exchange_out_of_later_contexts(session, model, in_r
     last = model.requests[-1]
     assert (len(model.requests), model.refusals) == (2 + in_result, [])
     assert "CURSED" not in dump(last) and "q0:" in dump(last) and len(blocks(last, "tool_use")) == in_result
+
+
+@pytest.mark.parametrize("where", ["an earlier prompt", "a call", "a summary", "mail", "nowhere in mail"])
+def test_refusals_end_wherever_their_cause_lay_and_innocent_mail_stays(sync_store, where):
+    session, lead = sync_store.session("s", agent="a", keep_recent=2), sync_store.session("s", agent="lead")
+
+    @beta_tool
+    def look(what: str = "") -> str:
+        """Look."""
+        if where == "a summary":
+            session.compact(lambda request: "They want something CURSED.")
+        return FILLER * 20
+
+    session.append(*chat(9), *["CURSED"] * (where == "an earlier prompt"))
+    lead.mailbox.send("a", "CURSED mail." if where == "mail" else "Stop the deploy.")
+    with StandIn(
+        lambda request: Reply([], stop_reason="refusal") if "CURSED" in dump(request) else "Fine."
+    ) as model:
+        if where in ("a call", "a summary"):
+            model.script(
+                [call("a", what="CURSED" if where == "a call" else "")],
+                *[[call("b")], [call("c")]] * (where == "a summary"),
+            )
+        prompts = ["CURSED" if where == "nowhere in mail" else "Go.", "Again.", "Once more."]
+        stops = [
+            session.run(model.client(), prompt, tools=[look], **REQUEST).stop_reason for prompt in prompts
+        ]
+    assert stops == ["refusal", "refusal" if where == "mail" else "end_turn", "end_turn"]
+    assert ("Stop the deploy." in dump(model.requests[-1])) == (where != "mail") and "q8:" in dump(
+        model.requests[-1]
+    )
 
 
 def test_run_does_not_run_a_call_from_before_a_fallback(session, model):

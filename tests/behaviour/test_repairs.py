@@ -2,6 +2,7 @@
 
 import base64
 import json
+import re
 import sys
 import zlib
 from pathlib import Path
@@ -256,6 +257,26 @@ def test_results_for_running_code_are_whole_and_take_no_room(sync_store):
         assert (context.omitted, context.tokens < 2000) == (0, True)
     session.append(assistant(code_result("srvtoolu_1"), "Done."), "Thanks.")
     assert dump(sent(session)).count(rows) == 9
+
+
+def test_running_code_brings_no_summary_and_is_never_cut_from_its_calls(sync_store):
+    session, rows = sync_store.session("s", context_tokens=6000), json.dumps(list(range(3000)))
+    session.append(*chat(45), "Add them up.")
+    run, *calls = code_calling("srvtoolu_1", *[f"c{number}" for number in range(40)])
+    size = session.status().tokens
+    for each in calls:
+        session.append(assistant(*[run] * (each is calls[0]), each))
+        session.append(user(result(each["id"], rows)))
+        assert blocks(sent(session), "server_tool_use") == [run]
+    assert session.context().omitted and session.status().tokens < size + 40 * 100
+
+
+def test_a_pdf_that_was_saved_again_has_each_page_once():
+    pages = b"".join(
+        re.findall(rb"\d+ 0 obj\s*<<(?:(?!endobj).)*?/Type /Page\s.*?endobj\n", pdf_bytes(8), re.S)
+    )
+    assert pages.count(b"endobj") == 8
+    assert media.pdf_pages(file(pdf_bytes(8) + pages + b"%%EOF")["source"]["data"]) == 8
 
 
 def test_a_result_for_code_that_has_stopped_is_clipped_like_any_other(sync_store):

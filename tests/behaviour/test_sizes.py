@@ -218,6 +218,29 @@ def test_mail_does_not_displace_the_turn_s_prompt(sync_store, mails, by_mail):
         assert "Migrate the database." in said and ("q1:" not in said or "a1:" in said)
 
 
+def test_mail_in_a_tool_loop_moves_neither_the_reminder_nor_the_summary(sync_store):
+    session, lead = sync_store.session("s", agent="a"), sync_store.session("s", agent="lead")
+    session.remind("Stay on the task.")
+    session.append(*chat(15), "Go.")
+    for number in range(3):
+        context, _ = reply(session, 0.8, thinking(), call(f"c{number}"))
+        assert len(blocks(context, "thinking")) == number
+        session.append(user(result(f"c{number}")))
+        lead.mailbox.send("a", "News.")
+        session.mailbox.deliver()
+        session.compact(lambda request: "Short.")
+
+
+def test_with_recall_too_the_cut_moves_rarely(sync_store):
+    session, cuts = sync_store.session("s", context_tokens=8000), set()
+    session.append(*chat(100))
+    assert session.compact(lambda request: FILLER * 50)
+    for turn in range(60):
+        session.append(*chat(1, start=100 + turn), "Which crates?")
+        cuts.add(session.context(recall="crates").omitted)
+    assert 2 < len(cuts) < 12
+
+
 def test_recall_shrinks_to_the_room_that_is_left(session):
     session.configure(max_result_tokens=BUDGET)
     session.append(*chat(1), "The spare key is under the flowerpot.", *chat(200))

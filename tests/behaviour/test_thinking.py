@@ -49,7 +49,7 @@ CHANGES = {
     "pin": lambda session: session.pin("p", "Pinned"),
     "summary": lambda session: session.compact(lambda request: "Short.") and None,
     "redaction": lambda session: session.redact(0),
-    "cut": lambda session: session.append(FILLER * 174) and None,
+    "cut": lambda session: session.append(*chat(40)[:-1]) and None,
 }
 
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from memstore._context.fit.cuts import Load
 from memstore._context.fit.layout import Head, Parts
 from memstore._context.fit.media import without_old_media
-from memstore._context.items import Item
+from memstore._context.items import Item, is_mid_loop
 from memstore._context.preamble import Preamble
 from memstore._context.render import Draft, Renderer, Rules, render_in_place
 from memstore._context.repair.documents import most_pages
@@ -19,7 +19,7 @@ _MAX_REQUEST_MESSAGES = 50_000  # The API takes 100,000, and repairs may add to 
 _FRAME_BYTES = 400  # The cache markers, and the JSON around the messages.
 _SQUEEZES = 12
 _MOST_FOR_FIXED_PARTS = 0.8  # Of the budget. A scale that would have them take more is not believed.
-_COARSE_SCALE = 1.5
+_FINEST_GRID = 8
 
 
 class Rendering(NamedTuple):
@@ -52,8 +52,6 @@ class Budget:
         self.room = self.tokens - fixed
         """What is left for the summary and the messages."""
         self.unscaled_room = policy.context_tokens - preamble.tokens
-        self.step = max(1, self.unscaled_room // 6) * (1 if self.scale > _COARSE_SCALE else 2)
-        """The size of the cells that cuts fall in. Their edges do not move with the scale."""
         self._most_bytes = policy.max_request_bytes - preamble.size - _FRAME_BYTES
         self.caps = Load(
             tokens=self.room,
@@ -61,6 +59,14 @@ class Budget:
             calls=policy.max_tool_calls or UNLIMITED,
             text_bytes=self._most_bytes,
         )
+
+    def step(self, room: int) -> int:
+        """The size of the cells that cuts fall in, if the messages have `room`.
+
+        It is a third of the budget, halved until there are two cells in that room. So no edge ever moves.
+        """
+        step = max(1, self.unscaled_room // 3 // _FINEST_GRID)
+        return step * next((n for n in (_FINEST_GRID, 4, 2) if 2 * n * step <= room), 1)
 
     @property
     def recall_room(self) -> int:
@@ -130,7 +136,14 @@ class Budget:
         stable = len(items)
         if recalled or self._reminder:
             extras = [item for item in (recalled, self._reminder) if item]
-            stable = next((i + 1 for i in reversed(range(len(items))) if items[i].shape.prompt), len(items))
+            stable = next(
+                (
+                    i + 1
+                    for i in reversed(range(len(items)))
+                    if items[i].shape.prompt and not is_mid_loop(items, i)
+                ),
+                len(items),
+            )
             items = items[:stable] + extras + items[stable:]
         rules = self._rules(preamble, images, intact_before)
         draft = (

@@ -5,13 +5,13 @@ that has loaded more than another still gives the same context.
 """
 
 from bisect import bisect_left
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from operator import attrgetter, sub
 from typing import NamedTuple
 
 from memstore._context.items import Item
+from memstore._context.seen import Unseen
 from memstore._messages.rounds import Boundary, boundary, pair_calls
-from memstore._values import Repair
 
 _SEQ = attrgetter("seq")
 _OFFSET = attrgetter("offset")
@@ -35,7 +35,7 @@ class Load(NamedTuple):
             tokens + item.tokens,
             messages + 1,
             calls + len(item.shape.calls),
-            text_bytes + max(0, len(item.native or item.json) - item.media_bytes),
+            text_bytes + max(0, item.size - item.media_bytes),
             media_bytes + item.media_bytes,
             images + item.images,
         )
@@ -51,14 +51,6 @@ _CAPS = range(
 )  # The measures that cut a context. Images and documents give way by themselves.
 
 
-class Loaded(NamedTuple):
-    """A live row, as its item, or as the repairs that left nothing of it."""
-
-    seq: int
-    item: Item | None
-    repairs: list[Repair]
-
-
 class Window:
     """The loaded items, with running totals of their `Load`."""
 
@@ -69,8 +61,8 @@ class Window:
         self.start = start
         """Every live row from this seq on is loaded."""
         self.items: list[Item] = []
-        self.unseen: list[Loaded] = []
-        self._sums = [Load()]
+        self.unseen: list[Unseen] = []
+        self._sums: list[tuple[int, ...]] = [Load()]
         self.prompt: Item | None = None
         """The newest item that starts a turn."""
         self.measured: Item | None = None
@@ -81,19 +73,40 @@ class Window:
         """The calls that the server's code has made, until their results come."""
         self._has_calls = False
 
-    def append(self, rows: list[Loaded]) -> None:
-        for row in rows:
-            if (item := row.item) is None:
-                self.unseen.append(row)
+    def append(self, rows: Iterable[Item | Unseen]) -> None:
+        items, sums = self.items, self._sums
+        tokens, messages, calls, text_bytes, media_bytes, images = sums[-1]
+        for item in rows:
+            if isinstance(item, Unseen):
+                self._pass_over(item)
                 continue
-            if item.shape.results:
+            _, is_prompt, made, results = item.shape
+            if results and (self._code_calls or item.unclipped):
                 item = self._as_answer(item)
-            self.items.append(item)
-            self._sums.append(self._sums[-1].plus(item))
-            if item.role == "assistant":
+            items.append(item)
+            if item.is_plain:  # As `Load.plus`.
+                tokens, messages, calls = tokens + item.tokens, messages + 1, calls + len(made)
+                text_bytes += item.size
+            else:
+                tokens, messages, calls, text_bytes, media_bytes, images = Load._make(sums[-1]).plus(item)
+            sums.append((tokens, messages, calls, text_bytes, media_bytes, images))
+            if is_prompt:
+                if not item.is_mail or self.starts_a_turn(len(items) - 1):
+                    self.prompt = item
+            elif made or item.measured or item.thinks or item.has_api_summary:
                 self._note_reply(item)
-            elif self.starts_a_turn(len(self.items) - 1):
-                self.prompt = item
+
+    def _pass_over(self, unseen: Unseen) -> None:
+        """Others' mail piles up as one count."""
+        last = self.unseen[-1] if self.unseen else None
+        if (
+            last
+            and not (last.repairs or unseen.repairs)
+            and not (self.items and self.items[-1].seq > last.seq)
+        ):
+            self.unseen[-1] = last._replace(rows=last.rows + unseen.rows)
+        else:
+            self.unseen.append(unseen)
 
     def _note_reply(self, item: Item) -> None:
         if item.measured:
@@ -104,8 +117,8 @@ class Window:
             self.api_summary = item
         if item.shape.calls:
             self._has_calls = True
-            self._code_calls.difference_update(item.shape.calls)
-            self._code_calls.update(item.code_calls)
+            if self._code_calls or item.code_calls:
+                self._code_calls = self._code_calls.difference(item.shape.calls).union(item.code_calls)
 
     def _as_answer(self, item: Item) -> Item:
         if calls := self._code_calls.intersection(item.shape.results):
@@ -120,10 +133,11 @@ class Window:
         item = self.items[index]
         return item.shape.prompt and not (item.is_mail and index and not self.items[index - 1].ends_a_turn)
 
-    def prepend(self, start: int, rows: list[Loaded]) -> None:
-        later = [Loaded(item.seq, item, []) for item in self.items] + self.unseen
+    def prepend(self, start: int, rows: list[Item | Unseen]) -> None:
+        items, unseen = self.items, self.unseen
         self._start_at(start)
-        self.append(rows + later)
+        self.append(rows + items if items else rows)
+        self.unseen += unseen
 
     def forget_before(self, seq: int) -> None:
         if seq > self.start:
@@ -153,15 +167,18 @@ class Window:
         """Whether enough is loaded to choose a cut for `room` tokens."""
         if self.start <= floor:
             return True
-        index = min(self.earliest_within(0, room), self.newest_round(0))
-        return index > _LOOKAHEAD and self.items[0].offset // step < self.items[index - 1].offset // step
+        newest = self.newest_round(0)
+        if newest <= _LOOKAHEAD and self.results_without_calls(newest):
+            return False  # Its calls may be a little further back.
+        index = min(self.earliest_within(0, room), newest)
+        return index > 0 and self.items[0].offset // step < self.items[index - 1].offset // step
 
     def newest_round(self, first: int) -> int:
         """The latest index at which a context may start."""
         items = self.items
         lowest = max(first, len(items) - _LONGEST_ROUND)
         index = len(items) - 1
-        while index > lowest and items[index].shape.results:
+        while index > lowest and (items[index].shape.results or items[index].continues):
             index -= 1
         for earlier in range(index, max(lowest, index - _LOOKAHEAD) - 1, -1):
             if not self._parts_a_call(earlier):
@@ -211,7 +228,10 @@ class Window:
             stop = bisect_left(items, (items[start].offset // step + 1) * step, lo=start + 1, key=_OFFSET)
             place = self._best_place(range(start, stop), first)
             if place is None and stop - start > _LOOKAHEAD:  # Calls overlap all through the cell.
-                place = next((i for i in range(start + 1, stop) if not items[i].shape.results), None)
+                place = next(
+                    (i for i in range(start + 1, stop) if not (items[i].shape.results or items[i].continues)),
+                    None,
+                )
             if place is not None and place >= fitting:
                 yield max(place, capped)
             start = stop
@@ -243,7 +263,12 @@ class Window:
         return best
 
     def _rank(self, index: int, first: int) -> Boundary:
-        if index <= first or self.items[index - 1].leads or self._parts_a_call(index):
+        if (
+            index <= first
+            or self.items[index].continues
+            or self.items[index - 1].leads
+            or self._parts_a_call(index)
+        ):
             return Boundary.NONE
         return boundary(self.items[index - 1].shape, self.items[index].shape)
 

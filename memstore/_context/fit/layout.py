@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from memstore._context.fit.clip import water_level
 from memstore._context.items import UNSTORED, Item, user_item
 from memstore._messages.blocks import text_block
-from memstore._messages.text import quoted, text_of
+from memstore._messages.text import quoted, reminder_text, text_of
 from memstore._values import Summary
 
 SUMMARY_INTRO = "Summary of the conversation before this point:\n"
@@ -18,6 +18,10 @@ ACKNOWLEDGEMENT = "Understood. I will continue from there."
 def pins_item(pins: dict[str, str]) -> Item | None:
     blocks = [text_block(quoted("pinned", pins[name], name=name)) for name in sorted(pins)]
     return user_item(blocks) if blocks else None
+
+
+def reminder_item(text: str) -> Item:
+    return Item({"role": "system", "content": reminder_text(text)}).but(moves=True)
 
 
 def summary_item(text: str, identifiers: tuple[str, ...] = ()) -> Item:

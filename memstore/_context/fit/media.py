@@ -36,7 +36,7 @@ def without_old_media(items: list[Item], most_bytes: int, prompt: int) -> list[I
     """
 
     def excess() -> _Excess:
-        size = sum(len(item.native or item.json) for item in items)
+        size = sum(item.size for item in items)
         return _Excess(size - most_bytes, sum(item.images for item in items) - MAX_IMAGES)
 
     def rounded_up(amount: int, limit: int) -> int:

@@ -102,9 +102,10 @@ def _is_source(candidate: Block, citation: Block) -> bool | None:
     kind = source.get("type") if isinstance(source, dict) else None
     if not isinstance(source, dict) or kind not in (*_SOURCE_TYPES[citation["type"]], "url", "file"):
         return False
-    if kind in ("text", "content"):
+    is_titled = title == candidate.get("title") if title and candidate.get("title") else None
+    if kind in ("text", "content") and is_titled is not False:
         return _quotes(citation, source.get("data") or source.get("content"))
-    return title == candidate.get("title") if title and candidate.get("title") else None
+    return is_titled
 
 
 def _quotes(citation: Block, content: object) -> bool:

@@ -25,13 +25,13 @@ from memstore._messages.blocks import (
     is_server_result,
     text_block,
 )
+from memstore._messages.plain import LONGEST_TOOL_NAME
 from memstore._messages.text import block_text, json_text
 from memstore._messages.validate import decode
 from memstore._values import Repair
 
 HARMLESS = ("stray_field", "cache_marker", "fallback")
 """Repairs that no accepted request could have done without, so they leave later thinking valid."""
-_LONGEST_NAME = 200
 MARKERS = [{"type": "ephemeral"} | ttl for ttl in ({}, {"ttl": "5m"}, {"ttl": "1h"})]
 
 
@@ -179,9 +179,9 @@ class Cleaner:
         if is_blank(block.get("name")):
             self.note("bad_block", "named a tool call that had no name")
             block = block | {"name": "unknown_tool"}
-        elif len(block["name"]) > _LONGEST_NAME:
-            self.note("bad_block", f"shortened a tool's name to {_LONGEST_NAME} characters")
-            block = block | {"name": block["name"][:_LONGEST_NAME]}
+        elif len(block["name"]) > LONGEST_TOOL_NAME:
+            self.note("bad_block", f"shortened a tool's name to {LONGEST_TOOL_NAME} characters")
+            block = block | {"name": block["name"][:LONGEST_TOOL_NAME]}
         given = block.get("input")
         if isinstance(given, dict):
             return block

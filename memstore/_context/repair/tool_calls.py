@@ -25,14 +25,38 @@ class StartOver(Exception):
 
 @dataclass
 class CallIds:
-    stored: set[tuple[bool, str]] = field(default_factory=set)
+    stored: set[str] = field(default_factory=set)
+    """As `_key` gives them."""
     sent: set[str] = field(default_factory=set)
 
     def copy(self) -> "CallIds":
         return CallIds(self.stored.copy(), self.sent.copy())
 
+    def take_regular(self, items: list[Item], start: int) -> int:
+        """Note the calls of the items from `start` that need no repair here, and say where those end."""
+        index, end = start, len(items)
+        while index < end:
+            item = items[index]
+            _, _, calls, results = item.shape
+            if results or item.nudged or not (item.is_plain or item.stands_alone):
+                break
+            if calls:
+                if (
+                    index + 1 == end
+                    or not self.sent.isdisjoint(calls)
+                    or not (answer := items[index + 1]).is_plain
+                ):
+                    break
+                if answer.shape.results != calls and sorted(answer.shape.results) != sorted(calls):
+                    break
+                self.sent.update(calls)
+                self.stored.update(calls)
+                index += 1
+            index += 1
+        return index
+
     def assign(self, items: list[Item], repairs: list[Repair]) -> list[Item]:
-        waiting: dict[tuple[bool, str], list[str]] = {}
+        waiting: dict[str, list[str]] = {}
         return [
             self._in_message(item, waiting, repairs)
             if item.shape.calls or item.shape.results or item.uses_server
@@ -40,15 +64,13 @@ class CallIds:
             for item in items
         ]
 
-    def _in_message(
-        self, item: Item, waiting: dict[tuple[bool, str], list[str]], repairs: list[Repair]
-    ) -> Item:
+    def _in_message(self, item: Item, waiting: dict[str, list[str]], repairs: list[Repair]) -> Item:
         blocks: list[Block] = []
-        here: dict[tuple[bool, str], list[str]] = {}
+        here: dict[str, list[str]] = {}
         for block in item.blocks:
             kind = block["type"]
             if kind == "tool_use" or kind in SERVER_CALLS:
-                key = (kind in SERVER_CALLS, block["id"])
+                key = _key(block["id"], kind in SERVER_CALLS)
                 sent = self._fresh(block["id"], item.seq, kind == "server_tool_use")
                 self.stored.add(key)
                 waiting[key] = here.setdefault(key, [])
@@ -57,11 +79,11 @@ class CallIds:
                     repairs.append(Repair(item.seq, "call_id", f"sent a reused or illegal call id as {sent}"))
                     block = block | {"id": sent}
                 if (code := block.get("caller", {}).get("tool_id")) and (
-                    run := waiting.get((True, str(code)))
+                    run := waiting.get(_key(str(code), True))
                 ):
                     block = block | {"caller": block["caller"] | {"tool_id": run[-1]}}
             elif kind == "tool_result" or (is_server_result(block) and item.role == "assistant"):
-                key = (kind != "tool_result", str(block.get("tool_use_id")))
+                key = _key(str(block.get("tool_use_id")), kind != "tool_result")
                 if key not in waiting and key in self.stored:
                     raise StartOver
                 calls = waiting.get(key, [NO_CALL])
@@ -82,6 +104,11 @@ class CallIds:
                 stem = sent
         self.sent.add(sent)
         return sent
+
+
+def _key(call_id: str, by_server: bool) -> str:
+    """The server's calls and the client's may share an id. A legal id of the client's is its own key."""
+    return f"server {call_id}" if by_server else f"client {call_id}" if _ILLEGAL.search(call_id) else call_id
 
 
 def id_stem(stored: str) -> str:

@@ -43,13 +43,15 @@ class Gate:
                 self._line.pop(place, None)
                 return
             self._inside.remove(place)
-            if isinstance(error, RedisTimeoutError):
+            if error is None:
+                self._timeout = None
+            elif isinstance(error, RedisTimeoutError):
                 self._timeout = str(error)
                 while self._line:
                     waiting, _ = self._line.popitem(last=False)
                     waiting.timeout = self._timeout
                     waiting.ring()
-            elif isinstance(error, Exception | None):  # A call that was cancelled shows nothing.
+            elif isinstance(error, Exception):  # A call that was cancelled shows nothing.
                 self._timeout = None
             if self._line:
                 following, _ = self._line.popitem(last=False)
@@ -63,8 +65,7 @@ class Place(Bell):
     __slots__ = ("first", "gate", "timeout")
 
     def __init__(self, gate: Gate, first: bool = False) -> None:
-        super().__init__()
-        self.gate, self.first = gate, first
+        self.gate, self.first, self._rung, self._wake = gate, first, False, None
         self.timeout: str | None = None
 
     def go_in(self, patient: bool = True) -> None:

@@ -45,7 +45,7 @@ class Connections:
         return str(node.name) if node else ""
 
     def gate_for(self, send: Send) -> Gate:
-        name = self.server_of(send.where), send.purpose
+        name = self.server_of(send.where) if self._on_cluster else "", send.purpose
         if gate := self._gates.get(name):
             return gate
         return self._gates.setdefault(name, Gate(max(1, self._limit // _SHARES[send.purpose])))

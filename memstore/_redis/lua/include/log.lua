@@ -1,22 +1,12 @@
 -- Adds entries to the log.
 --include clock
+--include heads
 --include rows
 --include retractions
 
 -- Where the next row goes, and what its head will say.
 local function end_of_log()
   return {seq = number('count'), total = number('tokens'), prompt = S.prompt, at = string.sub(now_text, 1, -4), op = CALL.op}
-end
-
--- Gives the row for `place`, and moves that on.
-local function next_row(place, tokens, is_prompt, tail)
-  local seq, total = place.seq, place.total + tokens
-  local head = place.prompt
-    and string.format('{"seq":%d,"at":%s,"total":%d,"prompt":%d,"id":"%s",', seq, place.at, total, place.prompt, place.op)
-    or string.format('{"seq":%d,"at":%s,"total":%d,"id":"%s",', seq, place.at, total, place.op)
-  place.seq, place.total = seq + 1, total
-  if is_prompt then place.prompt = seq end
-  return head .. tail
 end
 
 local function set_end_of_log(place)

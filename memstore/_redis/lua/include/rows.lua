@@ -1,6 +1,7 @@
--- The only code that knows where the row of a seq lies.
+-- The only code that knows where the row of a seq lies, but for the quick ways.
+--include heads
 --include state
-local LARGE_ROW, MOST_READS = 8192, 200
+local MOST_READS = 200
 
 local function row_at(seq) return redis.call('LINDEX', K.messages, integer(seq)) end
 local function replace_row(seq, row) redis.call('LSET', K.messages, integer(seq), row) end
@@ -35,5 +36,30 @@ local function rows_between(start, stop, backward)
   end
   local rows = {}
   for seq = low, high - 1 do rows[#rows + 1] = by_seq[seq] end
+  return rows, low
+end
+
+-- As `rows_between` going backward, up to `most` rows. It jumps over mail that is not for `reader`, by the
+-- `mails` in each such row's head: see `mail_deliver.lua`. The row before `stop` is always among them.
+local function rows_for(reader, start, stop, most)
+  if not S.mail_run then return rows_between(math.max(start, stop - most), stop, true) end
+  local newest_first, bytes, low, length = {}, 0, stop, 2
+  for _ = 1, MOST_READS do
+    if low <= start or #newest_first >= most or bytes >= STEP_BYTES then break end
+    local rows, from = rows_between(math.max(start, low - math.min(length, most - #newest_first)), low, true)
+    length = 4 * length
+    for i = #rows, 1, -1 do
+      low = from + i - 1
+      local first, lasts = string.match(rows[i], '^{"seq":%d+,"at":[%d.]+,[%w":,]-"id":"[^"]*","mails":"(%d+)([^"]*)"')
+      local wanted = first and (tonumber(string.match(lasts, ' ' .. reader .. ':(%d+)')) or first - 1) or low
+      if wanted == low or low == stop - 1 then newest_first[#newest_first + 1], bytes = rows[i], bytes + #rows[i] end
+      if wanted < low then
+        low, length = math.max(start, wanted + 1), 2
+        break
+      end
+    end
+  end
+  local rows = {}
+  for i = #newest_first, 1, -1 do rows[#rows + 1] = newest_first[i] end
   return rows, low
 end

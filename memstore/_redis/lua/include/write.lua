@@ -33,10 +33,11 @@ local function change_policy(fields)
 end
 
 -- A handle's first write brings the policy for a new session, which it creates in S only. A session that
--- exists takes that policy if it is the handle's own, or else the handle's changes.
+-- exists takes that policy if it is the handle's own, or else the handle's changes. Both are JSON text.
 local function take_policy(policy, is_own, changes, origin)
   if S.format then
-    if is_own or changes then return change_policy(changes or policy) end
+    local refusal = (is_own or changes) and change_policy(cjson.decode(changes or policy))
+    if refusal then return refusal end
   elseif policy then
     set('format', 1)
     -- Redis searches a small hash from its start, so what every write needs goes before the policy.
@@ -49,7 +50,7 @@ local function take_policy(policy, is_own, changes, origin)
     set('epoch', CALL.op)
     set('revision', CALL.op)
     if origin then set('origin', origin) end
-    for field, value in pairs(policy) do set(field, value) end
+    for field, value in pairs(cjson.decode(policy)) do set(field, value) end
   end
 end
 
@@ -67,8 +68,10 @@ local function begin_write(...)
   if CALL.overhead and CALL.overhead ~= number('overhead') then set('overhead', CALL.overhead) end
 end
 
+-- `terms` notes whose policy or fields would now change nothing, so that the quick way need not compare them.
 local function end_write(answer)
   set('updated', now_text)
+  if CALL.terms then set('terms', (S.revision or '') .. ' ' .. CALL.terms) end
   if S['policy.ttl'] ~= 'null' and policy('ttl') then
     move_expiry(policy('ttl'))
   elseif S.expires_ms then

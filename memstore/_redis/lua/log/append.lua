@@ -3,9 +3,15 @@
 -- `tool_changes.py`.
 -- A large batch comes as A.staged: its `list`, `length`, `tokens`, and the index of its last `prompt`.
 -- Answers {'ok', last seq}. A repeat, by operation or by key, gets the first answer.
+--include quick_write
+local is_usual = #ARGV == 2 and not (A.key or A.after or A.scale or A.tool_changes)
+local quickly = is_usual and quick_write(A.entries[1], ARGV[2], A.usage, A.turn)
+if quickly then return quickly end
+
 --include write
 --include fence
 --include bulk
+--include usage
 local early = begin_write() or turn_lost(A.turn)
   or (A.key or A.turn and A.turn.key) and wrong_keys(K.keys, K.retractions)
 if early then return early end
@@ -31,15 +37,7 @@ if A.scale and A.scale ~= tonumber(S.scale) then
   set('scale', string.format('%.1f', A.scale))
   set('revision', CALL.op)
 end
-if A.usage then
-  add('input_tokens', A.usage[1])
-  if A.usage[2] > 0 then
-    add('cached_tokens', A.usage[2])
-    set('uncached', A.usage[3])
-  elseif A.usage[3] > 0 then
-    add('uncached', A.usage[3])
-  end
-end
+if A.usage then count_usage(A.usage) end
 if A.tool_changes then
   local known = cjson.decode(S.tool_changes or '{}')
   for _, change in ipairs(A.tool_changes) do

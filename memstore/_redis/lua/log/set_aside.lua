@@ -1,12 +1,15 @@
 -- Replaces entry A.seq, whose row starts with A.head, with ARGV[2]: the same row with another `aside`, as
--- the caller read it at A.stamp. Answers {'ok'}, {'absent'} or {'changed'}.
+-- the caller read it at A.stamp. With A.retire, it erases the summaries that end after it.
+-- Answers {'ok'}, {'absent'} or {'changed'}.
 --include write
+--include retire
 --include rows
-local early = begin_write()
+local early = begin_write(K.summaries)
 if early then return early end
 if stamp_of_log() ~= A.stamp or not row_starts_with(A.seq, A.head) then return {'changed'} end
 
 replace_row(A.seq, ARGV[2])
-set('undo', CALL.op)
+if A.retire then retire_summaries_after(A.seq) end
+set(A.retire and 'epoch' or 'undo', CALL.op) -- A new epoch also stops a summary that is on its way.
 set('revision', CALL.op)
 return end_write({'ok'})

@@ -2,6 +2,11 @@
 -- With A.key and A.digest, a known key reopens its turn. With A.patience (seconds), a caller who
 -- must wait joins the queue as A.token.
 -- Answers {'ok', turn id, generation, first seq, last seq, 1 if reopened} or {'busy', holder, ms left}.
+--include quick_write
+local is_free = A.entries and not A.key and redis.call('EXISTS', K.turn, K.waiters, K.waiting) == 0
+local quickly = is_free and quick_write(A.entries[1], ARGV[2], nil, nil, {A.lease, A.ms, A.token})
+if quickly then return quickly end
+
 --include write
 --include log
 --include waiters

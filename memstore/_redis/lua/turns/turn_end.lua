@@ -1,5 +1,14 @@
 -- Gives up the lease A.lease, or the place of A.token in the queue, and wakes the next in line.
 -- A repeat does no harm. Answers {'ok'}.
+--include quick
+local is_alone = redis.pcall('GET', K.turn) == A.lease and redis.call('EXISTS', K.waiters, K.waiting) == 0
+local quiet = is_alone and quiet_state(0)
+if quiet then
+  redis.call('DEL', K.turn)
+  version, has_saved = quiet[11], true
+  return {'ok'}
+end
+
 --include due
 --include waiters
 --include wake
