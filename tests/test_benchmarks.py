@@ -24,7 +24,7 @@ def suite(processes, *arguments):
 def test_a_quick_run(processes):
     output = suite(processes, "--quick", "--only", "append,step,memory,tokens").finish()
     assert re.search(r"Append: round trips +\| 1 +\| at most 1 +\| met", output)
-    assert re.search(r"Step at 500, blocks: time against bare redis-py +\| \d+\.\d\d×", output)
+    assert re.search(r"Step at 500, memstore, cold: time against the fastest peer.*\| \d+\.\d\d×", output)
     assert re.search(r"Chat of \d+ bytes, against its JSON +\| \d\.\d\d×", output)
     assert "Skipped: give --data" in output
 

@@ -14,9 +14,11 @@ from benchmarks.suite.bench import Bench, Invalid, Skipped, open_bench
 from benchmarks.suite.peers import PACKAGES
 from benchmarks.suite.report import Report, check_table, markdown
 from benchmarks.suite.sections import (
+    adapter,
     append,
     client,
     history,
+    load,
     memory,
     profile,
     race,
@@ -30,7 +32,22 @@ from benchmarks.suite.sections import (
 from memstore import MemStoreError
 
 # `sessions` is last, because it counts the KEYS commands of the whole run.
-_MODULES = (append, step, profile, history, scripts, tail, memory, workers, client, tokens, race, sessions)
+_MODULES = (
+    append,
+    step,
+    profile,
+    load,
+    adapter,
+    history,
+    scripts,
+    tail,
+    memory,
+    workers,
+    client,
+    tokens,
+    race,
+    sessions,
+)
 SECTIONS = {module.__name__.rpartition(".")[2]: module for module in _MODULES}
 
 

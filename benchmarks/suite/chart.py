@@ -2,12 +2,12 @@
 
 from html import escape
 
-_WIDTH, _LEFT, _LONGEST, _ROW = 720, 170, 470, 24
+_WIDTH, _LEFT, _LONGEST, _ROW = 740, 190, 470, 24
 _OURS, _OTHERS = "#0969da", "#afb8c1"
 
 
 def bar_chart(panels: dict[str, dict[str, float]]) -> str:
-    title = "Median time for a warm step, with tool calls. Shorter is better; each panel has its own scale."
+    title = "Median time for a step, with tool calls. Shorter is better; each panel has its own scale."
     shapes, y = [f'<text x="16" y="26">{title}</text>'], 26
     for heading, seconds in panels.items():
         y += 36

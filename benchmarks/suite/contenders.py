@@ -12,6 +12,9 @@ import redis
 
 from benchmarks.suite.messages import Message
 from memstore import AsyncMemStore, MemStore, Policy, Session
+from memstore._forks import PerProcess
+from memstore._redis.writers import Trails
+from memstore._sessions.cache import Cache
 
 ROOMY = Policy(context_tokens=200_000, compact_at_tokens=180_000)
 """A budget that holds 500 messages whole."""
@@ -106,13 +109,15 @@ class AsyncContender(Contender):
 
 
 class Ours(Contender):
+    """Each step has a new handle, as a web request has."""
+
     name = "memstore"
 
     def __init__(self, url: str) -> None:
         self.store = MemStore(url)
 
     def open(self, key: str) -> None:
-        self.session = self.store.session(key, policy=ROOMY)
+        self.key, self.session = key, self.store.session(key, policy=ROOMY)
 
     def add(self, item: Any) -> Any:
         return self.session.append(item)
@@ -123,19 +128,45 @@ class Ours(Contender):
     def read(self) -> Any:
         return self.session.context().messages
 
+    def step(self, prompt: Message, reply: Message) -> Step:
+        start = perf_counter()
+        self.open(self.key)
+        held = self.exchange(prompt, reply)
+        return Step(perf_counter() - start, held)
+
+    def exchange(self, prompt: Message, reply: Message) -> int:
+        return timed_step(self.session, prompt, reply).messages
+
     def close(self) -> None:
         self.store.close()
+
+
+class OursCold(Ours):
+    """Before each step its store forgets every session, and keeps its connection."""
+
+    name = "memstore, cold"
+
+    def step(self, prompt: Message, reply: Message) -> Step:
+        backend = self.store._backend
+        backend._cache, backend.redis.trails = (
+            PerProcess(lambda: Cache(backend.settings.cache_bytes)),
+            Trails(),
+        )
+        return super().step(prompt, reply)
 
 
 class OursInTurns(Ours):
     name = "memstore, as a turn"
 
-    def step(self, prompt: Message, reply: Message) -> Step:
-        start = perf_counter()
+    def exchange(self, prompt: Message, reply: Message) -> int:
         with self.session.turn(prompt) as turn:
             held = len(turn.context().messages)
             turn.append(reply)
-        return Step(perf_counter() - start, held)
+        return held
+
+
+class OursInColdTurns(OursCold, OursInTurns):
+    name = "memstore, as a cold turn"
 
 
 class OursAsync(AsyncContender):
@@ -146,7 +177,7 @@ class OursAsync(AsyncContender):
         self.store = AsyncMemStore(url)
 
     def open(self, key: str) -> None:
-        self.session = self.store.session(key, policy=ROOMY)
+        self.key, self.session = key, self.store.session(key, policy=ROOMY)
 
     def add(self, item: Any) -> Any:
         return self.session.append(item)
@@ -156,6 +187,12 @@ class OursAsync(AsyncContender):
 
     async def read(self) -> Any:
         return (await self.session.context()).messages
+
+    def step(self, prompt: Message, reply: Message) -> Step:
+        start = perf_counter()
+        self.open(self.key)
+        opening, step = perf_counter() - start, super().step(prompt, reply)
+        return step._replace(seconds=opening + step.seconds)
 
     def close(self) -> None:
         with closing(self.loop):

@@ -2,7 +2,9 @@
 
 import contextlib
 import socket
+import sys
 import threading
+import time
 from collections.abc import Callable
 from typing import Any, NamedTuple, Self
 
@@ -16,8 +18,8 @@ class Traffic(NamedTuple):
 class Wire:
     """A proxy to a Redis on loopback. A round trip starts whenever a client speaks after the server has."""
 
-    def __init__(self, port: int) -> None:
-        self._port = port
+    def __init__(self, port: int, delay: float = 0) -> None:
+        self._port, self._delay = port, delay
         self._listener = socket.create_server(("127.0.0.1", 0))
         self.url = f"redis://127.0.0.1:{self._listener.getsockname()[1]}/0"
         self._lock = threading.Lock()
@@ -51,9 +53,11 @@ class Wire:
                 sink.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
                 while data := source.recv(2**20):
                     with self._lock:  # Counted before it is passed on, so a caller never misses its reply.
-                        self._round_trips += source is client and speaker is server
+                        self._round_trips += (is_request := source is client and speaker is server)
                         self._bytes += len(data)
                         speaker = source
+                    if is_request and self._delay:
+                        time.sleep(self._delay)
                     sink.sendall(data)
                 sink.shutdown(socket.SHUT_RDWR)
 
@@ -95,3 +99,9 @@ def server_cpu(db: Any) -> float:
 def calls_of(db: Any, command: str) -> int:
     """How often the server has run a command."""
     return int(db.info("commandstats").get(f"cmdstat_{command}", {}).get("calls", 0))
+
+
+if __name__ == "__main__":  # PORT DELAY. It prints its URL, and serves until its input ends.
+    with Wire(int(sys.argv[1]), float(sys.argv[2])) as wire:
+        print(wire.url)
+        sys.stdin.read()

@@ -6,7 +6,7 @@ from operator import attrgetter
 from memstore._context.fit.budget import Budget
 from memstore._context.fit.cuts import Window
 from memstore._context.fit.layout import Head, pins_item, reminder_item, stored_summary_item
-from memstore._context.items import Item, without_marker
+from memstore._context.items import Item, is_mid_loop, without_marker
 from memstore._context.preamble import Preamble
 from memstore._context.render import Renderer
 from memstore._context.seen import Unseen, load

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
+from itertools import takewhile
 from typing import Any
 
 from memstore._context.build import Sent
@@ -20,6 +21,7 @@ from memstore._sessions.handle import Handle
 from memstore._sessions.log import read_rows, read_runs
 from memstore._values import Context
 
+_JUST_BEFORE = 2
 _SAME_START = 24  # Characters that clipping leaves at the start of a text, unless it leaves almost nothing.
 
 
@@ -67,29 +69,26 @@ def _is_the_same_session(handle: Handle, sent: Sent) -> Op[bool]:
 
 
 def set_aside_exchange(handle: Handle, context: Context) -> Op[None]:
-    """After the model has refused: all since its last answer, and any summary of that. Calls keep their names.
+    """After the model has refused: this turn, the user's messages just before it, and any summary of them.
 
-    Mail that came meanwhile goes only if the exchange before this one was refused too.
+    Calls keep their names. If the last turn was refused too, all since the last answer goes, mail included.
     """
     sent: Sent = context._sent
-    exchange: list[Item] = []
-    is_this_turn = True
-    for item in reversed(sent.items):
-        if not is_this_turn and (
-            item.seq == UNSTORED or (item.role == "assistant" and not _is_set_aside(item))
-        ):
-            break
-        exchange.append(item)
-        is_this_turn = is_this_turn and not item.holds(sent.asking)
-    if sent.asking == UNSTORED or not (yield from _is_the_same_session(handle, sent)):
+    at = next((index for index, item in enumerate(sent.items) if item.holds(sent.asking)), None)
+    if at is None or not (yield from _is_the_same_session(handle, sent)):
         return
-    is_again = any(map(_is_set_aside, exchange))
-    seqs = {
-        seq for item in exchange for seq in (item.seq, *item.others) if seq >= sent.asking or seq == item.seq
-    }
+    unanswered = list(takewhile(_is_unanswered, reversed(sent.items[:at])))
+    is_again = any(map(_is_set_aside, unanswered))
+    items = sent.items[at:] + (unanswered if is_again else unanswered[:_JUST_BEFORE])
+    seqs = {item.seq for item in items} | {seq for item in items for seq in item.others if seq >= sent.asking}
     for row in (yield from read_rows(handle, sorted(seqs - {UNSTORED}))):
-        if row.seq == sent.asking or (row.message["role"] != "system" and (is_again or not row.mail)):
+        is_own = not row.mail and (handle.agent is None or row.agent in (None, handle.agent))
+        if row.seq == sent.asking or (row.message["role"] != "system" and (is_own or is_again)):
             yield from undo.set_aside(handle, row.seq, [()], from_summaries=True)
+
+
+def _is_unanswered(item: Item) -> bool:
+    return item.seq != UNSTORED and (item.role != "assistant" or _is_set_aside(item))
 
 
 def _is_set_aside(item: Item) -> bool:

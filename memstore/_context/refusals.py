@@ -83,7 +83,7 @@ class Refusal:
         return found or list(filter(self._is_meant, _all_in(messages)))
 
     def _is_meant(self, named: Named) -> bool:
-        """An error with no path may give a file's id or a URL, or a code that only one kind of block earns."""
+        """An error with no path may give a file's id, a URL, or a code that fits one kind of block."""
         if self._code.startswith("compaction_") and self._code.endswith(("_invalid", "_mismatch")):
             return named.block.get("type") == "compaction"
         if self._code in _NO_URLS:

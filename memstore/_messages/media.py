@@ -107,7 +107,7 @@ def _count_pages(data: str) -> int:
 
 
 def _page_objects(raw: bytes) -> int:
-    """A file that was annotated or signed holds the older versions of its pages too, under the same numbers."""
+    """A file that was annotated or signed has older versions of its pages too, under the same numbers."""
     numbers: set[bytes | int] = set()
     for page in islice(_PDF_PAGE.finditer(raw), _PDF_MAX_FINDS):
         at = raw.rfind(b"obj", max(0, page.start() - 4 * _PDF_NEARBY), page.start())

@@ -10,6 +10,7 @@ from memstore._messages.blocks import (
     blocks_of,
     blocks_of_type,
     calls_in,
+    map_blocks,
     text_block,
 )
 

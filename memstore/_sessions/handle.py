@@ -93,7 +93,7 @@ class Handle(Bound):
         """The tokens that the last context spent outside the history. The next write records them."""
         self.aside = NOTHING_ASIDE
         self.code_calls: set[str] = set()
-        """The calls that the server's code made in the last reply that this handle has stored or read back."""
+        """The calls that the server's code made, in the last reply that this handle stored or read."""
         self._has_written = False
         self._cache_key: str | None = None
 

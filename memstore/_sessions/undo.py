@@ -59,7 +59,7 @@ def delete(handle: Handle) -> Op[bool]:
 
 
 def set_aside(handle: Handle, seq: int, paths: Collection[Path], *, from_summaries: bool = False) -> Op[None]:
-    """Keep these parts of an entry out of every later context, and perhaps drop the summaries made from it."""
+    """Keep these parts of an entry out of every later context, and perhaps drop its summaries."""
     yield from _change_aside(handle, seq, lambda aside: sorted({*aside, *paths}), from_summaries)
 
 

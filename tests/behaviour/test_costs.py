@@ -11,6 +11,7 @@ from benchmarks.suite.sections.scripts import operations
 from benchmarks.suite.wire import Wire, calls_of, server_work
 from memstore import MemStore, Policy
 from memstore_workers import Worker
+from support.messages import assistant, blocks, call, result, user
 
 SMALL = Policy(context_tokens=8_000)
 
@@ -59,7 +60,7 @@ def test_round_trips(make_store, wire, length):
         assert wire.traffic(lambda: session.append(next(messages))).round_trips == 1
         assert wire.traffic(session.context).round_trips == 1
         assert wire.traffic(lambda: session.append(next(messages))).round_trips == 1
-        assert wire.traffic(lambda: turn(session, messages)).round_trips <= 4
+        assert wire.traffic(lambda: turn(session, messages)).round_trips == 3
     assert wire.traffic(lambda: session.append(*take(messages, 20), key="batch")).round_trips == 1
 
 
@@ -147,3 +148,49 @@ def test_client_memory_stops_growing_at_the_cache_limit(url):
             tracemalloc.stop()
     assert limit / 4 < full < 1.5 * limit
     assert later < full + limit / 10
+
+
+@pytest.mark.parametrize("state", ["short", "cut", "summarised"])
+def test_a_turn_takes_three_round_trips_in_a_process_that_has_not_seen_the_session(sync_store, wire, state):
+    session, messages = sync_store.session("s"), conversation("blocks")
+    session.pin("rule", "Be kind.")
+    session.append({"role": "system", "content": "Rules."}, *take(messages, 41 if state == "short" else 1001))
+    if state == "summarised":
+        assert session.compact(lambda request: "Short.")
+    turn(session, messages), turn(session, messages)
+    with MemStore(wire.url) as cold:
+        cold.session("other").status()
+        assert wire.traffic(lambda: turn(cold.session("s"), messages)).round_trips == 3
+
+
+def cold_traffic(wire, **handle):
+    with MemStore(wire.url) as cold:
+        cold.session("other").status()
+        return wire.traffic(cold.session("s", **handle).context)
+
+
+def test_a_context_jumps_over_other_agents_mail(sync_store, wire):
+    lead, ann, bob = (sync_store.session("s", agent=name) for name in ("lead", "ann", "bob"))
+    lead.append("Work it out.")
+
+    def cost_after(rounds):
+        for number in range(rounds):
+            for sender, reader in [(ann, bob), (bob, ann), *[(ann, lead)] * (number == 3)]:
+                for _ in range(1 if reader is lead else 20):
+                    sender.mailbox.send(reader.agent, "All is well. " * 20)
+                reader.mailbox.deliver()
+            assert len(lead.context().messages) < 4
+        return cold_traffic(wire, agent="lead")
+
+    few, many = cost_after(5), cost_after(25)
+    assert many.bytes < few.bytes + 1000 < 10_000 and many.round_trips == few.round_trips
+    assert sync_store._backend.cache.size < 20_000
+
+
+def test_a_context_fetches_few_of_the_giant_rows_that_it_leaves_out(sync_store, wire):
+    session = sync_store.session("s")
+    session.append("Read the logs.")
+    for number in range(24):
+        session.append(assistant(call(f"c{number}")), user(result(f"c{number}", "log is ok " * 300_000)))
+    shown = len(blocks(session.context(), "tool_result"))
+    assert cold_traffic(wire).bytes < (shown + 2.1) * 3_000_000

@@ -10,7 +10,11 @@ from memstore._redis import loader, scripts
 from memstore._redis.stubs import OPTIONS
 from support.messages import stored, user
 
-STUBS = {name: stub for name, stub in vars(scripts).items() if hasattr(stub, "contract")}
+STUBS = {
+    name: stub
+    for name, stub in vars(scripts).items()
+    if inspect.isfunction(stub) and hasattr(stub, "contract")
+}
 
 
 def test_each_script_has_a_stub_whose_keywords_are_its_arguments():

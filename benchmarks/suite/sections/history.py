@@ -12,8 +12,8 @@ from benchmarks.suite.summarizers import taking
 from memstore import MemStore, Policy, Session
 
 _POLICY = Policy(cooldown=0)
-_NEW = 10
-_TARGETS = {"warm": 1.25, "cold": 1.5}
+_NEW, _OWN = 10, 2_000
+_TARGETS = {"warm": 1.25, "cold": 1.25}
 
 Histories = dict[int, tuple[Session, Iterator[Message]]]
 
@@ -23,6 +23,16 @@ def _cold_step(url: str, session_id: str, pair: list[Message]) -> Step:
     with MemStore(url) as store:
         store.session().status()
         return timed_step(store.session(session_id), *pair)
+
+
+def _fill(session: Session, messages: Iterator[Message], number: int) -> None:
+    """Writing a million messages would take longer than storing them, so the early ones are repeats."""
+    repeats = (number - _OWN) // _OWN
+    fill(session, messages, 1)
+    early = take(messages, _OWN * (repeats > 0))
+    for _ in range(repeats):
+        session.append(*early)
+    fill(session, messages, number - 1 - len(early) * repeats)
 
 
 def _new_history(store: MemStore, seed: int) -> tuple[Session, Iterator[Message]]:
@@ -61,16 +71,18 @@ def _measure(
 
 
 def run(bench: Bench) -> Report:
-    short, long = sizes = (1_000, bench.size(100_000, 3_000))
+    short, long = sizes = (1_000, bench.size(1_000_000, 3_000))
     steps = bench.size(150, 10)  # Enough for the context to grow and be cut, twice or more.
     with MemStore(bench.url) as store:
         histories = {size: (store.session(policy=_POLICY), conversation("blocks")) for size in sizes}
         for size, (session, messages) in histories.items():
-            fill(session, messages, size - 2 * steps + 1)
+            _fill(session, messages, size - 2 * steps + 1)
         cases = {"no workers": _measure(bench, store, histories, steps, workers=False)}
 
         histories[short] = store.session(policy=_POLICY), conversation("blocks")
         fill(*histories[short], short - 2 * steps + 1)
+        # In large chunks, since a worker would need thousands of calls for the longest.
+        histories[long][0].configure(chunk_tokens=5_000_000)
         with bench.workers(1, **taking(0)):
             _let_workers_catch_up(histories)
             for session, _ in histories.values():  # So that the two contexts grow and shrink together.

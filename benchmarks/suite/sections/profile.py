@@ -8,14 +8,15 @@ from typing import Any
 from unittest.mock import patch
 
 from benchmarks.suite.bench import Bench, shuffled
-from benchmarks.suite.contenders import Bare, Contender, Ours
+from benchmarks.suite.contenders import Bare, Contender, Ours, OursCold
 from benchmarks.suite.messages import Message, conversation, take
 from benchmarks.suite.peers import lineup
 from benchmarks.suite.report import Report, micros
+from memstore._context import build
 from memstore._context.cache import SessionCache
 from memstore._context.render import Renderer
-from memstore._context.request import Copier
 from memstore._redis.connection.senders import DirectSender
+from memstore._redis.rows import Codec
 from memstore._sessions import append
 
 _WIRE, _SCRIPTS, _REST = (
@@ -27,11 +28,18 @@ _PARTS = {
     _WIRE: (DirectSender, "send"),
     "Checking and encoding messages": (append, "prepare_all"),
     "Estimating tokens": (append, "estimate_message"),
-    "Decoding and cleaning new entries": (SessionCache, "_load"),
+    "Decoding rows": (Codec, "rows"),
+    "Checking and measuring them": (SessionCache, "_load"),
     "Pairing calls and binding thinking": (Renderer, "render"),
-    "Copying the context for the caller": (Copier, "copies"),
+    "Copying the context for the caller": (build, "to_builtins"),
 }
-_CASES = {"Append": (50, False), "Step at 50": (50, True), "Step at 500": (500, True)}
+_CASES = {
+    "Append": (Ours, 50, False),
+    "Warm at 50": (Ours, 50, True),
+    "Warm at 500": (Ours, 500, True),
+    "Cold at 50": (OursCold, 50, True),
+    "Cold at 500": (OursCold, 500, True),
+}
 
 
 @contextmanager
@@ -55,7 +63,11 @@ def _script_seconds(bench: Bench) -> float:
     return float(bench.db.info("commandstats")["cmdstat_evalsha"]["usec"]) / 1e6
 
 
-def _profile(bench: Bench, contenders: list[Contender], size: int, is_step: bool) -> dict[str, float]:
+def _profile(
+    bench: Bench, everyone: list[Contender], ours: type[Ours], size: int, is_step: bool
+) -> dict[str, float]:
+    contenders = [each for each in everyone if type(each) is ours or not isinstance(each, Ours)]
+
     def operate(contender: Contender, pair: list[Message]) -> float:
         return contender.step(*pair).seconds if is_step else contender.append(*pair)
 
@@ -76,13 +88,13 @@ def _profile(bench: Bench, contenders: list[Contender], size: int, is_step: bool
         spent[_SCRIPTS] += _script_seconds(bench)
     spent[_WIRE] -= spent[_SCRIPTS]
     parts = {part: spent[part] for part in (_SCRIPTS, *_PARTS)}
-    parts[_REST] = totals[Ours.name] - sum(parts.values())
-    parts |= {"**memstore**": totals[Ours.name], "Bare redis-py, in all": totals[Bare.name]}
+    parts[_REST] = totals[ours.name] - sum(parts.values())
+    parts |= {"**memstore**": totals[ours.name], "Bare redis-py, in all": totals[Bare.name]}
     return {part: seconds / (sessions * length) for part, seconds in parts.items()}
 
 
 def run(bench: Bench) -> Report:
-    with lineup(bench.url) as contenders:
+    with lineup(bench.url, OursCold) as contenders:
         columns = [_profile(bench, contenders, *case) for case in _CASES.values()]
     rows = [[part, *(micros(column[part]) for column in columns)] for part in columns[0]]
     return Report(tables={"profile": [["Mean µs, blocks", *_CASES], *rows]})

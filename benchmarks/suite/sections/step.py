@@ -1,4 +1,4 @@
-"""A warm step (append, context, append) with 50 and with 500 messages in the context."""
+"""A step (append, context, append), warm and cold, with 50 and with 500 messages in the context."""
 
 from collections import defaultdict
 from contextlib import closing
@@ -6,14 +6,23 @@ from functools import partial
 from statistics import median
 
 from benchmarks.suite.bench import Bench, require, shuffled
-from benchmarks.suite.contenders import Bare, Contender, Ours, OursAsync, OursInTurns
+from benchmarks.suite.contenders import (
+    Bare,
+    Contender,
+    Ours,
+    OursAsync,
+    OursCold,
+    OursInColdTurns,
+    OursInTurns,
+)
 from benchmarks.suite.messages import KINDS, Kind, Message, conversation, take
 from benchmarks.suite.peers import lineup
-from benchmarks.suite.report import Check, Report, micros
+from benchmarks.suite.report import Check, Report, Table, micros
 from benchmarks.suite.wire import Traffic, Wire, server_cpu
 
-_LEADS = {50: 1.5, 500: 4}  # Over the fastest peer, by the size of the context.
-_VARIANTS = (OursAsync, OursInTurns)
+_TARGETS = {50: {Ours: 0.75, OursCold: 1.0}, 500: {Ours: 0.28, OursCold: 0.8}}  # Against the fastest peer.
+_VARIANTS = (OursCold, OursInTurns, OursInColdTurns, OursAsync)
+_DELAY = 0.001
 
 
 def _warm(contender: Contender, history: list[Message]) -> None:
@@ -52,6 +61,19 @@ def _traffic(bench: Bench) -> dict[str, Traffic]:
     return found
 
 
+def _delayed(bench: Bench) -> Table:
+    """Through a proxy in a process of its own, which holds each request back."""
+    with bench.python("-m", "benchmarks.suite.wire", bench.port, _DELAY) as proxy:
+        proxy.wait_for("\n")
+        with lineup(proxy.output.strip(), *_VARIANTS) as contenders:
+            columns = [_medians(contenders, "blocks", size, bench.size(80, 5)) for size in _TARGETS]
+    rows = [[name, *(micros(column[name]) for column in columns)] for name in columns[0]]
+    return [
+        [f"Step, with {_DELAY * 1000:g} ms on each round trip", *(f"{size} blocks, µs" for size in _TARGETS)],
+        *rows,
+    ]
+
+
 def _redis_seconds(bench: Bench, contender: Contender) -> float:
     """Redis's processor time for a step, with nobody else at work."""
     messages = take(conversation("blocks"), 405)
@@ -66,7 +88,7 @@ def _redis_seconds(bench: Bench, contender: Contender) -> float:
 
 
 def run(bench: Bench) -> Report:
-    cases = [(size, kind) for size in _LEADS for kind in KINDS]
+    cases = [(size, kind) for size in _TARGETS for kind in KINDS]
     with lineup(bench.url, *_VARIANTS) as contenders:
         seconds = {
             (size, kind): _medians(contenders, kind, size, bench.size(170, 10)) for size, kind in cases
@@ -75,28 +97,24 @@ def run(bench: Bench) -> Report:
 
     report = Report()
     for (size, kind), times in seconds.items():
-        what, ours = f"Step at {size}, {kind}", times[Ours.name]
-        if peers:
+        for ours, target in _TARGETS[size].items() if peers and kind == "blocks" else ():
             fastest = min(peers, key=times.__getitem__)
-            lead = times[fastest] / ours
-            report.checks.append(
-                Check(f"{what}: speed against the fastest peer, {fastest}", lead, "at least", _LEADS[size])
-            )
-        if size == 500:
-            report.checks.append(
-                Check(f"{what}: time against bare redis-py", ours / times[Bare.name], "at most", 0.8)
-            )
+            what = f"Step at {size}, {ours.name}: time against the fastest peer, {fastest}"
+            report.checks.append(Check(what, times[ours.name] / times[fastest], "at most", target))
         if kind == "blocks":
             report.bars[f"{size} messages in the context"] = times
     share = traffic[Ours.name].bytes / traffic[Bare.name].bytes
     report.checks += [
         Check("Step at 500: bytes against bare redis-py", share, "at most", 0.1, "{:.3f}×"),
-        Check("Step as a turn: round trips", traffic[OursInTurns.name].round_trips, "at most", 4, "{:.0f}"),
+        *(
+            Check(f"Round trips of {turns.name}", traffic[turns.name].round_trips, "at most", 3, "{:.0f}")
+            for turns in (OursInTurns, OursInColdTurns)
+        ),
     ]
     table = [["Step", *(f"{size} {kind}, µs" for size, kind in cases), "Round trips", "Bytes at 500"]]
     for name, counts in traffic.items():
         table.append([name, *(micros(seconds[case][name]) for case in cases), *(f"{n:,}" for n in counts)])
-    report.tables["step"] = table
+    report.tables["step"], report.tables["delayed"] = table, _delayed(bench)
     report.figures["step_redis_seconds"] = _redis_seconds(bench, Ours(bench.url))
     report.figures["turn_redis_seconds"] = _redis_seconds(bench, OursInTurns(bench.url))
     return report

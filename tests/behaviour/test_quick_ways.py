@@ -1,0 +1,183 @@
+"""Each quick way gives what the general way gives."""
+
+import json
+import random
+import re
+
+import pytest
+
+from memstore import MemStore, MemStoreError, Policy
+from memstore._context import render, seen
+from memstore._context.repair.message import Cleaner
+from memstore._context.repair.tool_calls import CallIds
+from memstore._messages.plain import seal_of
+from memstore._messages.validate import prepare
+from memstore._redis import loader
+from memstore._sessions import append
+from support.histories import Histories
+from support.messages import FILLER, assistant, call, chat, dump, result, thinking, user
+
+_WITHOUT = {
+    "include/quick.lua": "local function quiet_state() end\n",
+    "include/rows.lua": ("if not S.mail_run then", "if true then"),
+    "log/read_changes.lua": ("if v[1] == '1' and", "if false and"),
+}
+
+
+@pytest.fixture
+def take_the_general_ways(monkeypatch):
+    def read(path, read_file=loader.read_file):
+        text, change = read_file(path), _WITHOUT.get(path, ("", ""))
+        assert isinstance(change, str) or change[0] in text
+        return change if isinstance(change, str) else text.replace(*change)
+
+    def switch():
+        monkeypatch.setattr(loader, "read_file", read)
+        for module in (seen, append):
+            monkeypatch.setattr(module, "seal_of", lambda *_: None)
+        monkeypatch.setattr(render.Draft, "settled", render.Draft._repaired)
+        monkeypatch.setattr(CallIds, "take_regular", None)
+        monkeypatch.setattr("memstore._turns.turn.read_ahead", lambda handle: None)
+        loader.load_script.cache_clear()
+
+    yield switch
+    loader.load_script.cache_clear()
+
+
+_VARYING = (
+    r"version|appended|updated|created|epoch|revision|undo|terms|turn_id|expires_ms|mail_id|cooldown_until"
+)
+
+
+def stored_form(db, prefix):
+    """All that is stored, but for times and random ids."""
+    state = {k.decode(): v for k, v in db.hgetall(prefix + ":{s}:state").items()}
+    rows = [json.loads(row) for row in db.lrange(prefix + ":{s}:messages", 0, -1)]
+    return (
+        {name: "set" if re.fullmatch(_VARYING, name) else value for name, value in state.items()},
+        [
+            {k: bool(v) if k in ("at", "id", "turn", "mail") else v for k, v in row.items() if k != "plain"}
+            for row in rows
+        ],
+        sorted((key.decode().removeprefix(prefix), db.ttl(key) > 0) for key in db.scan_iter(prefix + ":*")),
+    )
+
+
+def play(url, db, prefix, seed):
+    """Random calls through new and old handles, warm and cold. Gives all that each step shows."""
+    rng, shown = random.Random(seed), []
+    histories, budget = Histories(rng), rng.choice([2500, 12_000, 50_000])
+    histories.mess = rng.choice([0, 0.02, 0.2])
+    terms = [{"context_tokens": budget}, {"policy": Policy(context_tokens=budget)}, {}]
+    with MemStore(url, prefix=prefix) as warm, MemStore(url, prefix=prefix, cache_bytes=0) as cold:
+        session = warm.session("s", agent="me", context_tokens=budget)
+        session.append("Hello.")
+
+        def look(source):
+            context = source.context(system="Rules.", cache=True)
+            said = re.sub(r"\d{13}-\d+", "id", dump(context))
+            shown.append((said, context.tokens, context.omitted, context.repairs, context.seqs))
+            return context
+
+        def exchange(writer):
+            usage = {
+                "input_tokens": int(look(writer).receipt["estimate"] * 0.7),
+                "cache_read_input_tokens": rng.randrange(2),
+            }
+            writer.append(
+                assistant(*[thinking()] * rng.randrange(2), FILLER * 4) | rng.choice([{}, {"usage": usage}])
+            )
+
+        def take_a_turn():
+            with session.turn(
+                histories.words() + "?", key=rng.choice([None, None, f"k{len(shown)}"])
+            ) as turn:
+                exchange(turn)
+
+        def mail():
+            for _ in range(rng.randrange(1, 6)):
+                to = rng.choice(["me", "ann", "ann", "bob", "bob"])
+                warm.session("s", agent="lead").mailbox.send(to, "News.")
+                warm.session("s", agent=to).mailbox.deliver()
+
+        actions = [take_a_turn, lambda: exchange(session)] * 3
+        actions += [lambda: [session.append(message) for message in histories.messages()]] * 6
+        actions += [
+            lambda: session.configure(ttl=rng.choice([None, None, 600])),
+            lambda: session.remind(rng.choice([None, "Go on."])),
+        ]
+        actions += [
+            lambda: session.rewind(max(1, session.status().messages - rng.randrange(9))),
+            lambda: session.append(*chat(30)),
+        ]
+        actions += [lambda: session.compact(lambda request: "Short."), *[mail] * (seed % 2) * 4]
+        for _ in range(40):
+            if rng.random() < 0.5:
+                session = rng.choice([warm, cold]).session("s", agent="me", **rng.choice(terms))
+            try:
+                rng.choice(actions)()
+                look(session)
+            except MemStoreError as error:
+                shown.append(type(error))
+            shown.append(stored_form(db, prefix))
+    return shown
+
+
+@pytest.mark.standalone("it reads every key")
+@pytest.mark.parametrize("seed", range(8))
+def test_the_same_calls_store_and_show_the_same_either_way(url, db, seed, take_the_general_ways):
+    db.config_resetstat()
+    quickly = play(url, db, "quick", seed)
+    commands = db.info("stats")["total_commands_processed"]
+    take_the_general_ways()
+    for step, (first, second) in enumerate(zip(quickly, play(url, db, "general", seed), strict=True)):
+        assert first == second, step
+    assert commands < db.info("stats")["total_commands_processed"] - commands, "no quick way was taken"
+
+
+def test_a_plain_message_is_one_that_no_repair_would_change():
+    plain = 0
+    for seed in range(300):
+        histories = Histories(random.Random(seed))
+        for message in (prepare(m, None, "it").message for _ in range(10) for m in histories.messages()):
+            if seal_of(message, None):
+                cleaner, plain = Cleaner(0), plain + 1
+                assert (cleaner.message(message), cleaner.repairs) == (message, [])
+    assert plain > 2000
+
+
+def test_a_redaction_takes_the_message_s_hash_with_it(sync_store, db):
+    session = sync_store.session("s")
+    session.append("Go.", assistant(call("a")), user(result("a", FILLER * 9)))
+    assert b'"plain"' in db.lindex("memstore:{s}:messages", 2)
+    session.redact(2)
+    assert b'"plain"' not in db.lindex("memstore:{s}:messages", 2) and FILLER not in dump(session.context())
+
+
+CHANGES = {
+    "an append": lambda session: session.append("Meanwhile."),
+    "a pin": lambda session: session.pin("note", "Meanwhile."),
+    "a reminder": lambda session: session.remind("Meanwhile."),
+}
+
+
+@pytest.mark.parametrize("change", CHANGES)
+def test_a_turn_s_first_context_has_what_this_process_wrote_since_it_began(make_store, monkeypatch, change):
+    monkeypatch.setattr("memstore._turns.turn._AT_ONCE", 60)
+    session, other = make_store().session("s"), make_store().session("s")
+    session.append(*chat(1))
+    session.context()
+    for writer in (session, other):
+        with session.turn("Go.") as turn:
+            CHANGES[change](writer)
+            assert "Meanwhile." in dump(turn.context())
+            turn.rollback()
+        session.rewind(2), session.unpin("note"), session.remind(None)
+
+
+def test_and_a_moment_later_what_another_process_wrote(store, processes):
+    session = store.session("s")
+    session.context()
+    with session.turn("Go.") as turn:
+        processes.agent("MemStore().session('s').append('Meanwhile.')").finish()
+        assert "Meanwhile." in dump(turn.context())
