@@ -257,12 +257,12 @@ class Context(Mapping[str, Any]):
     @property
     def seqs(self) -> list[int | None]:
         """For each message, the entry that it came from, or None if memstore made it."""
-        return [item.seq if item.seq >= 0 else None for item in self._sent.items]
+        return self._sent.seqs  # type: ignore[no-any-return]
 
     @property
     def natives(self) -> list[dict[str, Any] | None]:
         """With `context(native=...)`, the framework's own item for each message that is sent as stored."""
-        return [decode(item.native) if item.native else None for item in self._sent.items]
+        return decode(b"[%b]" % b",".join([item.native or b"null" for item in self._sent.rendered]))  # type: ignore[no-any-return]
 
     @property
     def messages(self) -> list[Any]:

@@ -10,5 +10,6 @@
 Only the first three touch Redis. A repair that needs one message alone goes in `repair/message.py`. One that
 needs its neighbours is a function from items to items in `repair/`, which `render.py` calls.
 
+`runs.py` is a quicker way through the same steps, for a process's first read of a session.
 `recover.py` goes the other way, from the API's refusal of a context to the stored block that it names.
 """

@@ -3,8 +3,6 @@
 from operator import attrgetter
 from typing import Any, NamedTuple
 
-from msgspec import to_builtins
-
 from memstore._checks import check_name
 from memstore._context.cache import SessionCache, Vanished
 from memstore._context.fit.budget import Budget, Rendering
@@ -13,10 +11,12 @@ from memstore._context.markers import marker_for, place_markers
 from memstore._context.plan import Planner
 from memstore._context.preamble import encode_arguments
 from memstore._context.repair.roles import NUDGE
+from memstore._context.runs import Run, Unfold, messages_of, places_of
 from memstore._errors import InvalidArgument
 from memstore._messages.models import model_name
 from memstore._messages.stand_ins import Aside
 from memstore._redis.effects import Op
+from memstore._redis.rows import Row
 from memstore._redis.stubs import Rider
 from memstore._search.find import check_query
 from memstore._sessions.handle import Handle
@@ -42,12 +42,26 @@ class Wanted(NamedTuple):
 class Sent(NamedTuple):
     """What lies behind a `Context`, for `recover`."""
 
-    items: list[Item]
+    rendered: list[Item]
+    rows: tuple[Row, ...]
     asking: int
     """The seq of the prompt that waits for its answer."""
     receipts: Receipts
     created: str
     aside: Aside
+
+    @property
+    def seqs(self) -> list[int | None]:
+        rows = iter(self.rows)
+        return [
+            next(rows).seq if type(item) is Run else None if item.seq == UNSTORED else item.seq
+            for item in self.rendered
+        ]
+
+    @property
+    def items(self) -> list[Item]:
+        """One for each message."""
+        return places_of(self.rendered, self.rows) if self.rows else self.rendered
 
 
 def build_context(
@@ -63,10 +77,13 @@ def build_context(
     cached: SessionCache = cache.take(key) or SessionCache(handle, native)
     while True:
         try:
-            yield from cached.refresh(handle, ahead)
-            budget = cached.budget_for(arguments, wanted.prefill, model)
-            planner = Planner(handle, cached, budget, recall)
-            rendering = yield from planner.plan()
+            yield from cached.refresh(handle, ahead, may_fold=recall is None)
+            budget = cached.budget_for(handle, arguments, wanted.prefill, model)
+            try:
+                rendering = yield from (planner := Planner(handle, cached, budget, recall)).plan()
+            except Unfold:
+                cached.unfold()
+                rendering = yield from (planner := Planner(handle, cached, budget, recall)).plan()
             break
         except Vanished:
             cached, ahead = SessionCache(handle, native), None
@@ -79,8 +96,7 @@ def build_context(
     handle.overhead = overhead
 
     items = preamble.leading + draft.items if preamble.in_place else draft.items
-    # Lists and dicts are copied, so that the caller may change them. Strings are shared.
-    request = {"messages": to_builtins([item.message for item in items]), **preamble.request()}
+    request = {"messages": messages_of(items, draft.rows), **preamble.request()}
     repairs = _repairs(cached, planner, rendering)
     if not native and (marker or preamble.markers + draft.markers + bool(wanted.top_level_marker) > 1):
         place_markers(
@@ -98,16 +114,20 @@ def build_context(
         cached.last_seq,
         draft.turn_thinks,
         model,
-        None if wanted.has_mcp_servers and not preamble.has_connector else _gauge(cached, budget, rendering),
+        None
+        if native or (wanted.has_mcp_servers and not preamble.has_connector)
+        else _gauge(cached, budget, rendering),
     )
     if native is None:
         receipts.add(receipt)
     created = cached.settings.created if cached.settings else ""
+    if cached.is_folded:
+        cached.let_go()
     cache.put(key, cached, cached.size)
     return Context(
         request,
         receipt,
-        Sent(items, head.asking, receipts, created, cached.aside),
+        Sent(items, draft.rows, head.asking, receipts, created, cached.aside),
         tokens=tokens,
         omitted=head.omitted,
         repairs=repairs and sorted(dict.fromkeys(repairs), key=attrgetter("seq")),

@@ -7,9 +7,10 @@ from memstore._context.fit.budget import Budget
 from memstore._context.fit.cuts import Window
 from memstore._context.fit.layout import Head, pins_item, reminder_item, stored_summary_item
 from memstore._context.items import Item, is_mid_loop, without_marker
-from memstore._context.preamble import Preamble
+from memstore._context.preamble import preamble_for
 from memstore._context.render import Renderer
-from memstore._context.seen import Unseen, load
+from memstore._context.runs import folded
+from memstore._context.seen import Unseen, Viewer
 from memstore._messages.blocks import calls_in, is_prompt
 from memstore._redis.effects import Op
 from memstore._redis.rows import Row
@@ -48,6 +49,8 @@ class SessionCache:
         self._reader, self._own_policy = handle.reader, handle.policy
         self.policy = handle.backend.default_policy
         self.settings: Settings | None = None
+        self._folded: Page | None = None
+        """The rows, if the window has them in runs, or has given their messages away."""
         self.scale = 1.0
         self.last_seq = -1
         self.pins: Item | None = None
@@ -91,20 +94,28 @@ class SessionCache:
         ):
             if item:
                 size += item.size
+        if self._folded:
+            return 3 * size + sum(map(len, self._folded.stored)) + 50 * len(self._folded.stored)
         return 3 * size + 1500 * load.messages + 200 * len(self.window.unseen)
 
-    def budget_for(self, arguments: bytes, prefill: bool, model: str | None) -> Budget:
+    def budget_for(self, handle: Handle, arguments: bytes, prefill: bool, model: str | None) -> Budget:
         budget = self._budget
         is_same = budget and budget.prefill == prefill and budget.model == model
         if not (budget and is_same and budget.preamble.is_for(arguments, self.leading)):
-            preamble = Preamble(arguments, self.leading, self.policy.context_tokens, bool(self.native))
+            preamble = preamble_for(
+                handle.backend.preambles,
+                arguments,
+                self.leading,
+                self.policy.context_tokens,
+                bool(self.native),
+            )
             budget = self._budget = Budget(
                 self.policy, self.scale, preamble, self.pins, self.reminder, prefill, model
             )
         return budget
 
     def _load(self, rows: Iterable[Row]) -> list[Item | Unseen]:
-        return load(rows, self._agent, self.policy, self.native, self.aside)
+        return self._viewer.load(rows)
 
     def _items(self, rows: Iterable[Row]) -> list[Item]:
         return [item for item in self._load(rows) if isinstance(item, Item)]
@@ -120,7 +131,7 @@ class SessionCache:
             "budget": self._own_policy.context_tokens if self._own_policy else None,
         }
 
-    def refresh(self, handle: Handle, ahead: Rider | None = None) -> Op[None]:
+    def refresh(self, handle: Handle, ahead: Rider | None, may_fold: bool) -> Op[None]:
         """Catch up with the session, which as a rule is one round trip, or none if it was read `ahead`."""
         changes = yield from read_changes(handle, self.question, ahead)
         if changes is None:
@@ -129,6 +140,7 @@ class SessionCache:
             self.policy = handle.policy_for(None)
             return
         page, self.last_seq, first_page, settings, newest_summary = changes
+        may_fold = may_fold and self.settings is None
         if settings:
             policy = self.policy
             self._take_settings(handle, settings, newest_summary)
@@ -138,9 +150,16 @@ class SessionCache:
         count = page.count
         if first_page:
             self._forget_rows(page.stamp, count)
-            self._head, rows = page.last_head, page.live_rows()
-            loaded = self._prepend(page, rows)
-            self._take_start(first_page, rows if first_page is page else None, loaded)
+            self._head, self._folded = page.last_head, None
+            self._take_start(first_page)
+            if may_fold and self._can_fold(page):
+                after = max(self.newest.end, self._start_read - 1)
+                self.window.prepend(page.start, folded(page.rows(), self._viewer, after, bool(self.reminder)))
+                self._folded = page
+            else:
+                self._prepend(page)
+        elif self._folded:
+            self.unfold()
         while self.count < count:
             if page.stop <= self.count:
                 page = yield from self._page(handle, self.count, count)
@@ -151,9 +170,31 @@ class SessionCache:
                 (yield from self._page(handle, self._start_read, count, most=2 + 2 * self._start_rows))
             )
 
+    def _can_fold(self, page: Page) -> bool:
+        """Whether it has every row after the summary, and the context is likely to hold them all."""
+        is_whole = page.start <= self.newest.end and len(page.stored) == page.stop - page.start > 0
+        has_caps = self.policy.max_messages or self.policy.max_tool_calls
+        return is_whole and bool(self.opening) and not (page.runs or has_caps or self.native)
+
+    @property
+    def is_folded(self) -> bool:
+        return self._folded is not None
+
+    def unfold(self) -> None:
+        page, self._folded = self._folded, None
+        assert page is not None
+        self.window, self.renderer = Window(page.stop), Renderer()
+        self.heads.clear()
+        self._prepend(page)
+
+    def let_go(self) -> None:
+        """The messages of its runs are the caller's now."""
+        self.window, self.renderer = Window(self.count), Renderer()
+
     def _take_settings(self, handle: Handle, settings: Settings, newest: Summary | None) -> None:
         self.settings, self.scale = settings, settings.scale
         self.policy = handle.terms.over_line(settings.policy)
+        self._viewer = Viewer(self._agent, self.policy, self.native, self.aside)
         self.pins = pins_item(settings.pins) if settings.pins else None
         self.reminder = reminder_item(settings.reminder) if settings.reminder else None
         has_changes = settings.tool_changes and self.policy.system_messages and not self.native
@@ -180,37 +221,34 @@ class SessionCache:
 
     def load_earlier(self, handle: Handle, floor: int) -> Op[None]:
         page = yield from self._page(handle, floor, self.window.start, most=self._page_length, backward=True)
-        self._prepend(page, page.live_rows())
+        self._prepend(page)
 
-    def _prepend(self, page: Page, rows: list[Row]) -> list[Item | Unseen]:
+    def _prepend(self, page: Page) -> None:
         self._page_length = max(min(page.next_length(), 64 + len(self.window.items)), 2)
-        loaded = with_gaps = self._load(rows)
+        loaded = self._load(page.live_rows())
         if len(page.stored) < page.stop - page.start:
-            with_gaps = sorted(
-                [*loaded, *(Unseen(seq, (), rows) for seq, rows in page.gaps())], key=attrgetter("seq")
-            )
+            loaded += [Unseen(seq, (), rows) for seq, rows in page.gaps()]
+            loaded.sort(key=attrgetter("seq"))
         run = page.run_at(page.start) if page.runs else None
-        self.window.prepend(run.start if run else page.start, with_gaps)
-        return loaded
+        self.window.prepend(run.start if run else page.start, loaded)
 
-    def _take_start(
-        self, page: Page, rows: list[Row] | None = None, loaded: Iterable[Item | Unseen] = ()
-    ) -> None:
-        """Look for the leading system messages and the opening request. The page may be `loaded` already."""
-        if rows is None:
-            rows = page.live_rows()
-            loaded = (item for row in rows for item in self._load([row]))
-        for row, item in zip(rows, loaded, strict=True):
+    def _take_start(self, page: Page) -> None:
+        """Look for the leading system messages and the opening request."""
+        for row in map(page.codec.row, page.stored):
+            if page.runs and page.run_at(row.seq):
+                continue
             if row.seq > self._start_read and not page.is_undone(self._start_read, row.seq):
                 break  # Others' mail was passed over, and that counts too.
-            self._start_read = row.seq + 1
+            self._start_read, items = row.seq + 1, self._items([row])
             if row.message["role"] == "system" and not self._start_rows:
-                self.lead_rows, self.lead_end = self.lead_rows + 1, row.seq + 1
-                self.leading = self.leading + ([item] if isinstance(item, Item) else [])
+                self.lead_rows, self.lead_end, self.leading = (
+                    self.lead_rows + 1,
+                    row.seq + 1,
+                    self.leading + items,
+                )
                 continue
             self._start_rows += 1
-            if isinstance(item, Item) and item.shape.prompt:
-                self.opening = item
+            self.opening = items[0] if items and items[0].shape.prompt else None
             if self.opening or self._start_rows == OPENING_WITHIN:
                 break
         else:

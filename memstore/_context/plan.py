@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from operator import attrgetter
 
 from memstore._context.cache import SessionCache, Start
 from memstore._context.fit.budget import UNLIMITED, Budget, Rendering
@@ -10,11 +11,13 @@ from memstore._context.fit.layout import Head, Parts, omission_item
 from memstore._context.items import UNSTORED, Item, user_item
 from memstore._context.render import Renderer
 from memstore._context.repair.compaction import from_its_summary
+from memstore._context.runs import Unfold
 from memstore._messages.models import is_other_model
 from memstore._redis.effects import Op
 from memstore._search.find import recall_passages
 from memstore._sessions.handle import Handle
 
+_UNCLIPPED = attrgetter("unclipped")
 _CACHED_HEADS = 16
 _LEAST_RECALL = 100  # Tokens. Less would hold no passage.
 _MOST_OVERESTIMATE = 4
@@ -38,6 +41,8 @@ class Planner:
             return budget.empty()
         for start in (yield from cached.starts(self._handle)):
             self._start_from(start)
+            if cached.is_folded and start is not cached.newest:
+                raise Unfold
             while window.start > self._floor and not window.reaches(
                 self._floor, budget.room, budget.step(self._room)
             ):
@@ -46,6 +51,8 @@ class Planner:
             if rendering := (yield from self._with_no_new_cut(held)):
                 break
         else:
+            if cached.is_folded:
+                raise Unfold
             rendering = yield from self._with_a_cut(held or 0)
         if (asked := self._asked(rendering.head)) and asked.lost_documents:
             raise budget.no_room_for(asked.lost_documents)
@@ -99,6 +106,8 @@ class Planner:
     def _with_no_new_cut(self, held: int | None) -> Op[Rendering | None]:
         cached, window = self._cached, self._cached.window
         reply = window.api_summary
+        if cached.is_folded and (reply or (held or 0) > self._floor):
+            raise Unfold
         if (
             reply
             and not cached.native
@@ -177,7 +186,8 @@ class Planner:
             return None
         recalled = (yield from self._recalled(head, recall_room)) if recall_room else None
         attempt = partial(budget.attempt, load=load, intact_before=intact_before, recalled=recalled)
-        if cached.native and not head.omitted and (unclipped := list(map(_whole_native, tail))) != tail:
+        if cached.native and not head.omitted and any(map(_UNCLIPPED, tail)):
+            unclipped = list(map(_whole_native, tail))
             return attempt(cached.renderer, head, brought + unclipped) or attempt(
                 cached.renderer, head, brought + tail
             )

@@ -14,6 +14,8 @@ from memstore._messages.plain import digest
 from memstore._messages.tokens import estimate_overhead, is_deferred
 from memstore._messages.validate import decode, encode, to_json
 
+_MOST_KEPT, _LARGEST_KEPT = 16, 2**18
+
 
 def encode_arguments(system: Any, tools: Any) -> bytes:
     """The caller's `system` and `tools` as JSON. It is made for every context, so the checks wait
@@ -50,8 +52,8 @@ class Preamble:
             "system": "\n\n".join(block["text"] for block in blocks) if plain else blocks,
             "tools": tools,
         }
-        self._json = encode({name: value for name, value in request.items() if value})
-        self.size = len(self._json)
+        self._request = {name: value for name, value in request.items() if value}
+        self.size = len(encode(self._request))
         self.tokens = estimate_overhead(request["system"], tools, budget) + sum(item.tokens for item in kept)
         self.given_tokens = estimate_overhead(system, tools, 0)
         """Of the caller's own `system` and `tools`."""
@@ -66,12 +68,26 @@ class Preamble:
         return Preamble(self.arguments, leading, self._budget, self.in_place)
 
     def is_for(self, arguments: bytes, leading: list[Item]) -> bool:
-        return self.arguments == arguments and self.leading is leading
+        return self.arguments == arguments and self.leading == leading
 
     def request(self) -> dict[str, Any]:
         """A new copy of the request arguments."""
-        copied: dict[str, Any] = decode(self._json)
+        copied: dict[str, Any] = msgspec.to_builtins(self._request)
         return copied
+
+
+def preamble_for(
+    known: dict[Any, Any], arguments: bytes, leading: list[Item], budget: int, in_place: bool
+) -> Preamble:
+    """An application has few of them, and many sessions, so a store keeps those that it has `known`."""
+    if leading or len(arguments) > _LARGEST_KEPT:
+        return Preamble(arguments, leading, budget, in_place)
+    preamble: Preamble | None = known.get(key := (arguments, budget, in_place))
+    if preamble is None:
+        if len(known) >= _MOST_KEPT:
+            known.clear()
+        preamble = known[key] = Preamble(arguments, [], budget, in_place)
+    return preamble
 
 
 def _legally_marked(part: Block) -> Block:

@@ -44,10 +44,11 @@ def recover(handle: Handle, error: BaseException, context: Context) -> Op[bool]:
 
 def _set_aside_named(handle: Handle, refusal: Refusal, context: Context) -> Op[bool]:
     named, sent = refusal.named(context.messages), context._sent
+    items: list[Item] = sent.items
     alike = refusal.others_like(named[0], context.messages) if len(named) == 1 else []
     found: dict[tuple[int, str, bool], set[Path]] = defaultdict(set)
     for index, each in enumerate(named + alike):
-        item = _item_behind(context, each)
+        item = _item_behind(items, context, each)
         place = item and (yield from _stored_place(handle, item, each, found))
         if place and place[0].seq != sent.asking:
             found[place[0].seq, place[0].id, refusal.depends_on_the_request(each)].add(place[1])
@@ -74,12 +75,13 @@ def set_aside_exchange(handle: Handle, context: Context) -> Op[None]:
     Calls keep their names. If the last turn was refused too, all since the last answer goes, mail included.
     """
     sent: Sent = context._sent
-    at = next((index for index, item in enumerate(sent.items) if item.holds(sent.asking)), None)
+    every = sent.items
+    at = next((index for index, item in enumerate(every) if item.holds(sent.asking)), None)
     if at is None or not (yield from _is_the_same_session(handle, sent)):
         return
-    unanswered = list(takewhile(_is_unanswered, reversed(sent.items[:at])))
+    unanswered = list(takewhile(_is_unanswered, reversed(every[:at])))
     is_again = any(map(_is_set_aside, unanswered))
-    items = sent.items[at:] + (unanswered if is_again else unanswered[:_JUST_BEFORE])
+    items = every[at:] + (unanswered if is_again else unanswered[:_JUST_BEFORE])
     seqs = {item.seq for item in items} | {seq for item in items for seq in item.others if seq >= sent.asking}
     for row in (yield from read_rows(handle, sorted(seqs - {UNSTORED}))):
         is_own = not row.mail and (handle.agent is None or row.agent in (None, handle.agent))
@@ -95,9 +97,8 @@ def _is_set_aside(item: Item) -> bool:
     return any(repair.kind == "set_aside" for repair in item.repairs)
 
 
-def _item_behind(context: Context, named: Named) -> Item | None:
+def _item_behind(items: list[Item], context: Context, named: Named) -> Item | None:
     """None if the caller has added or removed messages, or if what is refused is already a note."""
-    items: list[Item] = context._sent.items
     is_a_note = str(named.block.get("text") or named.block.get("content")).endswith(REFUSED)
     return items[named.message] if len(items) == len(context.messages) and not is_a_note else None
 

@@ -6,18 +6,20 @@ cache keep the settled part of its last context and render only the end again.
 
 import contextlib
 from hashlib import blake2b
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
-from memstore._context.items import UNSTORED, Item, is_mid_loop, user_item
+from memstore._context.items import Item, is_mid_loop, user_item
 from memstore._context.repair import citations, compaction, roles
 from memstore._context.repair.images import MAX_SIDE_AMONG_MANY, left_out, too_wide_among_many
 from memstore._context.repair.references import References, Toolbox
 from memstore._context.repair.server_tools import pair_server_results
 from memstore._context.repair.tool_calls import CallIds, StartOver, pair_in_place, pair_results
-from memstore._messages.blocks import map_blocks
+from memstore._context.runs import Run, Unfold
+from memstore._context.seen import models_of
+from memstore._messages.blocks import calls_in, is_prompt, map_blocks
 from memstore._messages.models import is_other_model
 from memstore._messages.plain import DIGEST_BYTES, digest
-from memstore._redis.rows import Measured
+from memstore._redis.rows import Measured, Row
 from memstore._values import Repair
 
 
@@ -49,6 +51,8 @@ class Draft:
     moving: tuple[int, bytes] | None = None
     """The index of the first item that `moves`, and the hash before it."""
     moving_tokens = 0
+    rows: tuple[Row, ...] = ()
+    """Those that a `Run` stands for among the items."""
     _hash_at_prompt = b""
     _has_api_summary = False
 
@@ -109,6 +113,8 @@ class Draft:
         return draft
 
     def _paired(self, items: list[Item]) -> "tuple[Draft, list[Item]]":
+        if Run in map(type, items):
+            raise Unfold
         draft = self._copy()
         if self.rules.many_images:
             items = [_without_wide_images(item) if item.images else item for item in items]
@@ -130,6 +136,9 @@ class Draft:
                 if given.shape.prompt:
                     self._hash_at_prompt, self.turn_thinks = self.hash, False
                 continue
+            if isinstance(given, Run):
+                self._add_run(given)
+                continue
             item = self._linked(given) if given.links else given
             if (
                 item
@@ -149,6 +158,32 @@ class Draft:
             else:
                 self.as_stored = False
         return self
+
+    def _add_run(self, run: Run) -> None:
+        """As `_add` for each of its rows."""
+        taken, model = [], self.rules.model
+        for row in run.rows:
+            if row.prompt == row.seq - 1 >= run.seq:
+                self._hash_at_prompt, self.turn_thinks = self.hash, False
+            if row.measured:
+                is_own = not (model and is_other_model(model, models_of(row)))
+                if row.fingerprint and not (is_own and row.fingerprint == self.hash.hex()):
+                    self._added(cast(list[Item], run.viewer.load([row])))
+                    self.calls -= len(calls_in(row.message))
+                    continue
+                self.turn_thinks |= bool(row.fingerprint)
+                if is_own and row.agent == run.viewer.agent:
+                    self._take_anchor(row.measured)
+            seal = row.plain or b""
+            self.hash = blake2b(self.hash + seal[:DIGEST_BYTES], digest_size=DIGEST_BYTES).digest()
+            self.tokens += row.tokens
+            self.size += int.from_bytes(seal[DIGEST_BYTES:])
+            self.items.append(run)
+            taken.append(row)
+        if is_prompt(run.rows[-1].message):
+            self._hash_at_prompt, self.turn_thinks = self.hash, False
+        self.calls += len(run.calls)
+        self.rows += tuple(taken)
 
     def _linked(self, item: Item) -> Item | None:
         """The repairs that depend on what the request has held so far."""
@@ -232,9 +267,16 @@ def _without_wide_images(item: Item) -> Item:
 def render_in_place(rules: Rules, items: list[Item]) -> Draft:
     """For a framework that is sent its own items. Claude's rules on roles, ids and thinking do not apply."""
     draft = Draft(rules)
-    for item in pair_in_place(items, draft.repairs):
-        is_reminder = item.role == "system" and item.seq == UNSTORED
-        draft._add(user_item(item.message["content"]).but(moves=True) if is_reminder else item)
+    draft.hash, draft.as_stored = b"", False
+    draft.items = [
+        user_item(item.message["content"]) if item.moves and item.role == "system" else item
+        for item in pair_in_place(items, draft.repairs)
+    ]
+    for item in draft.items:
+        draft.tokens += item.tokens
+        draft.size += item.size
+        draft.images += item.images
+        draft.calls += len(item.shape.calls)
         draft.repairs += item.repairs
     return draft
 

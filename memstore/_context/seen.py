@@ -29,31 +29,35 @@ class Unseen(NamedTuple):
     rows: int = 1
 
 
-def load(
-    rows: Iterable[Row], agent: str | None, policy: Policy, native: str | None, aside: Aside
-) -> list[Item | Unseen]:
-    """`item_from_row` for each, but a plain message is taken as it is."""
-    loaded: list[Item | Unseen] = []
-    most, has_own = min(result_limit(policy), policy.context_tokens), any(aside)
-    for row in rows:
-        is_usual = (
-            not (row.mail or row.aside or row.native or row.redacted or row.for_code or has_own)
-            and row.tokens <= most
-        )
-        if (
-            is_usual
-            and (agent is None or row.agent is None or row.agent == agent)
-            and (seal := row.plain or seal_of(row.message, row.reply))
+class Viewer:
+    """Makes rows into items for one agent under one policy."""
+
+    def __init__(self, agent: str | None, policy: Policy, native: str | None, aside: Aside) -> None:
+        self.agent, self._policy, self._native, self._aside = agent, policy, native, aside
+        self._most_tokens = -1 if any(aside) else min(result_limit(policy), policy.context_tokens)
+
+    def is_plain(self, row: Row) -> bool:
+        """Whether its message is sent as it is. The row then has its seal, stored or not."""
+        if row.tokens > self._most_tokens or (
+            row.agent != self.agent and None not in (row.agent, self.agent)
         ):
-            loaded.append(_plain_item(row, seal, agent))
-        else:
-            item, repairs = item_from_row(row, agent, policy, native, aside)
-            loaded.append(item or Unseen(row.seq, repairs))
-    return loaded
+            return False
+        if row.mail or row.aside or row.native or row.redacted or row.for_code:
+            return False
+        if row.plain is None:
+            row.plain = seal_of(row.message, row.reply) or b""
+        return row.plain != b""
+
+    def load(self, rows: Iterable[Row]) -> list[Item | Unseen]:
+        return [_plain_item(row, self.agent) if self.is_plain(row) else self._mended(row) for row in rows]
+
+    def _mended(self, row: Row) -> Item | Unseen:
+        item, repairs = item_from_row(row, self.agent, self._policy, self._native, self._aside)
+        return item or Unseen(row.seq, repairs)
 
 
-def _plain_item(row: Row, seal: bytes, agent: str | None) -> Item:
-    item = object.__new__(Item)
+def _plain_item(row: Row, agent: str | None) -> Item:
+    item, seal = object.__new__(Item), row.plain or b""
     item.message = message = row.message
     item.role, content = message["role"], message["content"]
     item.seq, item.tokens, item.offset, item.last_prompt = (
@@ -87,7 +91,7 @@ def _add_what_it_answered(reply: Item, row: Row, agent: str | None) -> None:
     if row.measured and row.agent == agent:
         reply.measured = row.measured
     if reply.thinks or reply.measured:
-        reply.models = _models_of(row)
+        reply.models = models_of(row)
 
 
 def item_from_row(
@@ -160,7 +164,7 @@ def _waits(item: Item) -> bool:
     return item.blocks[-1]["type"] == "compaction" and not item.blocks[-1].get("signature")
 
 
-def _models_of(row: Row) -> tuple[str, ...]:
+def models_of(row: Row) -> tuple[str, ...]:
     named = [(row.reply or row.message).get("model"), row.model]
     if not row.plain:
         firsts = [block.get("from") for block in blocks_of_type(row.message, "fallback")]

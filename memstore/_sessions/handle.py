@@ -44,6 +44,7 @@ class Backend:
         self.default_policy = settings.default_policy()
         self.terms = KnownTerms(self.default_policy)
         self._cache = PerProcess(lambda: Cache(settings.cache_bytes))
+        self.preambles: dict[Any, Any] = {}
         self.summarizers: dict[str, Any] = {}
 
     @property

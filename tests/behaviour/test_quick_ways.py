@@ -5,6 +5,7 @@ import random
 import re
 
 import pytest
+from anthropic.types import Message
 
 from memstore import MemStore, MemStoreError, Policy
 from memstore._context import render, seen
@@ -15,7 +16,7 @@ from memstore._messages.validate import prepare
 from memstore._redis import loader
 from memstore._sessions import append
 from support.histories import Histories
-from support.messages import FILLER, assistant, call, chat, dump, result, thinking, user
+from support.messages import FILLER, assistant, call, chat, dump, result, text, thinking, user
 
 _WITHOUT = {
     "include/quick.lua": "local function quiet_state() end\n",
@@ -51,7 +52,7 @@ _VARYING = (
 
 def stored_form(db, prefix):
     """All that is stored, but for times and random ids."""
-    state = {k.decode(): v for k, v in db.hgetall(prefix + ":{s}:state").items()}
+    state = db.hgetall(prefix + ":{s}:state")
     rows = [json.loads(row) for row in db.lrange(prefix + ":{s}:messages", 0, -1)]
     return (
         {name: "set" if re.fullmatch(_VARYING, name) else value for name, value in state.items()},
@@ -59,7 +60,7 @@ def stored_form(db, prefix):
             {k: bool(v) if k in ("at", "id", "turn", "mail") else v for k, v in row.items() if k != "plain"}
             for row in rows
         ],
-        sorted((key.decode().removeprefix(prefix), db.ttl(key) > 0) for key in db.scan_iter(prefix + ":*")),
+        sorted((key.removeprefix(prefix), db.ttl(key) > 0) for key in db.scan_iter(prefix + ":*")),
     )
 
 
@@ -135,6 +136,59 @@ def test_the_same_calls_store_and_show_the_same_either_way(url, db, seed, take_t
     assert commands < db.info("stats")["total_commands_processed"] - commands, "no quick way was taken"
 
 
+@pytest.mark.parametrize("seed", range(10))
+def test_a_first_read_gives_what_later_ones_do(url, monkeypatch, seed):
+    rng, runs, add_run = random.Random(seed), [], render.Draft._add_run
+    monkeypatch.setattr(render.Draft, "_add_run", lambda draft, run: runs.append(run) or add_run(draft, run))
+    histories = Histories(rng)
+    histories.mess = rng.choice([0, 0.02, 0.1])
+    agent, arguments = (
+        rng.choice([None, "me"]),
+        {"cache": rng.random() < 0.7, "model": rng.choice([None, "a"])},
+    )
+
+    def shown(context):
+        return dict(context), context.tokens, context.repairs, context.seqs, context.receipt
+
+    with MemStore(url, context_tokens=200_000) as warm, MemStore(url, cache_bytes=0) as cold:
+        session = warm.session("s", agent=agent)
+        session.append("Hello.")
+        session.context()
+        for step in range(70):
+            kind = rng.random()
+            if kind < 0.1:
+                session.append(*histories.messages())
+            elif kind < 0.13:
+                session.remind(rng.choice([None, "Go on."]))
+            elif kind < 0.15:
+                session.compact(lambda request: "Short.")
+            elif kind < 0.4:
+                session.append(f"Prompt {step}. " + FILLER * rng.choice([0, 5]))
+            context = session.context(**arguments)
+            assert shown(cold.session("s", agent=agent).context(**arguments)) == shown(context), step
+            ids = [
+                f"c{step}_{n}" if rng.random() < 0.97 else "again" for n in range(rng.choice([0, 1, 1, 2]))
+            ]
+            response = Message.model_construct(
+                role="assistant",
+                content=[*[thinking()] * rng.randrange(2), text(FILLER * 4), *map(call, ids)],
+                model=rng.choice("aaaaaaab"),
+                usage={"input_tokens": int(context.receipt["estimate"] * 0.8) if rng.random() < 0.95 else 0},
+            )
+            session.append(response, *[user(*map(result, ids))] * bool(ids), context=context)
+    assert len(runs) > 10
+
+
+def test_the_messages_of_a_first_read_are_the_caller_s_to_change(sync_store):
+    session = sync_store.session("s")
+    session.append(*chat(30), "Go.")
+    for _ in range(3):
+        context = session.context()
+        assert context.messages == [*chat(30), user("Go.")]
+        for message in context.messages:
+            message["content"] = "Changed."
+
+
 def test_a_plain_message_is_one_that_no_repair_would_change():
     plain = 0
     for seed in range(300):
@@ -149,9 +203,9 @@ def test_a_plain_message_is_one_that_no_repair_would_change():
 def test_a_redaction_takes_the_message_s_hash_with_it(sync_store, db):
     session = sync_store.session("s")
     session.append("Go.", assistant(call("a")), user(result("a", FILLER * 9)))
-    assert b'"plain"' in db.lindex("memstore:{s}:messages", 2)
+    assert '"plain"' in db.lindex("memstore:{s}:messages", 2)
     session.redact(2)
-    assert b'"plain"' not in db.lindex("memstore:{s}:messages", 2) and FILLER not in dump(session.context())
+    assert '"plain"' not in db.lindex("memstore:{s}:messages", 2) and FILLER not in dump(session.context())
 
 
 CHANGES = {

@@ -286,10 +286,10 @@ def test_refusals_end_wherever_their_cause_lay_and_innocent_mail_stays(sync_stor
     def look(what: str = "") -> str:
         """Look."""
         if where == "a summary":
-            session.compact(lambda request: "They want something CURSED.")
+            session.compact(lambda request: "CURSED." if "Go." in request.transcript() else "Short.")
         return FILLER * 20
 
-    session.append(*chat(9), *["CURSED"] * (where == "an earlier prompt"))
+    session.append(*chat(9, filler=9), *["CURSED"] * (where == "an earlier prompt"))
     lead.mailbox.send("a", "CURSED mail." if where == "mail" else "Stop the deploy.")
     with StandIn(
         lambda request: Reply([], stop_reason="refusal") if "CURSED" in dump(request) else "Fine."

@@ -12,9 +12,9 @@ from benchmarks.suite.contenders import Bare, Contender, Ours, OursCold
 from benchmarks.suite.messages import Message, conversation, take
 from benchmarks.suite.peers import lineup
 from benchmarks.suite.report import Report, micros
-from memstore._context import build
-from memstore._context.cache import SessionCache
+from memstore._context import build, runs
 from memstore._context.render import Renderer
+from memstore._context.seen import Viewer
 from memstore._redis.connection.senders import DirectSender
 from memstore._redis.rows import Codec
 from memstore._sessions import append
@@ -29,9 +29,10 @@ _PARTS = {
     "Checking and encoding messages": (append, "prepare_all"),
     "Estimating tokens": (append, "estimate_message"),
     "Decoding rows": (Codec, "rows"),
-    "Checking and measuring them": (SessionCache, "_load"),
+    "Checking and measuring them": (Viewer, "load"),
+    "Finding plain rounds": (runs, "_plain_rounds"),
     "Pairing calls and binding thinking": (Renderer, "render"),
-    "Copying the context for the caller": (build, "to_builtins"),
+    "Copying the context for the caller": (build, "messages_of"),
 }
 _CASES = {
     "Append": (Ours, 50, False),

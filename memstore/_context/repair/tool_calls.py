@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 
 from memstore._context.items import Item, user_item, without_marker
 from memstore._context.repair.results import answering, for_the_model
+from memstore._context.runs import Run, Unfold
 from memstore._messages.blocks import SERVER_CALLS, THINKING, Block, is_server_result, text_block
 from memstore._messages.rounds import open_calls, pair_calls
 from memstore._messages.text import block_text, quoted
@@ -38,7 +39,12 @@ class CallIds:
         while index < end:
             item = items[index]
             _, _, calls, results = item.shape
-            if results or item.nudged or not (item.is_plain or item.stands_alone):
+            if isinstance(item, Run):
+                if not self.sent.isdisjoint(item.calls):
+                    raise Unfold
+                self.sent.update(item.calls)
+                self.stored.update(item.calls)
+            elif results or item.nudged or not (item.is_plain or item.stands_alone):
                 break
             if calls:
                 if (
@@ -143,6 +149,10 @@ def pair_results(items: list[Item], repairs: list[Repair]) -> list[Item]:
 def pair_in_place(items: list[Item], repairs: list[Repair]) -> list[Item]:
     """For a framework's items, which keep their order and ids. It resumes or drops its own open calls."""
     shapes = [item.shape for item in items]
+    if [shape.calls for shape in shapes] == [*(shape.results for shape in shapes[1:]), ()] and not any(
+        shape.results for shape in shapes[:1]
+    ):
+        return items  # Each call is answered by the next item.
     orphans = {(index, call_id) for index, call_id, call in pair_calls(shapes) if call is None}
     unanswered, paired = open_calls(shapes), []
     for index, item in enumerate(items):

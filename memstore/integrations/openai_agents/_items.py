@@ -1,8 +1,8 @@
 """A context as the SDK's items. memstore chooses what is in it. The Responses API's own rules are here."""
 
-from collections.abc import Iterable
 from typing import NamedTuple
 
+from memstore import Context
 from memstore.integrations._blocks import Message, blocks_in
 from memstore.integrations.openai_agents._translate import Item, to_items, to_message
 
@@ -36,11 +36,14 @@ def items_of(message: Message, native: Item | None) -> list[Item]:
     return to_items(message) if native is None else [native]
 
 
-def sendable(context: Iterable[tuple[Message, Item | None, int | None]]) -> list[Item]:
-    """From each message, its native item and its seq. Items that are valid as stored pass unchanged."""
+def sendable(context: Context) -> list[Item]:
+    """Items that are valid as stored pass unchanged."""
+    natives = context.natives
+    if len(own := [item for item in natives if item and item.get("type") != "reasoning"]) == len(natives):
+        return own
     sent = [
         _Sent(item, message, seq, native is not None)
-        for message, native, seq in context
+        for message, native, seq in zip(context.messages, natives, context.seqs, strict=True)
         for item in items_of(message, native)
     ]
     return _with_reasoning_paired(_with_pairs_of_one_kind(_with_reminder_placed(sent)))

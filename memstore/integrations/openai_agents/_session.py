@@ -50,8 +50,7 @@ class Session:
         """
         limit = resolve_session_limit(limit, self.session_settings)
         if limit is None:
-            context = await self._session.context(native=FORMAT)
-            items = sendable(zip(context.messages, context.natives, context.seqs, strict=True))
+            items = sendable(await self._session.context(native=FORMAT))
         else:
             items = [item for _, item in await self._newest(limit)]
         return cast(list[TResponseInputItem], items)

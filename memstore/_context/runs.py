@@ -1,0 +1,131 @@
+"""The quick way through a process's first read of a session, which may well be its last.
+
+Most of a log is plain rounds: messages that need no repair, with each call answered by the next message. They
+stay rows, in a `Run` that stands among the items, and their messages go to the caller uncopied. Whatever
+needs to look inside one raises `Unfold`. That context is then built from items alone, as all later ones are.
+"""
+
+from collections.abc import Iterable
+
+from msgspec import to_builtins
+
+from memstore._context.items import Item
+from memstore._context.seen import Unseen, Viewer
+from memstore._messages.blocks import Message, is_prompt
+from memstore._messages.plain import DIGEST_BYTES
+from memstore._messages.rounds import Shape
+from memstore._redis.rows import Row
+
+_SHORTEST = 8  # Rows. Fewer would save nothing.
+_LAST_REPLIES = 3  # Planning and the cache markers look at these.
+
+
+class Unfold(Exception):
+    """This context needs every message as an item."""
+
+
+class Run(Item):
+    """Plain rounds in a row. It starts with a reply after a user's item, and a plain round follows it."""
+
+    role, shape, as_stored = "assistant", Shape("assistant"), True
+
+    def __init__(self, rows: list[Row], calls: list[str], viewer: Viewer) -> None:
+        self.rows, self.calls, self.viewer, self.seq = rows, calls, viewer, rows[0].seq
+        self.tokens = sum([row.tokens for row in rows])
+        self.size = sum([int.from_bytes((row.plain or b"")[DIGEST_BYTES:]) for row in rows])
+
+
+def folded(rows: list[Row], viewer: Viewer, after: int, has_reminder: bool) -> list[Item | Unseen]:
+    """As `viewer.load`, with runs past the seq `after`. The rows follow each other to the end of the log."""
+    prompts = _last_prompts(rows)
+    end = min([_last_replies(rows), *prompts[:1] * has_reminder])
+    loaded: list[Item | Unseen] = []
+    ids: set[str] = set()
+    index = 0
+    while index < end:
+        before, stop = loaded[-1] if loaded else None, index + 1
+        if isinstance(before, Item) and before.role == "user" and before.seq >= after:
+            limit = min([end, *(at for at in prompts[-1:] if at >= index)])
+            last_round, stop, calls = _plain_rounds(rows, index, limit, ids, viewer)
+            if last_round - index >= _SHORTEST:
+                loaded.append(Run(rows[index:last_round], calls, viewer))
+                index = last_round
+        loaded += (items := viewer.load(rows[index : (index := max(stop, index + 1))]))
+        ids.update(call for item in items if isinstance(item, Item) for call in item.shape.calls)
+    loaded += viewer.load(rows[index:])
+    shown = {item.seq for item in loaded if isinstance(item, Item) and item.shape.prompt}
+    return loaded if all(rows[at].seq in shown for at in prompts[-1:]) else viewer.load(rows)
+
+
+def _last_prompts(rows: list[Row]) -> list[int]:
+    """The indexes of the last two that are not mail, in order."""
+    found: list[int] = []
+    index = len(rows) - 1
+    while index >= 0 and len(found) < 2:
+        if not rows[index].mail and is_prompt(rows[index].message):
+            found.insert(0, index)
+        index = min(index - 1, rows[index].prompt - rows[0].seq)
+    return found
+
+
+def _last_replies(rows: list[Row]) -> int:
+    """The index from which they follow, the last one that was measured included."""
+    replies = (i for i in reversed(range(len(rows))) if rows[i].message["role"] == "assistant")
+    start = min([index for index, _ in zip(replies, range(_LAST_REPLIES), strict=False)], default=0)
+    return min(start, next((i for i in reversed(range(len(rows))) if rows[i].measured), start))
+
+
+def _plain_rounds(
+    rows: list[Row], start: int, limit: int, ids: set[str], viewer: Viewer
+) -> tuple[int, int, list[str]]:
+    """From a reply at `start`: where the last plain round starts and ends, and the calls before it."""
+    calls: list[str] = []
+    last_round, calls_before, index, is_plain, role = start, 0, start, viewer.is_plain, "user"
+    while index < limit and is_plain(row := rows[index]) and not row.nudged:
+        follows, role, content = role, row.message["role"], row.message["content"]
+        made = () if type(content) is str else _calls_made(row, content)
+        if made is None or (index == start and role == "user"):
+            break
+        if made:
+            if index + 1 >= limit or not is_plain(rows[index + 1]) or not ids.isdisjoint(made):
+                break
+            answers = rows[index + 1].message["content"]
+            if type(answers) is str or [block.get("tool_use_id") for block in answers] != made:
+                break
+        if role == "assistant" and follows == "user":
+            last_round, calls_before = index, len(calls)
+        if made:
+            ids.update(made)
+            calls += made
+            index, role = index + 1, "user"
+        index += 1
+    return last_round, index, calls[:calls_before]
+
+
+def _calls_made(row: Row, blocks: list[Message]) -> list[str] | None:
+    """None for a result, and for thinking whose request must be worked out."""
+    calls = []
+    for block in blocks:
+        if (kind := block["type"]) == "tool_use":
+            calls.append(block["id"])
+        elif kind != "text" and not (kind == "thinking" and row.fingerprint and row.measured):
+            return None
+    return calls
+
+
+def messages_of(items: list[Item], rows: Iterable[Row]) -> list[Message]:
+    """The caller's own, who may change them. A run stands once for each of its `rows`."""
+    if not rows:  # Lists and dicts are copied, and strings are shared.
+        messages: list[Message] = to_builtins([item.message for item in items])
+        return messages
+    row = iter(rows)
+    return [next(row).message if type(item) is Run else to_builtins(item.message) for item in items]
+
+
+def places_of(items: list[Item], rows: Iterable[Row]) -> list[Item]:
+    """With each of a run's places given its own seq and role."""
+    row = iter(rows)
+    return [
+        item.but(seq=(each := next(row)).seq, role=each.message.get("role")) if type(item) is Run else item
+        for item in items
+    ]
