@@ -223,7 +223,7 @@ class Context(Mapping[str, Any]):
     lists and dicts, which are the caller's to change.
     """
 
-    __slots__ = ("_receipt", "_request", "_sent", "fill", "last_seq", "omitted", "repairs", "tokens")
+    __slots__ = ("_copy", "_receipt", "_sent", "fill", "last_seq", "omitted", "repairs", "tokens")
 
     tokens: int
     """The size of the request: the last real usage for the same start, and estimates for the rest."""
@@ -238,7 +238,7 @@ class Context(Mapping[str, Any]):
 
     def __init__(
         self,
-        request: dict[str, Any],
+        request: dict[str, Any] | None,
         receipt: Receipt,
         sent: Any,  # The `Sent` of `_context/build.py`.
         *,
@@ -247,12 +247,19 @@ class Context(Mapping[str, Any]):
         repairs: list[Repair],
         last_seq: int,
     ) -> None:
-        self._request, self._receipt, self._sent = request, receipt, sent
+        self._receipt, self._sent = receipt, sent
+        self._copy: dict[str, Any] | None = request
         self.tokens = tokens
         self.fill = tokens / receipt.budget
         self.omitted = omitted
         self.repairs = repairs
         self.last_seq = last_seq
+
+    @property
+    def _request(self) -> dict[str, Any]:
+        """An adapter that sends its own items may never ask for it."""
+        self._copy = self._copy or self._sent.request()
+        return self._copy
 
     @property
     def seqs(self) -> list[int | None]:

@@ -9,7 +9,7 @@ from memstore._context.fit.budget import Budget, Rendering
 from memstore._context.items import UNSTORED, Item
 from memstore._context.markers import marker_for, place_markers
 from memstore._context.plan import Planner
-from memstore._context.preamble import encode_arguments
+from memstore._context.preamble import Preamble, encode_arguments
 from memstore._context.repair.roles import NUDGE
 from memstore._context.runs import Run, Unfold, messages_of, places_of
 from memstore._errors import InvalidArgument
@@ -40,8 +40,9 @@ class Wanted(NamedTuple):
 
 
 class Sent(NamedTuple):
-    """What lies behind a `Context`, for `recover`."""
+    """What lies behind a `Context`."""
 
+    preamble: Preamble
     rendered: list[Item]
     rows: tuple[Row, ...]
     asking: int
@@ -49,6 +50,9 @@ class Sent(NamedTuple):
     receipts: Receipts
     created: str
     aside: Aside
+
+    def request(self) -> dict[str, Any]:
+        return {"messages": messages_of(self.rendered, self.rows), **self.preamble.request()}
 
     @property
     def seqs(self) -> list[int | None]:
@@ -96,9 +100,10 @@ def build_context(
     handle.overhead = overhead
 
     items = preamble.leading + draft.items if preamble.in_place else draft.items
-    request = {"messages": messages_of(items, draft.rows), **preamble.request()}
-    repairs = _repairs(cached, planner, rendering)
-    if not native and (marker or preamble.markers + draft.markers + bool(wanted.top_level_marker) > 1):
+    created = cached.settings.created if cached.settings else ""
+    sent = Sent(preamble, items, draft.rows, head.asking, receipts, created, cached.aside)
+    request, repairs = None if native else sent.request(), _repairs(cached, planner, rendering)
+    if request and (marker or preamble.markers + draft.markers + bool(wanted.top_level_marker) > 1):
         place_markers(
             request, items, draft.moving and draft.moving[0], marker, wanted.top_level_marker, repairs
         )
@@ -120,14 +125,13 @@ def build_context(
     )
     if native is None:
         receipts.add(receipt)
-    created = cached.settings.created if cached.settings else ""
     if cached.is_folded:
         cached.let_go()
     cache.put(key, cached, cached.size)
     return Context(
         request,
         receipt,
-        Sent(items, draft.rows, head.asking, receipts, created, cached.aside),
+        sent,
         tokens=tokens,
         omitted=head.omitted,
         repairs=repairs and sorted(dict.fromkeys(repairs), key=attrgetter("seq")),

@@ -154,7 +154,7 @@ class SessionCache:
             self._take_start(first_page)
             if may_fold and self._can_fold(page):
                 after = max(self.newest.end, self._start_read - 1)
-                self.window.prepend(page.start, folded(page.rows(), self._viewer, after, bool(self.reminder)))
+                self.window.prepend(page.start, folded(page, self._viewer, after, bool(self.reminder)))
                 self._folded = page
             else:
                 self._prepend(page)

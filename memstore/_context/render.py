@@ -22,6 +22,8 @@ from memstore._messages.plain import DIGEST_BYTES, digest
 from memstore._redis.rows import Measured, Row
 from memstore._values import Repair
 
+_HASHER = blake2b(digest_size=DIGEST_BYTES)  # Copying it is quicker than making one.
+
 
 class Rules(NamedTuple):
     """What a rendering depends on, apart from its items."""
@@ -161,29 +163,45 @@ class Draft:
 
     def _add_run(self, run: Run) -> None:
         """As `_add` for each of its rows."""
-        taken, model = [], self.rules.model
-        for row in run.rows:
-            if row.prompt == row.seq - 1 >= run.seq:
-                self._hash_at_prompt, self.turn_thinks = self.hash, False
+        hashes, chain, added = [], self.hash, 0
+        tokens = self.tokens - run.offset  # Plus a row's `total`, it is the request's after that row.
+        self.size, self.calls = self.size + run.size, self.calls + len(run.calls)
+        for index, row in enumerate(run.rows):
             if row.measured:
-                is_own = not (model and is_other_model(model, models_of(row)))
-                if row.fingerprint and not (is_own and row.fingerprint == self.hash.hex()):
+                self._catch_up(run, hashes, row.prompt, chain, tokens + row.total - row.tokens)
+                if not self._takes_whole(row, run.viewer.agent):
+                    self._stand_in(run, added, index)
                     self._added(cast(list[Item], run.viewer.load([row])))
                     self.calls -= len(calls_in(row.message))
+                    added, tokens, chain = index + 1, self.tokens - row.total, self.hash
+                    hashes.append(chain)
                     continue
-                self.turn_thinks |= bool(row.fingerprint)
-                if is_own and row.agent == run.viewer.agent:
-                    self._take_anchor(row.measured)
-            seal = row.plain or b""
-            self.hash = blake2b(self.hash + seal[:DIGEST_BYTES], digest_size=DIGEST_BYTES).digest()
-            self.tokens += row.tokens
-            self.size += int.from_bytes(seal[DIGEST_BYTES:])
-            self.items.append(run)
-            taken.append(row)
-        if is_prompt(run.rows[-1].message):
-            self._hash_at_prompt, self.turn_thinks = self.hash, False
-        self.calls += len(run.calls)
-        self.rows += tuple(taken)
+            hasher = _HASHER.copy()
+            hasher.update(chain + row.plain[:DIGEST_BYTES])  # type: ignore[index]
+            hashes.append(chain := hasher.digest())
+        self._catch_up(
+            run, hashes, row.seq if is_prompt(row.message) else row.prompt, chain, tokens + row.total
+        )
+        self._stand_in(run, added, len(run.rows))
+
+    def _catch_up(self, run: Run, hashes: list[bytes], prompt: int, chain: bytes, tokens: int) -> None:
+        self.hash, self.tokens = chain, tokens
+        if prompt >= run.seq and self._hash_at_prompt != hashes[prompt - run.seq]:
+            self._hash_at_prompt, self.turn_thinks = hashes[prompt - run.seq], False
+
+    def _takes_whole(self, reply: Row, agent: str | None) -> bool:
+        """Whether any thinking in this reply of a run may be sent. If so, its usage is noted."""
+        is_own = not (self.rules.model and is_other_model(self.rules.model, models_of(reply)))
+        if reply.fingerprint and not (is_own and reply.fingerprint == self.hash.hex()):
+            return False
+        self.turn_thinks |= bool(reply.fingerprint)
+        if is_own and reply.agent == agent and reply.measured:
+            self._take_anchor(reply.measured)
+        return True
+
+    def _stand_in(self, run: Run, start: int, stop: int) -> None:
+        self.items += [run] * (stop - start)
+        self.rows += tuple(run.rows[start:stop])
 
     def _linked(self, item: Item) -> Item | None:
         """The repairs that depend on what the request has held so far."""

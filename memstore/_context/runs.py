@@ -6,16 +6,18 @@ needs to look inside one raises `Unfold`. That context is then built from items 
 """
 
 from collections.abc import Iterable
+from operator import attrgetter
 
 from msgspec import to_builtins
 
 from memstore._context.items import Item
 from memstore._context.seen import Unseen, Viewer
 from memstore._messages.blocks import Message, is_prompt
-from memstore._messages.plain import DIGEST_BYTES
 from memstore._messages.rounds import Shape
 from memstore._redis.rows import Row
+from memstore._sessions.log import Page
 
+_MEASURED, _MESSAGE = attrgetter("measured"), attrgetter("message")
 _SHORTEST = 8  # Rows. Fewer would save nothing.
 _LAST_REPLIES = 3  # Planning and the cache markers look at these.
 
@@ -29,14 +31,17 @@ class Run(Item):
 
     role, shape, as_stored = "assistant", Shape("assistant"), True
 
-    def __init__(self, rows: list[Row], calls: list[str], viewer: Viewer) -> None:
+    def __init__(self, rows: list[Row], stored: list[bytes], calls: list[str], viewer: Viewer) -> None:
         self.rows, self.calls, self.viewer, self.seq = rows, calls, viewer, rows[0].seq
-        self.tokens = sum([row.tokens for row in rows])
-        self.size = sum([int.from_bytes((row.plain or b"")[DIGEST_BYTES:]) for row in rows])
+        self.offset = rows[0].total - rows[0].tokens
+        self.tokens = rows[-1].total - self.offset
+        self.size = sum(map(len, stored))
+        """No less than its messages'."""
 
 
-def folded(rows: list[Row], viewer: Viewer, after: int, has_reminder: bool) -> list[Item | Unseen]:
-    """As `viewer.load`, with runs past the seq `after`. The rows follow each other to the end of the log."""
+def folded(page: Page, viewer: Viewer, after: int, has_reminder: bool) -> list[Item | Unseen]:
+    """As `viewer.load`, with runs past the seq `after`. The page is whole, and ends the log."""
+    rows = page.rows()
     prompts = _last_prompts(rows)
     end = min([_last_replies(rows), *prompts[:1] * has_reminder])
     loaded: list[Item | Unseen] = []
@@ -48,7 +53,7 @@ def folded(rows: list[Row], viewer: Viewer, after: int, has_reminder: bool) -> l
             limit = min([end, *(at for at in prompts[-1:] if at >= index)])
             last_round, stop, calls = _plain_rounds(rows, index, limit, ids, viewer)
             if last_round - index >= _SHORTEST:
-                loaded.append(Run(rows[index:last_round], calls, viewer))
+                loaded.append(Run(rows[index:last_round], page.stored[index:last_round], calls, viewer))
                 index = last_round
         loaded += (items := viewer.load(rows[index : (index := max(stop, index + 1))]))
         ids.update(call for item in items if isinstance(item, Item) for call in item.shape.calls)
@@ -72,7 +77,8 @@ def _last_replies(rows: list[Row]) -> int:
     """The index from which they follow, the last one that was measured included."""
     replies = (i for i in reversed(range(len(rows))) if rows[i].message["role"] == "assistant")
     start = min([index for index, _ in zip(replies, range(_LAST_REPLIES), strict=False)], default=0)
-    return min(start, next((i for i in reversed(range(len(rows))) if rows[i].measured), start))
+    measured = next(filter(_MEASURED, reversed(rows)), None)
+    return min(start, measured.seq - rows[0].seq) if measured else start
 
 
 def _plain_rounds(
@@ -80,43 +86,35 @@ def _plain_rounds(
 ) -> tuple[int, int, list[str]]:
     """From a reply at `start`: where the last plain round starts and ends, and the calls before it."""
     calls: list[str] = []
-    last_round, calls_before, index, is_plain, role = start, 0, start, viewer.is_plain, "user"
-    while index < limit and is_plain(row := rows[index]) and not row.nudged:
+    waiting: list[str] = []
+    role, whole, begun = "user", (start, start, 0), (start, 0)
+    if rows[start].message["role"] != "assistant":
+        return start, start, []
+    for index, row in enumerate(viewer.plain_ones(map(rows.__getitem__, range(start, limit))), start):
         follows, role, content = role, row.message["role"], row.message["content"]
-        made = () if type(content) is str else _calls_made(row, content)
-        if made is None or (index == start and role == "user"):
-            break
-        if made:
-            if index + 1 >= limit or not is_plain(rows[index + 1]) or not ids.isdisjoint(made):
+        if role != follows == "user":
+            begun = index, len(calls)
+        if waiting:
+            if type(content) is str or [block.get("tool_use_id") for block in content] != waiting:
                 break
-            answers = rows[index + 1].message["content"]
-            if type(answers) is str or [block.get("tool_use_id") for block in answers] != made:
-                break
-        if role == "assistant" and follows == "user":
-            last_round, calls_before = index, len(calls)
-        if made:
-            ids.update(made)
-            calls += made
-            index, role = index + 1, "user"
-        index += 1
-    return last_round, index, calls[:calls_before]
-
-
-def _calls_made(row: Row, blocks: list[Message]) -> list[str] | None:
-    """None for a result, and for thinking whose request must be worked out."""
-    calls = []
-    for block in blocks:
-        if (kind := block["type"]) == "tool_use":
-            calls.append(block["id"])
-        elif kind != "text" and not (kind == "thinking" and row.fingerprint and row.measured):
-            return None
-    return calls
+            ids.update(waiting)
+            calls += waiting
+            waiting = []
+        elif type(content) is not str:
+            for block in content:
+                if (kind := block["type"]) == "tool_use" and block["id"] not in ids:
+                    waiting.append(block["id"])
+                elif kind != "text" and not (kind == "thinking" and row.fingerprint and row.measured):
+                    return whole[0], whole[1], calls[: whole[2]]
+        if not waiting:
+            whole = begun[0], index + 1, begun[1]
+    return whole[0], whole[1], calls[: whole[2]]
 
 
 def messages_of(items: list[Item], rows: Iterable[Row]) -> list[Message]:
     """The caller's own, who may change them. A run stands once for each of its `rows`."""
     if not rows:  # Lists and dicts are copied, and strings are shared.
-        messages: list[Message] = to_builtins([item.message for item in items])
+        messages: list[Message] = to_builtins(list(map(_MESSAGE, items)))
         return messages
     row = iter(rows)
     return [next(row).message if type(item) is Run else to_builtins(item.message) for item in items]

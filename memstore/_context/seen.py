@@ -1,6 +1,6 @@
 """From a stored row to the `Item` that one agent sees, within the policy's limits on size."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from memstore._context.fit.clip import clip_result_text
@@ -47,6 +47,17 @@ class Viewer:
         if row.plain is None:
             row.plain = seal_of(row.message, row.reply) or b""
         return row.plain != b""
+
+    def plain_ones(self, rows: Iterable[Row]) -> Iterator[Row]:
+        """Up to the first that is not plain, or that needs a short user message before it."""
+        most, agent = self._most_tokens, self.agent
+        for row in rows:
+            # A seal is stored only with a row that nothing else is odd about.
+            if row.nudged or not (
+                (row.plain and row.tokens <= most and row.agent == agent) or self.is_plain(row)
+            ):
+                return
+            yield row
 
     def load(self, rows: Iterable[Row]) -> list[Item | Unseen]:
         return [_plain_item(row, self.agent) if self.is_plain(row) else self._mended(row) for row in rows]

@@ -60,8 +60,10 @@ class Batch:
         elif prepared.native:
             row["tokens"] = tokens = tokens + hidden_tokens(prepared.native)
             row["native"] = prepared.native
-        elif len(prepared.json) >= _WORTH_A_SEAL and (
-            seal := seal_of(prepared.message, prepared.reply, prepared.json)
+        elif (
+            len(prepared.json) >= _WORTH_A_SEAL
+            and "mail" not in row
+            and (seal := seal_of(prepared.message, prepared.reply, prepared.json))
         ):
             row["plain"] = seal
         self.entries.append((tokens, is_prompt(prepared.message)))

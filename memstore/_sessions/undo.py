@@ -77,7 +77,7 @@ def _change_aside(
         (row,), head = page.rows(), page.last_head
         if (aside := change(row.aside or []) or None) == row.aside:
             return False
-        stored = page.codec.stored_row(msgspec.structs.replace(row, aside=aside), head)
+        stored = page.codec.stored_row(msgspec.structs.replace(row, aside=aside, plain=None), head)
         if (
             yield from scripts.set_aside(handle, stored, seq=seq, head=head, stamp=page.stamp, retire=retire)
         ) == "ok":

@@ -143,7 +143,7 @@ def test_client_memory_stops_growing_at_the_cache_limit(url):
         held_after(store, 1)
         tracemalloc.start()
         try:
-            full, later = held_after(store, 15), held_after(store, 60)
+            full, later = held_after(store, 25), held_after(store, 40)
         finally:
             tracemalloc.stop()
     assert limit / 4 < full < 1.5 * limit

@@ -45,15 +45,16 @@ def take_the_general_ways(monkeypatch):
     loader.load_script.cache_clear()
 
 
-_VARYING = (
-    r"version|appended|updated|created|epoch|revision|undo|terms|turn_id|expires_ms|mail_id|cooldown_until"
-)
+_VARYING = r"version|appended|updated|created|epoch|revision|undo|terms|turn_id|expires_ms|mail_id|large.*|cooldown_until"
 
 
 def stored_form(db, prefix):
-    """All that is stored, but for times and random ids."""
+    """All that is stored, but for times, random ids, and the hashes of requests that hold a mail's id."""
     state = db.hgetall(prefix + ":{s}:state")
-    rows = [json.loads(row) for row in db.lrange(prefix + ":{s}:messages", 0, -1)]
+    rows = [
+        json.loads(re.sub(r'"[0-9a-f]{12,24}"', '"hash"', row))
+        for row in db.lrange(prefix + ":{s}:messages", 0, -1)
+    ]
     return (
         {name: "set" if re.fullmatch(_VARYING, name) else value for name, value in state.items()},
         [

@@ -304,9 +304,8 @@ def test_refusals_end_wherever_their_cause_lay_and_innocent_mail_stays(sync_stor
             session.run(model.client(), prompt, tools=[look], **REQUEST).stop_reason for prompt in prompts
         ]
     assert stops == ["refusal", "refusal" if where == "mail" else "end_turn", "end_turn"]
-    assert ("Stop the deploy." in dump(model.requests[-1])) == (where != "mail") and "q8:" in dump(
-        model.requests[-1]
-    )
+    assert [entry.set_aside for entry in session.history() if entry.mail] == [where == "mail"]
+    assert not session.entry(17).set_aside
 
 
 def test_run_does_not_run_a_call_from_before_a_fallback(session, model):

@@ -2,6 +2,7 @@
 
 from memstore._context.items import Item
 from memstore._context.repair.images import MAX_IMAGES
+from memstore._context.runs import Run, Unfold
 from memstore._messages.blocks import Block, map_blocks, text_block
 from memstore._messages.text import block_text
 
@@ -34,6 +35,9 @@ def without_old_media(items: list[Item], most_bytes: int, prompt: int) -> list[I
 
     The newest round and the `prompt` lose no more than they must, and the prompt keeps its documents.
     """
+
+    if Run in map(type, items):
+        raise Unfold
 
     def excess() -> _Excess:
         size = sum(item.size for item in items)
