@@ -163,7 +163,8 @@ class Draft:
 
     def _add_run(self, run: Run) -> None:
         """As `_add` for each of its rows."""
-        hashes, chain, added = [], self.hash, 0
+        hashes: list[bytes] = []
+        chain, added = self.hash, 0
         tokens = self.tokens - run.offset  # Plus a row's `total`, it is the request's after that row.
         self.size, self.calls = self.size + run.size, self.calls + len(run.calls)
         for index, row in enumerate(run.rows):

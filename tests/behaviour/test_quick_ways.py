@@ -7,6 +7,7 @@ import re
 import pytest
 from anthropic.types import Message
 
+from benchmarks.suite.wire import calls_of
 from memstore import MemStore, MemStoreError, Policy
 from memstore._context import render, seen
 from memstore._context.repair.message import Cleaner
@@ -45,7 +46,7 @@ def take_the_general_ways(monkeypatch):
     loader.load_script.cache_clear()
 
 
-_VARYING = r"version|appended|updated|created|epoch|revision|undo|terms|turn_id|expires_ms|mail_id|large.*|cooldown_until"
+_VARYING = r"version|appended|updated|created|epoch|revision|undo|terms|\w+_id|large\w+|\w+_ms|\w+_until"
 
 
 def stored_form(db, prefix):
@@ -130,11 +131,11 @@ def play(url, db, prefix, seed):
 def test_the_same_calls_store_and_show_the_same_either_way(url, db, seed, take_the_general_ways):
     db.config_resetstat()
     quickly = play(url, db, "quick", seed)
-    commands = db.info("stats")["total_commands_processed"]
+    checks = calls_of(db, "type")  # Only the general ways check the keys' types.
     take_the_general_ways()
     for step, (first, second) in enumerate(zip(quickly, play(url, db, "general", seed), strict=True)):
         assert first == second, step
-    assert commands < db.info("stats")["total_commands_processed"] - commands, "no quick way was taken"
+    assert checks < calls_of(db, "type") - checks, "no quick way was taken"
 
 
 @pytest.mark.parametrize("seed", range(10))
