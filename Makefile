@@ -9,13 +9,16 @@ PYTHON ?= $(shell for name in python3 python3.14 python3.13 python3.12 python3.1
 # Tests start hundreds of processes, and each would compile the package anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint topologies chaos soak bench live clean .venv-demo .venv-dev .venv-bench
+.PHONY: demo test test-long lint topologies chaos soak bench live clean .venv-demo .venv-dev .venv-bench
 
 demo: .venv-demo
 	@$</bin/python -m memstore demo $(ARGS)
 
 test: .venv-dev
-	$</bin/python -m pytest --numprocesses 3 --dist worksteal $(ARGS)
+	$</bin/python -m pytest --numprocesses 3 --dist worksteal -m "not long" $(ARGS)
+
+test-long: .venv-dev
+	$</bin/python -m pytest --numprocesses 2 --dist worksteal -m long $(ARGS)
 
 # The behaviour tests again on each of TOPOLOGIES. The server is the first redis-server or valkey-server on PATH.
 TOPOLOGIES ?= tls sentinel cluster

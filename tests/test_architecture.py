@@ -99,9 +99,8 @@ def test_one_module_and_one_include_read_rows():
     ]
     assert readers == ["memstore._sessions.log"]
     by_index = r"'(LINDEX|LRANGE|LSET|RPUSH)', K\.messages"
-    assert [p.name for p in (ROOT / "memstore").rglob("*.lua") if re.search(by_index, p.read_text())] == [
-        "rows.lua"
-    ]
+    found = {p.name for p in (ROOT / "memstore").rglob("*.lua") if re.search(by_index, p.read_text())}
+    assert found == {"rows.lua", "quick_write.lua", "read_changes.lua"}  # The quick ways take only format 1.
 
 
 def test_every_file_that_the_map_names_exists():

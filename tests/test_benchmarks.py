@@ -21,6 +21,7 @@ def suite(processes, *arguments):
     return processes.python("-m", "benchmarks.suite", *arguments, PYTHONPATH=Path(__file__).parents[1])
 
 
+@pytest.mark.long
 def test_a_quick_run(processes):
     output = suite(processes, "--quick", "--only", "append,step,memory,tokens").finish()
     assert re.search(r"Append: round trips +\| 1 +\| at most 1 +\| met", output)

@@ -84,5 +84,5 @@ def test_the_planner_and_the_critic(processes, model, sync_store):
         assert [text_of(message) for message in request["messages"] if message["role"] == "assistant"] == [
             own
         ]
-        assert {"role": "user", "content": others} in request["messages"]
+        assert others in [text_of(message) for message in request["messages"] if message["role"] == "user"]
     assert model.refusals == []

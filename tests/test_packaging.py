@@ -59,6 +59,7 @@ def link_requirements(needer, extras, site, seen):
             link_requirements(installed, requirement.extras, site, seen)
 
 
+@pytest.mark.long
 def test_users_programs_pass_strict_mypy_against_the_wheel(wheel, tmp_path):
     home = tmp_path / "venv"
     venv.create(home, symlinks=True)

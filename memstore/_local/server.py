@@ -38,6 +38,7 @@ _OPTIONS = {
     "save": "",
     "aof-use-rdb-preamble": "no",  # With a preamble, other versions and Valkey cannot load the data.
     "maxmemory-policy": "noeviction",
+    "list-compress-depth": "32",  # As in deploy/redis/redis.conf.
     "daemonize": "yes",  # The server is then nobody's child to wait for.
 }
 

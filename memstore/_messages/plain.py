@@ -14,6 +14,7 @@ from memstore._messages.validate import encode
 DIGEST_BYTES = 12
 LONGEST_TOOL_NAME = 200
 _SIZE_BYTES = 3
+_WORTH_STORING = 256  # Bytes. Beside a shorter message, a seal would take too much of Redis's memory.
 _LEGAL_ID = re.compile(r"[a-zA-Z0-9_-]+")
 _DIRECT = {"type": "direct"}
 _ENDS_ODDLY = ("refusal", "pause_turn", "compaction")
@@ -30,6 +31,10 @@ def seal_of(message: Message, reply: dict[str, Any] | None, json: bytes | None =
         return None
     json = json or encode(message)
     return digest(json) + len(json).to_bytes(_SIZE_BYTES) if len(json) < 256**_SIZE_BYTES else None
+
+
+def seal_to_store(message: Message, reply: dict[str, Any] | None, json: bytes) -> bytes | None:
+    return seal_of(message, reply, json) if len(json) >= _WORTH_STORING else None
 
 
 def _is_plain(message: Message) -> bool:

@@ -21,7 +21,7 @@ from memstore._messages.blocks import (
     is_prompt,
 )
 from memstore._messages.models import model_name
-from memstore._messages.plain import seal_of
+from memstore._messages.plain import seal_to_store
 from memstore._messages.text import json_text
 from memstore._messages.tokens import estimate_block, estimate_message
 from memstore._messages.validate import ROLES, Prepared, hidden_tokens, prepare, to_json
@@ -38,7 +38,6 @@ from memstore._values import Context, Receipt
 
 MAX_BATCH = 100_000
 MAX_BATCH_BYTES = 256 * 2**20
-_WORTH_A_SEAL = 256  # Bytes. Beside a shorter message it would take too much of Redis's memory.
 
 
 class Batch:
@@ -60,11 +59,7 @@ class Batch:
         elif prepared.native:
             row["tokens"] = tokens = tokens + hidden_tokens(prepared.native)
             row["native"] = prepared.native
-        elif (
-            len(prepared.json) >= _WORTH_A_SEAL
-            and "mail" not in row
-            and (seal := seal_of(prepared.message, prepared.reply, prepared.json))
-        ):
+        elif "mail" not in row and (seal := seal_to_store(prepared.message, prepared.reply, prepared.json)):
             row["plain"] = seal
         self.entries.append((tokens, is_prompt(prepared.message)))
         self.rows.append(self._codec.row_tail(row, prepared.json))

@@ -13,6 +13,7 @@ import msgspec
 
 from memstore._context.fit.layout import summary_item
 from memstore._messages.blocks import is_prompt
+from memstore._messages.plain import seal_to_store
 from memstore._messages.tokens import estimate_message
 from memstore._messages.validate import encode, hidden_tokens
 from memstore._redis.rows import Row
@@ -93,6 +94,8 @@ class Spool:
             message=line.message,
             **{name: getattr(line, name) for name in ROW_FIELDS},
         )
+        if not (row.mail or row.native or row.aside or row.redacted):
+            row.plain = seal_to_store(row.message, row.reply, encode(row.message))
         self._rows.write(encode((row, line.retracted)) + b"\n")
         self.content.add(row, line.retracted)
         self.count += 1

@@ -1,8 +1,11 @@
 """Where `cache=` puts its markers, and what the stand-in then serves from its cache."""
 
+import contextlib
+
 import pytest
 
 from memstore import InvalidArgument
+from memstore.cli import main
 from memstore.testing import check_request
 from support.histories import MARKER, code_calling
 from support.messages import FILLER, assistant, blocks, call, chat, dump, result, text, thinking, user
@@ -120,15 +123,21 @@ def test_so_are_thirty_with_recall_but_for_the_passages(sync_store, model):
     assert read / (total - recalled) > 0.85
 
 
-def test_status_and_doctor_tell_of_long_requests_that_read_nothing(session, model, processes):
+def test_status_and_doctor_tell_of_long_requests_that_read_nothing(session, model, capsys, monkeypatch, url):
     def ask(**options):
         session.run(model.client(), "Go.", system=RULES * 4, model="m", max_tokens=9, **options)
 
+    def said(*arguments):
+        with contextlib.suppress(SystemExit):
+            main([*arguments, "s"])
+        return " ".join(capsys.readouterr().out.split())
+
+    monkeypatch.setenv("MEMSTORE_REDIS_URL", url)
     session.append("Hello.")
     assert session.status().cache_share is None
     for _ in range(5):
         ask(cache=False)
-    assert "last 5 long requests read nothing" in processes.command("doctor", "s").finish()
+    assert "last 5 long requests read nothing" in said("doctor")
     ask(), ask()
-    assert "prompt cache" not in processes.command("doctor", "s").finish()
-    assert "14% of its replies' input was read" in processes.command("status", "s").finish()
+    assert "prompt cache" not in said("doctor")
+    assert "14% of its replies' input was read" in said("status")

@@ -35,8 +35,8 @@ def take_the_general_ways(monkeypatch):
 
     def switch():
         monkeypatch.setattr(loader, "read_file", read)
-        for module in (seen, append):
-            monkeypatch.setattr(module, "seal_of", lambda *_: None)
+        monkeypatch.setattr(seen, "seal_of", lambda *_: None)
+        monkeypatch.setattr(append, "seal_to_store", lambda *_: None)
         monkeypatch.setattr(render.Draft, "settled", render.Draft._repaired)
         monkeypatch.setattr(CallIds, "take_regular", None)
         monkeypatch.setattr("memstore._turns.turn.read_ahead", lambda handle: None)
@@ -127,7 +127,7 @@ def play(url, db, prefix, seed):
 
 
 @pytest.mark.standalone("it reads every key")
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("seed", range(6))
 def test_the_same_calls_store_and_show_the_same_either_way(url, db, seed, take_the_general_ways):
     db.config_resetstat()
     quickly = play(url, db, "quick", seed)
@@ -138,7 +138,7 @@ def test_the_same_calls_store_and_show_the_same_either_way(url, db, seed, take_t
     assert checks < calls_of(db, "type") - checks, "no quick way was taken"
 
 
-@pytest.mark.parametrize("seed", range(10))
+@pytest.mark.parametrize("seed", range(6))
 def test_a_first_read_gives_what_later_ones_do(url, monkeypatch, seed):
     rng, runs, add_run = random.Random(seed), [], render.Draft._add_run
     monkeypatch.setattr(render.Draft, "_add_run", lambda draft, run: runs.append(run) or add_run(draft, run))

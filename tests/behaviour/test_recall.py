@@ -177,7 +177,14 @@ def test_passages_follow_the_prompt_and_hold_still_through_a_tool_loop(store, mo
     session = long_session(store, tokens=8000)
     model.script([thinking(), *use(query="spare key")])
     model.script(*([thinking(), *use(seq=seq)] for seq in (2, 3)), "Under the pot.")
-    session.run(client_for(store, model), QUESTION, recall=QUESTION, tools=[session.recall_tool()], **REQUEST)
+    session.run(
+        client_for(store, model),
+        QUESTION,
+        recall=QUESTION,
+        tools=[session.recall_tool()],
+        cache=False,
+        **REQUEST,
+    )
 
     first, *later = (request["messages"] for request in model.requests)
     assert dump(first).index(QUESTION) < dump(first).index("<recalled>") < dump(first).index(FACT)

@@ -148,6 +148,7 @@ def test_a_turn_keeps_the_checkpoint_that_it_began_with_while_that_fits(sync_sto
 
 
 @pytest.mark.parametrize("workers", [False, True])
+@pytest.mark.long
 def test_400_steps_send_no_stale_block_and_mostly_extend_the_last_context(sync_store, thinker, workers):
     rng, extended, sent, previous = random.Random(1), 0, 0, []
     session = sync_store.session("s", policy=Policy(context_tokens=12_000))

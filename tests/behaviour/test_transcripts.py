@@ -57,9 +57,12 @@ def rich(sync_store, model):
 def without_ids(db, session_id):
     rows = db.lrange(f"memstore:{{{session_id}}}:messages", 0, -1)
     assert all(
-        re.match(r'{"seq":\d+,"at":[\d.]+,"total":\d+,("prompt":\d+,)?"id":"[^"]+","agent":', r) for r in rows
+        re.match(
+            r'{"seq":\d+,"at":[\d.]+,"total":\d+,("prompt":\d+,)?"id":"[^"]+",("mails":"[^"]+",)?"agent":', r
+        )
+        for r in rows
     )
-    return [json.loads(row) | {"id": None} for row in rows]
+    return [json.loads(row) | {"id": None, "mails": None} for row in rows]
 
 
 def test_a_full_export_restores_the_session_whole(store, sync_store, rich, db):

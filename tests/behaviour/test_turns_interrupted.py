@@ -118,7 +118,8 @@ class Interrupted(redis.Redis):
 
 @pytest.mark.standalone("its client is a subclass of Redis")
 @pytest.mark.parametrize("when", ["before", "after", "in flight"])
-def test_ctrl_c_at_every_command_leaves_a_whole_turn_or_none(url, db, when):
+def test_ctrl_c_at_every_command_leaves_a_whole_turn_or_none(url, db, when, monkeypatch):
+    monkeypatch.setattr("memstore._turns.turn.read_ahead", lambda handle: None)  # So each command goes alone.
     outcomes = []
     with Interrupted.from_url(url) as client:
         client.when, store = when, MemStore(client)

@@ -29,6 +29,7 @@ def subscribed(db, session_id="s"):
 
 
 @pytest.mark.standalone("it counts one server's connections")
+@pytest.mark.long
 def test_5000_readers_and_2000_turns_leave_room_for_appends(url, db):
     async def take_a_turn(session, entered, may_end):
         async with session.turn("Hi") as turn:

@@ -173,7 +173,7 @@ class Client:
         after, message = (await self._context(session)).last_seq, user(self._words(session))
         await self._write(session, [message], lambda: session.append(message, after=after), after=after)
 
-    async def _context(self, session, turn=None):
+    async def _context(self, session, turn=None, **about):
         def judge(context):
             request = dict(context)
             errors = (check_request(request) or Prefix(request).errors) if context.last_seq >= 0 else []
@@ -182,7 +182,9 @@ class Client:
             return {"errors": errors[:1], "tokens": tokens, "last_seq": context.last_seq, "tags": tags}
 
         build = (turn or session).context
-        return await self._record("context", session, lambda: build(system=_SYSTEM, tools=_TOOLS), judge)
+        return await self._record(
+            "context", session, lambda: build(system=_SYSTEM, tools=_TOOLS), judge, **about
+        )
 
     async def _turn(self, session):
         prompt = user(self._words(session))
@@ -207,8 +209,8 @@ class Client:
                 raise
 
     async def _rounds(self, session, turn, about):
-        for calls in [*self._random.choices((1, 2), k=self._random.randrange(3)), 0]:
-            context = await self._context(session, turn)
+        for number, calls in enumerate([*self._random.choices((1, 2), k=self._random.randrange(3)), 0]):
+            context = await self._context(session, turn, **({} if number else {"first_of": about["turn"]}))
             if self._chance(0.04):
                 raise _Abandoned
             ids = [f"toolu_{self._id}_{next(self._counter)}" for _ in range(calls)]

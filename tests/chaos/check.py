@@ -9,6 +9,7 @@ from chaos import stock
 from chaos.history import checksum, says_full
 from chaos.model import tally
 
+_AT_ONCE = 0.005  # Seconds, as the guarantees page says.
 _TWO_PRIMARIES = ("split_brain", "fail_over_and_return_as_primary")
 _PAUSES_IN_A_WINDOW = 4
 
@@ -188,7 +189,11 @@ def _during(call, faults, *kinds):
 
 
 def _reads(calls, rows, faults, settings):
-    """A read shows all that was acknowledged before it, unless a deposed primary may have answered."""
+    """A read shows all that was acknowledged before it, unless a deposed primary may have answered.
+
+    A turn's first context may have been read as the turn began, if it follows at once.
+    """
+    turns = {call.args["turn"]: call for call in _of(calls, "turn", "ok")}
     live = {row["seq"] for row in rows if row["live"]}
     written = sorted((call.ended, call.value) for call in _of(calls, "append", "ok") if call.value in live)
     newest = [-1, *accumulate((seq for _, seq in written), max)]
@@ -197,7 +202,9 @@ def _reads(calls, rows, faults, settings):
             yield "refused context", call
         if call.value["tokens"] > settings["context_tokens"]:
             yield "over budget", call
-        known = newest[bisect_left(written, (call.began,))]
+        turn = turns.get(call.args.get("first_of"))
+        began = turn.began if turn and call.began - turn.ended < _AT_ONCE else call.began
+        known = newest[bisect_left(written, (began,))]
         if call.value["last_seq"] < known and not _during(call, faults, *_TWO_PRIMARIES):
             yield "stale context", f"{known} had been acknowledged before {call}"
     for call in _of(calls, "search", "ok"):

@@ -71,8 +71,8 @@ def test_a_real_pipe_carries_only_the_replies(url, model, monkeypatch, sync_stor
 def test_the_request_follows_the_options(chat, model):
     ran = chat("--model m --system Terse. --max-tokens 77 --context-tokens 4000", "hi")
     (request,) = model.requests
-    assert (request["model"], request["system"], request["max_tokens"]) == ("m", "Terse.", 77)
-    assert request["cache_control"] == {"type": "ephemeral"}
+    assert (request["model"], request["max_tokens"]) == ("m", 77)
+    assert request["system"] == [{"type": "text", "text": "Terse.", "cache_control": {"type": "ephemeral"}}]
     assert [tool["name"] for tool in request["tools"]] == ["recall"]
     tokens, percent = map(int, re.search(r"\[tokens: (\d+)/4000 = (\d+)%\]", ran.err).groups())
     assert abs(percent - tokens / 40) <= 0.5 and "warning" not in ran.err

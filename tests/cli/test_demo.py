@@ -94,6 +94,7 @@ def test_the_sample_is_a_valid_history_with_parallel_calls():
     assert any(json.dumps(message).count('"tool_use"') > 1 for message in SAMPLE)
 
 
+@pytest.mark.long
 def test_the_users_settings_and_sessions_are_left_alone(server, url, db, model):
     Path(".env").write_text(
         f"MEMSTORE_REDIS_URL={url}\nMEMSTORE_SUMMARIZER=anthropic\nMEMSTORE_ENABLED=false\n"
@@ -110,6 +111,7 @@ def test_the_users_settings_and_sessions_are_left_alone(server, url, db, model):
     assert (db.keys(), model.requests, Path("mine.log").exists()) == ([], [], False)
 
 
+@pytest.mark.long
 def test_claude_summarises_when_asked_to(model):
     output = demo("--summarizer=anthropic", **model.env)
     assert set(verdicts(output).values()) == {"ok"}
@@ -155,6 +157,7 @@ def test_one_of_several_conversations_is_chosen_and_a_skipped_line_is_named(cli)
     assert "memstore: line 3" in output
 
 
+@pytest.mark.long
 def test_two_demos_at_once_take_turns_and_a_small_charset_is_enough():
     command = [*DEMO, *QUICK, saved(chat("Привет", "Hello."))]
     with subprocess.Popen(command, stdout=subprocess.DEVNULL) as other:
@@ -162,6 +165,7 @@ def test_two_demos_at_once_take_turns_and_a_small_charset_is_enough():
         assert other.wait() == 0
 
 
+@pytest.mark.long
 def test_one_long_tool_loop_is_compacted_within_the_given_budget():
     messages = chat("Read every page.")
     for n in range(40):
@@ -237,6 +241,7 @@ FAULTS = {
         (["checkpoints tile", "contexts in budget"], ["summarised once"]),  # The workers' logs disagree too.
     ],
 )
+@pytest.mark.long
 def test_each_check_can_fail_the_demo(checks, also):
     found = verdicts(demo(code=1, **with_fault("".join(textwrap.dedent(FAULTS[name]) for name in checks))))
     assert {name for name, word in found.items() if word == "FAILED"} == {*checks, *also}
@@ -257,6 +262,7 @@ def test_the_checks_notice_what_is_lost_doubled_reordered_or_repeated(sync_store
     assert failed(ranges=done * 2) == failed(ranges=[]) == failed(failures=["x"]) == ["summarised once"]
 
 
+@pytest.mark.long
 def test_a_failing_summariser_fails_the_demo():
     Path("mine.py").write_text("def summarize(request):\n    raise KeyError\n")
     output = demo("--summarizer=mine:summarize", code=1)

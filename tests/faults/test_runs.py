@@ -32,10 +32,12 @@ def test_lost_replies_and_restarts_cause_no_client_error(tmp_path):
     assert report.outcomes["unknown"] == 0
 
 
+@pytest.mark.long
 def test_a_failover_with_replica_waits_loses_nothing(tmp_path):
     assert_clean(run(Plan("sentinel", faults=("fail_over", "lose_replies"), workers=0, **SMALL), tmp_path))
 
 
+@pytest.mark.long
 def test_a_failover_without_replica_waits_loses_the_newest_writes(tmp_path):
     plan = Plan("sentinel", faults=("fail_over",), workers=0, settings={"min_replicas": 0}, **SMALL)
     broken = run(plan, tmp_path).rules_broken
@@ -43,10 +45,12 @@ def test_a_failover_without_replica_waits_loses_the_newest_writes(tmp_path):
     assert not broken.keys() & {"doubled", "reordered", "torn", "refused context", "over budget", "not tiled"}
 
 
+@pytest.mark.long
 def test_a_failover_inside_a_cluster_loses_nothing(tmp_path):
     assert_clean(run(Plan("cluster", faults=("fail_over",), workers=0, **SMALL | {"pause": 0.05}), tmp_path))
 
 
+@pytest.mark.long
 def test_a_stock_rq_worker_summarises_beside_the_others(tmp_path):
     plan = Plan(
         faults=("cut_connections",), workers=1, stock_worker=True, settings={"concurrency": 1}, **SMALL
@@ -56,6 +60,7 @@ def test_a_stock_rq_worker_summarises_beside_the_others(tmp_path):
     assert report.model_calls >= report.stock_summaries > 0
 
 
+@pytest.mark.long
 def test_moving_slots_lose_nothing_and_cause_no_error(tmp_path):
     plan = Plan("cluster", faults=("move_slot", "lose_replies"), calls=300, workers=0, **SMALL)
     assert_clean(run(plan, tmp_path))
@@ -70,11 +75,13 @@ def test_moving_slots_lose_nothing_and_cause_no_error(tmp_path):
         ("fresh-nonces", "snapshot_agent", 0, "lost"),
     ],
 )
+@pytest.mark.long
 def test_the_checker_catches_a_missing_safeguard(tmp_path, safeguard, fault, workers, rule):
     plan = Plan(faults=(fault,), least_faults=2, workers=workers, without=safeguard, **SMALL)
     assert run(plan, tmp_path).rules_broken[rule]
 
 
+@pytest.mark.long
 def test_the_checker_catches_retries_without_a_pause(tmp_path):
     settings = {"fail_cooldown": 60}  # A long window, which a slow machine can fill too.
     plan = Plan(faults=("model_stays_broken",), workers=1, without="cooldown", settings=settings, **SMALL)

@@ -37,6 +37,7 @@ def test_a_leak_shows_in_a_sample():
 
 @linux
 @pytest.mark.timeout(600)
+@pytest.mark.long
 def test_a_short_soak_samples_every_process_and_all_exit_on_sigterm(tmp_path):
     report, levels, _ = soak.soak(tmp_path, 1, 6, replace(soak.PLAN, agents=2, workers=1, pause=0.01))
     assert report.rules_broken.keys() <= {"growth"}  # It is all warm-up.

@@ -197,6 +197,7 @@ async def test_a_listing_reads_no_transcript_and_no_other_project(transcripts, d
     assert await commands() == alone and not {"cmdstat_lrange", "cmdstat_scan"} & alone.keys()
 
 
+@pytest.mark.long
 async def test_the_example_resumes_the_real_cli_where_it_has_no_files(transcripts, processes, tmp_path):
     example = Path(__file__).parents[2] / "examples" / "claude_agent_resume.py"
     with StandIn(lambda request: "Noted.", system_messages=True) as model, socket.socket() as nowhere:

@@ -134,7 +134,7 @@ def test_asyncio(make_agent, sync_store, model, url, blocking):
 @pytest.mark.parametrize("checkpointer", [None, InMemorySaver], ids=["alone", "checkpointer"])
 def test_the_model_gets_the_budget_then_the_summary(make_agent, sync_store, model, checkpointer):
     agent = make_agent(
-        policy=Policy(context_tokens=2500, keep_recent=5), checkpointer=checkpointer and checkpointer()
+        policy=Policy(context_tokens=1500, keep_recent=5), checkpointer=checkpointer and checkpointer()
     )
     for number in range(10):
         ask(agent, f"Where is P-{number}")

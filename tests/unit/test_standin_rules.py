@@ -517,6 +517,7 @@ def test_what_json_cannot_carry_is_refused(value):
     assert check_request(ask(user(), assistant(call(input={"x": "😀"})), user(result()))) == []
 
 
+@pytest.mark.long
 def test_size_limits():
     assert "at most 100000" in check_request(ask(*[user()] * 100_001))[0]
     assert check_request(ask(*[user()] * 100_000)) == []
