@@ -128,8 +128,9 @@ def test_status_and_doctor_tell_of_long_requests_that_read_nothing(session, mode
         session.run(model.client(), "Go.", system=RULES * 4, model="m", max_tokens=9, **options)
 
     def said(*arguments):
+        monkeypatch.setattr("sys.argv", ["memstore", *arguments, "s"])
         with contextlib.suppress(SystemExit):
-            main([*arguments, "s"])
+            main()
         return " ".join(capsys.readouterr().out.split())
 
     monkeypatch.setenv("MEMSTORE_REDIS_URL", url)

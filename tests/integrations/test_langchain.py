@@ -134,10 +134,10 @@ def test_asyncio(make_agent, sync_store, model, url, blocking):
 @pytest.mark.parametrize("checkpointer", [None, InMemorySaver], ids=["alone", "checkpointer"])
 def test_the_model_gets_the_budget_then_the_summary(make_agent, sync_store, model, checkpointer):
     agent = make_agent(
-        policy=Policy(context_tokens=1500, keep_recent=5), checkpointer=checkpointer and checkpointer()
+        policy=Policy(context_tokens=2500, keep_recent=5), checkpointer=checkpointer and checkpointer()
     )
     for number in range(10):
-        ask(agent, f"Where is P-{number}")
+        ask(agent, f"{FILLER * 14}Where is P-{number}")
     assert "left out here" in dump(model.requests[-1]) and "P-1 is in" not in dump(model.requests[-1])
     assert sync_store.session("s").compact("extractive")
     ask(agent, "Where is P-X")
