@@ -137,7 +137,7 @@ def test_the_model_gets_the_budget_then_the_summary(make_agent, sync_store, mode
         policy=Policy(context_tokens=2500, keep_recent=5), checkpointer=checkpointer and checkpointer()
     )
     for number in range(10):
-        ask(agent, f"{FILLER * 14}Where is P-{number}")
+        ask(agent, f"{FILLER * 8}\nWhere is P-{number}")
     assert "left out here" in dump(model.requests[-1]) and "P-1 is in" not in dump(model.requests[-1])
     assert sync_store.session("s").compact("extractive")
     ask(agent, "Where is P-X")
