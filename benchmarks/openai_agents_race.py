@@ -1,15 +1,13 @@
 """Counts the messages that survive when one process appends while another compacts.
 
-It compares memstore's session with the OpenAI Agents SDK's RedisSession inside its compaction session,
-then times a read of each at three lengths of history. It needs the `openai-agents` extra.
+It compares memstore's session with the OpenAI Agents SDK's RedisSession inside its compaction session.
+It needs the `openai-agents` extra.
 """
 
 import asyncio
 import json
-import statistics
 import subprocess
 import sys
-import time
 from typing import Any
 
 from _common import throwaway_server
@@ -69,26 +67,10 @@ async def race(kind: str, url: str) -> int:
     return sum(item in items for item in LATE)
 
 
-async def time_reads(url: str, length: int) -> None:
-    sessions = [open_session(kind, url, f"read-{length}") for kind in ("memstore", "sdk")]
-    times: list[list[float]] = [[], []]
-    for session in sessions:
-        await session.add_items(history(length))
-    for _ in range(15):
-        for session, taken in zip(sessions, times, strict=True):
-            started = time.perf_counter()
-            await session.get_items()
-            taken.append(time.perf_counter() - started)
-    ours, theirs = map(statistics.median, times)
-    print(f"get_items() at {length:,} items: {ours * 1000:.1f} ms, {ours / theirs:.2f} times RedisSession's")
-
-
 async def main() -> None:
     with throwaway_server() as url:
         for kind in ("memstore", "sdk"):
             print(f"{kind}: {await race(kind, url)} of {len(LATE)} messages survived")
-        for length in (50, 500, 50_000):
-            await time_reads(url, length)
 
 
 if __name__ == "__main__":
