@@ -46,10 +46,13 @@ class Model(StandIn):
     def _summarise(self, request):
         previous, _, transcript = request["messages"][0]["content"].partition("<transcript")
         tags = TAG.findall(transcript)
-        self.calls.append(Call("model", session_of(tags[0]), began=time.monotonic()))
+        # After a refusal, a worker tries a greeting that is of no session.
+        self.calls.append(Call("model", session_of(tags[0]) if tags else "", began=time.monotonic()))
         if bad := self.bad_replies:
             self.spoiled.set()
             return random.choice(bad)
+        if not tags:
+            return "A greeting."
         try:
             ambush = self.ambushes.popleft()
         except IndexError:
