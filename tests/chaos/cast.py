@@ -112,6 +112,18 @@ class Cast(contextlib.ExitStack):
         env = {f"MEMSTORE_{key.upper()}": value for key, value in self.settings.items()}
         return self._processes.python(*arguments, **env, **self.model.env, MEMSTORE_SUMMARY_MODEL=name)
 
+    @contextlib.contextmanager
+    def only_the_stock_worker(self):
+        """Meanwhile a dispatcher takes the other workers' place."""
+        self.stop(self.workers)
+        dispatcher = self._python("dispatcher", "-m", "memstore", "dispatch")
+        try:
+            yield
+        finally:
+            dispatcher.kill()
+            self.workers[:] = [self._start("worker") for _ in self.workers]
+            _wait_for_start(self.workers)
+
     def worker_named(self, name):
         return next((worker for worker in self.workers if worker.name == name), None)
 

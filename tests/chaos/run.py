@@ -137,14 +137,16 @@ def judge(cast):
 
 
 def _give_the_stock_worker_a_chance(cast):
-    """It starts a process for each job, so in a short run the faults can spoil the few that it takes."""
+    """It starts a process for each job, so on a busy machine the other workers are always there first."""
     sessions = [cast.store.session(f"s{number}") for number in range(cast.plan.sessions)]
 
     def has_committed():
         cast.stock.restart_if_ended()
         return any(summary.model == stock.NAME for session in sessions for summary in session.summaries())
 
-    soon(lambda: has_committed() or time.sleep(0.5), _CATCH_UP_SECONDS)
+    if not has_committed():
+        with cast.only_the_stock_worker():
+            soon(lambda: has_committed() or time.sleep(0.5), _CATCH_UP_SECONDS)
 
 
 def run(plan, directory):
