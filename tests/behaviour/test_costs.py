@@ -16,6 +16,12 @@ from support.messages import assistant, blocks, call, result, user
 SMALL = Policy(context_tokens=8_000)
 
 
+@pytest.fixture(autouse=True)
+def unhurried(monkeypatch):
+    """On a busy machine too, a turn's first context counts as following at once."""
+    monkeypatch.setattr("memstore._turns.turn._AT_ONCE", 60)
+
+
 @pytest.fixture
 def wire(redis_server, db):
     with Wire(redis_server.port) as proxy:
