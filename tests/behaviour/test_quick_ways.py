@@ -103,6 +103,9 @@ def play(url, db, prefix, seed):
                 warm.session("s", agent="lead").mailbox.send(to, "News.")
                 warm.session("s", agent=to).mailbox.deliver()
 
+        for _ in range(3):  # While the session is small, whatever follows.
+            with session.turn("Go.") as turn:
+                exchange(turn)
         actions = [take_a_turn, lambda: exchange(session)] * 3
         actions += [lambda: [session.append(message) for message in histories.messages()]] * 6
         actions += [
