@@ -3,8 +3,8 @@
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, NamedTuple
 
-from memstore._admin import check_server, check_session, overview, queue
-from memstore._admin.findings import Finding
+from memstore._admin import check_server, check_session, misplaced, overview, queue, salvage
+from memstore._admin.findings import Finding, Mendable
 from memstore._admin.follow import Change, Follower
 from memstore._clients.blocking import MemStore, Session, Turn
 from memstore._clients.model_calls import BlockingSteps
@@ -51,6 +51,12 @@ class StoreAdmin:
 
     def check_server(self, *, config: bool = True) -> list[Finding]:
         return self._driver.run(check_server.check_server(self._backend, config=config))
+
+    def check_shared(self) -> list[Finding]:
+        return self._driver.run(misplaced.check_shared(self._backend.redis))
+
+    def mend(self, finding: Mendable) -> None:
+        self._driver.run(finding.mend())
 
     def import_session(
         self,
@@ -122,6 +128,11 @@ class SessionAdmin:
     def newest_summary(self) -> Summary | None:
         return self._driver.run(log.read_summary(self._handle))
 
+    def summaries(self) -> Iterator[tuple[Summary, int]]:
+        """Oldest first and a page at a time, each with the size of all that it stands in for."""
+        for summary, stored in self._driver.iterate(log.summary_pages(self._handle)):
+            yield summary, self._handle.backend.codec.covered_tokens(stored)
+
     def retracted_among(self, seqs: list[int]) -> set[int]:
         page = self._driver.run(log.read_runs(self._handle, min(seqs), max(seqs) + 1))
         return {seq for seq in seqs if page and page.run_at(seq)}
@@ -140,6 +151,9 @@ class SessionAdmin:
     def export(self, file: File, form: Form, show: Progress) -> int:
         return self._driver.run(exporting.export(self._handle, file, form, show))
 
+    def salvage(self, file: File) -> tuple[int, int]:
+        return self._driver.run(salvage.salvage(self._handle, file))
+
     def retract(self, seqs: set[int]) -> None:
         self._driver.run(undo.retract(self._handle, min(seqs), max(seqs) + 1, lambda row: row.seq in seqs))
 
@@ -155,6 +169,9 @@ class SessionAdmin:
 
     def stored_mail(self, *, agent: str | None = None, stream: str | None = None) -> Iterator[Mail]:
         return self._driver.iterate(stored_mail(self._handle, agent=agent, stream=stream))
+
+    def clear_dead_letters(self) -> None:
+        self._driver.run(self._handle.redis.send(("UNLINK", self._handle.keys["dead"])))
 
     def leave(self) -> None:
         """Give up this agent's mailbox, if it is empty."""
@@ -178,3 +195,8 @@ class SessionAdmin:
 
 def budget_of(context: Context) -> int:
     return context._receipt.budget
+
+
+def cut_of(context: Context) -> int:
+    """The `seq` from which it has the log itself."""
+    return context._receipt.gauge.cut if context._receipt.gauge else 0

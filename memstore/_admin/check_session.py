@@ -2,10 +2,12 @@
 
 import re
 from collections.abc import Iterator
+from functools import partial
 from typing import NamedTuple
 
 from memstore._admin.check_log import Broken, LogCheck
-from memstore._admin.findings import Finding, command, memstore_command
+from memstore._admin.findings import Finding, command, memstore_command, mendable
+from memstore._admin.misplaced import misplaced
 from memstore._checks import check_name
 from memstore._errors import IncompatibleData, InvalidArgument
 from memstore._policy import policy_from_state
@@ -111,10 +113,14 @@ def _rebuild(handle: Handle, moment: _Moment | None = None) -> str:
     erase = memstore_command("delete", handle.id)
     if moment and "messages" not in moment.keys:
         return f"restore it from a backup or an export, after {erase}"
-    save = command("redis-cli", "--raw", "LRANGE", handle.keys["messages"], "0", "-1").rstrip("`")
+    owner = [f"--owner={moment.state['owner']}"] if moment and "owner" in moment.state else []
+    save, load = (
+        memstore_command("export", handle.id, "--salvage"),
+        command("memstore", "import", *owner, "-"),
+    )
     return (
         f"restore it from a backup; or copy its messages, undone ones too, to a new session with "
-        f"{save} | jq -c .message | memstore import -`, and then {erase}"
+        f"{save[:-1]} | {load[1:]}, and then {erase}"
     )
 
 
@@ -124,9 +130,7 @@ def _unreadable(handle: Handle, moment: _Moment) -> Iterator[Finding]:
     if wrong := {name: key for name, key in moment.keys.items() if key.found != key.wanted}:
         for name, key in wrong.items():
             said = f"its {name} key is a {key.found}, where memstore keeps a {key.wanted}"
-            move = command("redis-cli", "RENAME", keys.named(name), b"misplaced:" + keys.named(name))
-            fix = f"move it aside with {move}, and keep other programs off memstore's prefix"
-            yield Finding("problem", "key-types", said, fix, handle.id)
+            yield misplaced(handle.redis, keys.named(name), said, handle.id)
     elif not state:
         yield Finding("problem", "state", "it has a log and no state", _rebuild(handle), handle.id)
     elif moment.refusal:
@@ -148,35 +152,40 @@ def _expiry(handle: Handle, moment: _Moment) -> Iterator[Finding]:
         full = handle.keys.named(name)
         if name in ("lock", "turn") and key.ttl_ms < 0:
             said = f"its {name} key never expires, so it is held for ever"
-            yield Finding("problem", "leases", said, f"run {command('redis-cli', 'DEL', full)}", handle.id)
+            end = partial(handle.redis.send, ("PEXPIRE", full, 0, "NX"))  # A newer lease has an expiry.
+            yield mendable("problem", "leases", said, handle.id, "ends it", end)
         elif SESSION_KEYS.get(name, MAILBOX).lasts and (
             (key.ttl_ms < 0) != (not expires) or abs(key.ttl_ms - state_ms) > 1000
         ):
             mend = ("PEXPIREAT", full, expires) if expires else ("PERSIST", full)
             said = f"its {name} key does not expire as its policy says, so the session may go in parts"
-            yield Finding("problem", "expiry", said, f"run {command('redis-cli', *mend)}", handle.id)
+            remedy = "sets its expiry" if expires else "removes its expiry"
+            yield mendable("problem", "expiry", said, handle.id, remedy, partial(handle.redis.send, mend))
 
 
 def _listing(handle: Handle, moment: _Moment) -> Iterator[Finding]:
-    fix = "the next write to it restores that, and so does a running worker's slow sweep"
-    if not moment.listed:
-        yield Finding("warning", "hints", "it is missing from the list of sessions", fix, handle.id)
-    if moment.unmarked:
-        yield Finding("warning", "hints", "it needs compacting and is not marked as due", fix, handle.id)
+    remedy = "restores that, as does the next write or a running worker's slow sweep"
+    for is_lost, said in (
+        (not moment.listed, "it is missing from the list of sessions"),
+        (moment.unmarked, "it needs compacting and is not marked as due"),
+    ):
+        if is_lost:
+            yield mendable("warning", "hints", said, handle.id, remedy, partial(scripts.relist, handle))
 
 
 def _troubles(handle: Handle, moment: _Moment) -> Iterator[Finding]:
     try:
         policy_from_state(moment.state)
     except IncompatibleData:
-        fix = "write to it once through store.session(id, policy=Policy(...))"
+        fix = f"{memstore_command('policy', handle.id, '--reset')} gives it the policy of a new session"
         yield Finding("problem", "policy", "its stored policy is not valid", fix, handle.id)
     for name, key in SESSION_KEYS.items():
         # The check of the log finds the loss of the others.
         if key.proof == f"has_{name}" and moment.state.get(key.proof) and name not in moment.keys:
-            forget = command("redis-cli", "HDEL", handle.keys["state"], key.proof)
-            fix = f"restore it from a backup, or accept that {_PROVEN.get(name, 'it is lost')} with {forget}"
-            yield Finding("problem", "missing-key", f"its {name} key is gone", fix, handle.id)
+            said = f"its {name} key is gone, and only a backup has what it held"
+            remedy = f"accepts that {_PROVEN.get(name, 'it is lost')}"
+            forget = partial(handle.redis.send, ("HDEL", handle.keys["state"], key.proof))
+            yield mendable("problem", "missing-key", said, handle.id, remedy, forget)
     if code := moment.state.get("error_code"):
         status, compact = (memstore_command(name, handle.id) for name in ("status", "compact"))
         fix = f"{status} has the error; mend its cause, and {compact} tries again at once"
@@ -192,7 +201,7 @@ def _troubles(handle: Handle, moment: _Moment) -> Iterator[Finding]:
         said = f"mail that was never acknowledged has been set aside: {dead.length:,}"
         look, clear = (
             memstore_command("mail", handle.id, "--dead"),
-            command("redis-cli", "DEL", handle.keys["dead"]),
+            memstore_command("mail", handle.id, "--dead", "--clear"),
         )
         fix = f"read it with {look}, and send again what still matters; {clear} clears it"
         yield Finding("warning", "dead-letters", said, fix, handle.id)

@@ -12,6 +12,10 @@ from memstore.cli import (
     _history,
     _mail,
     _mcp,
+    _pins,
+    _policy,
+    _repair,
+    _report,
     _service,
     _sessions,
     _top,
@@ -34,10 +38,14 @@ for _group in (
     _transcripts,
     _sessions,
     _history,
+    _report,
     _mail,
     _changes,
+    _policy,
+    _pins,
     _top,
     _doctor,
+    _repair,
 ):
     app.add_typer(_group.app)
 

@@ -23,7 +23,7 @@ from memstore.cli._common import (
     open_store,
 )
 from memstore.cli._history import entry_heading, message_text
-from memstore.cli._output import Exit, counted, one_line, print_error, print_json
+from memstore.cli._output import Exit, counted, one_line, print_error, print_json, print_result
 from memstore.cli._service import SummarizerOption
 from memstore.summarizers._resolve import resolve_summarizer
 
@@ -37,13 +37,6 @@ _NOT_DONE = {
     "cancelled": Exit.BUSY,
     "deferred": Exit.BUSY,
 }
-
-
-def _report(as_json: bool, text: str, **fields: object) -> None:
-    if as_json:
-        print_json(fields)
-    else:
-        print(one_line(text))
 
 
 @app.command(rich_help_panel=CHANGE)
@@ -85,7 +78,7 @@ def fork(
 ) -> None:
     """Copy a session, and print the copy's id."""
     copy = open_session(id).fork(at, id=new_id)
-    _report(as_json, copy.id, id=copy.id, source=id, messages=copy.status().messages)
+    print_result(as_json, copy.id, id=copy.id, source=id, messages=copy.status().messages)
 
 
 def _entry(session: Session, seq: int) -> Entry:
@@ -107,7 +100,7 @@ def rewind(id: SessionId, seq: Seq, yes: Yes = False, as_json: AsJson = False) -
     details = _preview(_entry(session, seq))
     confirm(f"undo #{seq} to #{session.status().messages - 1} of {id!r}", yes=yes, details=details)
     undone = session.rewind(seq)
-    _report(as_json, f"Undid {counted(undone, 'message')}.", id=id, retracted=undone)
+    print_result(as_json, f"Undid {counted(undone, 'message')}.", id=id, retracted=undone)
 
 
 @app.command(rich_help_panel=CHANGE)
@@ -117,7 +110,7 @@ def redact(id: SessionId, seq: Seq, yes: Yes = False, as_json: AsJson = False) -
     details = _preview(_entry(session, seq))
     confirm(f"erase #{seq} of {id!r}, and any summary made from it", yes=yes, details=details)
     session.redact(seq)
-    _report(
+    print_result(
         as_json,
         f"Erased #{seq}. Forks, exports and later messages that quote it are as they were.",
         id=id,
@@ -147,4 +140,4 @@ def delete(
     confirm(f"erase {', '.join(described.values())}", yes=yes)
     for id, description in described.items():
         store.session(id).delete()
-        _report(as_json, f"Erased {description}.", id=id, deleted=True)
+        print_result(as_json, f"Erased {description}.", id=id, deleted=True)

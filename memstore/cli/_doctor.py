@@ -3,6 +3,7 @@
 import sys
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -48,7 +49,7 @@ def doctor(
         counts[finding.level] += 1
         kinds[finding.check] += 1
         if as_json:
-            print_json(finding)
+            print_json({field.name: getattr(finding, field.name) for field in fields(Finding)})
         elif not finding.session or kinds[finding.check] <= _MOST_OF_A_KIND:
             _print_finding(finding)
         else:
@@ -100,8 +101,10 @@ def _of_the_store(store: MemStore, ids: list[str], quick: bool) -> Iterator[Find
         try:
             yield from judge_workers(admin.overview())
         except IncompatibleData as error:
-            fix = "move it aside with `redis-cli RENAME`; workers rebuild what it should hold"
-            yield Finding("problem", "key-types", str(error).partition(";")[0], fix)
+            fix = "another program uses the name of RQ's key; stop it, or choose another MEMSTORE_PREFIX"
+            yield from admin.check_shared() or [
+                Finding("problem", "key-types", str(error).partition(";")[0], fix)
+            ]
         if ids or not quick:
             yield from _of_sessions(store, ids)
     except Unavailable as error:

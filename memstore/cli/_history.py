@@ -22,17 +22,26 @@ app = typer.Typer()
 
 _POLL_MS = 200
 
+Agent = Annotated[str | None, typer.Option(metavar="NAME", help="The context as this agent would get it.")]
+SystemPrompt = Annotated[str | None, typer.Option(metavar="TEXT", help="The agent's system prompt.")]
+ToolsFile = Annotated[
+    Path | None, typer.Option(exists=True, dir_okay=False, help="The agent's tools, as a JSON list.")
+]
+
 
 def message_text(message: Mapping[str, Any]) -> str:
     return "\n".join(block_text(block) or f"[{block.get('type')}]" for block in blocks_of(message))
 
 
-def entry_heading(entry: Entry) -> str:
-    who = str(entry.message.get("role")) + (f" ({name})" if (name := entry.speaker or entry.agent) else "")
+def author(entry: Entry) -> str:
     if entry.mail:
-        who = f"mail from {entry.mail.get('sender')} to {entry.mail.get('to')}"
+        return f"mail from {entry.mail.get('sender')} to {entry.mail.get('to')}"
+    return str(entry.message.get("role")) + (f" ({name})" if (name := entry.speaker or entry.agent) else "")
+
+
+def entry_heading(entry: Entry) -> str:
     marks = "  [retracted]" * entry.retracted + "  [redacted]" * entry.redacted
-    return f"#{entry.seq}  {time_text(entry.when, None)}  {who}{marks}"
+    return f"#{entry.seq}  {time_text(entry.when, None)}  {author(entry)}{marks}"
 
 
 def _print_entry(entry: Entry, as_json: bool) -> None:
@@ -137,16 +146,14 @@ def search(
 @app.command(rich_help_panel=LOOK)
 def context(
     id: SessionId,
-    agent: Annotated[str | None, typer.Option(metavar="NAME", help="As this agent would get it.")] = None,
-    system: Annotated[str | None, typer.Option(metavar="TEXT", help="The agent's system prompt.")] = None,
-    tools: Annotated[
-        Path | None, typer.Option(exists=True, dir_okay=False, help="The agent's tools, as a JSON list.")
-    ] = None,
+    agent: Agent = None,
+    system: SystemPrompt = None,
+    tools: ToolsFile = None,
     recall: Annotated[str | None, typer.Option(metavar="WORDS", help="Add passages that match.")] = None,
     as_json: AsJson = False,
 ) -> None:
     """Print what would be sent to the model now, and what was repaired to make it."""
-    built = open_session(id, agent).context(system=system, tools=_read_tools(tools), recall=recall)
+    built = open_session(id, agent).context(system=system, tools=read_tools(tools), recall=recall)
     if as_json:
         figures = {
             name: getattr(built, name) for name in ("tokens", "fill", "omitted", "last_seq", "repairs")
@@ -156,7 +163,7 @@ def context(
         _print_context(built)
 
 
-def _read_tools(path: Path | None) -> list[dict[str, Any]] | None:
+def read_tools(path: Path | None) -> list[dict[str, Any]] | None:
     try:
         return (
             None

@@ -9,8 +9,17 @@ import typer
 from memstore import InvalidArgument, Mail, Session
 from memstore._internal import MailboxLine, SessionAdmin
 from memstore._messages.text import json_text
-from memstore.cli._common import LOOK, AsJson, SessionId, open_session
-from memstore.cli._output import counted, moment, one_line, print_json, print_note, print_section, print_table
+from memstore.cli._common import LOOK, AsJson, SessionId, Yes, confirm, open_session
+from memstore.cli._output import (
+    counted,
+    moment,
+    one_line,
+    print_json,
+    print_note,
+    print_result,
+    print_section,
+    print_table,
+)
 
 app = typer.Typer()
 
@@ -25,6 +34,8 @@ def mail(
         str | None, typer.Option(metavar="AGENT", help="Whose mail to show, or whom to send to.")
     ] = None,
     dead: Annotated[bool, typer.Option("--dead", help="Show only the dead letters.")] = False,
+    clear: Annotated[bool, typer.Option("--clear", help="With --dead, erase them.")] = False,
+    yes: Yes = False,
     as_json: AsJson = False,
     send: Annotated[
         str | None, typer.Option(metavar="TEXT", help="Send this.", rich_help_panel=_SENDING)
@@ -45,8 +56,16 @@ def mail(
         raise InvalidArgument("--all, --new, --from and --kind go with --send TEXT")
     if send is not None and (dead or everyone == (to is not None)):
         raise InvalidArgument("--send takes either --to AGENT or --all, and not --dead")
+    if clear and (not dead or to is not None):
+        raise InvalidArgument("--clear erases all of a session's dead letters, so give --dead, and not --to")
     session = open_session(id, sender)
     boxes, dead_count = SessionAdmin(session).mailboxes()
+    if clear:
+        letters = counted(dead_count, "dead letter")
+        confirm(f"erase {letters} of {id!r}", yes=yes or not dead_count)
+        SessionAdmin(session).clear_dead_letters()
+        print_result(as_json, f"Erased {letters}.", id=id, erased=dead_count)
+        return
     agents = [box.agent for box in boxes]
     if to is not None and to not in agents and not new:
         known = ", ".join(map(repr, agents[:10])) + ", ..." * (len(agents) > 10)

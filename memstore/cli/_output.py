@@ -75,6 +75,14 @@ def print_json(value: Any) -> None:
     sys.stdout.buffer.write(line.encode() + b"\n")
 
 
+def print_result(as_json: bool, text: str, /, **fields: object) -> None:
+    """What a command did: as a sentence, or as its fields."""
+    if as_json:
+        print_json(fields)
+    else:
+        print(one_line(text))
+
+
 def print_section(heading: str, body: str = "") -> None:
     """The body is indented, so that no line of it can pass for a heading."""
     bold = sys.stdout.isatty()

@@ -1,30 +1,23 @@
 """`memstore export` and `import`."""
 
 import os
-import signal
 import sys
-import time
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
-from typing import IO, TYPE_CHECKING, Annotated, Any
+from typing import IO, Annotated, Any
 
 import typer
 
-from memstore import InvalidArgument
+from memstore import InvalidArgument, MemStore, SessionNotFound
 from memstore._internal import SessionAdmin, StoreAdmin
 from memstore._transcripts import files
-from memstore._types import Form
+from memstore._types import File, Form
 from memstore.cli._common import AsJson, SessionId, existing, open_store
 from memstore.cli._output import counted, print_error, print_json, print_note, printable
-
-if TYPE_CHECKING:
-    from rich.progress import Progress
+from memstore.cli._transfer import transfer
 
 app = typer.Typer()
 
 _PANEL = "Move transcripts"
-_QUIET_SECONDS = 0.5
 
 
 @app.command(rich_help_panel=_PANEL)
@@ -35,19 +28,38 @@ def export(
     ] = None,
     messages: Annotated[bool, typer.Option("--messages", help="Only the messages, one a line.")] = False,
     markdown: Annotated[bool, typer.Option("--markdown", help="Something to read.")] = False,
+    salvage: Annotated[
+        bool, typer.Option("--salvage", help="Of a damaged session, every message that can be read.")
+    ] = False,
 ) -> None:
     """Write a session as JSON lines, from which `import` restores it whole."""
     if messages and markdown:
         raise InvalidArgument("give --messages or --markdown, not both")
+    if salvage and markdown:
+        raise InvalidArgument("--salvage writes bare messages, so leave out --markdown")
     form: Form = "messages" if messages else "markdown" if markdown else "full"
     path = None if output == Path("-") else output
-    with open_store() as store, _transfer(hidden=path is None and sys.stdout.isatty()) as bar:
-        count = SessionAdmin(existing(store, id)).export(
-            path or sys.stdout.buffer, form, bar.shower("Writing")
-        )
+    with open_store() as store, transfer(hidden=path is None and sys.stdout.isatty()) as bar:
+        file = path or sys.stdout.buffer
+        if salvage:
+            count = _salvage(store, id, file)
+        else:
+            count = SessionAdmin(existing(store, id)).export(file, form, bar.shower("Writing"))
         sys.stdout.flush()
     if path:
         print_note(f"Wrote {counted(count, 'message')} to {path}.")
+
+
+def _salvage(store: MemStore, id: str, file: File) -> int:
+    try:
+        count, lost = SessionAdmin(store.session(id)).salvage(file)
+    except SessionNotFound:
+        raise SessionNotFound(
+            f"no messages are stored under the id {id!r}; `memstore doctor` names the damaged sessions"
+        ) from None
+    if lost:
+        _warn(f"left out {counted(lost, 'entry', 'entries')} that could not be read")
+    return count
 
 
 @app.command("import", rich_help_panel=_PANEL)
@@ -69,7 +81,7 @@ def import_(
     Prints the session's id. A failed import leaves nothing behind, and a repeated one changes nothing.
     """
     source = sys.stdin.buffer if file == Path("-") else file
-    with _transfer(hidden=False) as bar, files.reading(source) as opened, open_store() as store:
+    with transfer() as bar, files.reading(source) as opened, open_store() as store:
         watched: Any = _Watched(opened, bar.shower("Reading"))
         done = StoreAdmin(store).import_session(watched, session, conversation, _warn, bar.shower("Storing"))
     if as_json:
@@ -94,44 +106,3 @@ class _Watched:
         self._done += len(data)
         self._show(self._done, self._size)
         return data
-
-
-class _Bar:
-    """Appears on a terminal once the work has lasted a moment."""
-
-    def __init__(self, *, hidden: bool) -> None:
-        self._from = float("inf") if hidden or not sys.stderr.isatty() else time.monotonic() + _QUIET_SECONDS
-        self._progress: Progress | None = None
-
-    def shower(self, label: str) -> files.Progress:
-        def show(done: int, total: int) -> None:
-            if time.monotonic() >= self._from:
-                progress = self._progress or self._start()
-                progress.update(progress.task_ids[0], description=label, completed=done, total=total or None)
-
-        return show
-
-    def _start(self) -> "Progress":
-        from rich.console import Console
-        from rich.progress import Progress
-
-        self._progress = Progress(console=Console(stderr=True), transient=True, redirect_stdout=False)
-        self._progress.add_task("", total=None)
-        self._progress.start()
-        return self._progress
-
-    def stop(self) -> None:
-        if self._progress:
-            self._progress.stop()
-
-
-@contextmanager
-def _transfer(*, hidden: bool) -> Iterator[_Bar]:
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that what is half made is removed.
-    bar = _Bar(hidden=hidden)
-    try:
-        yield bar
-    except (FileNotFoundError, IsADirectoryError, NotADirectoryError, PermissionError) as error:
-        raise InvalidArgument(f"{str(error.filename)!r}: {error.strerror}") from None
-    finally:
-        bar.stop()

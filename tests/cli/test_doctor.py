@@ -13,8 +13,8 @@ import redis
 from memstore import MemStore, Policy
 from memstore._admin.check_log import LogCheck
 from memstore._admin.check_server import judge_server
-from support.commands import cli_fixture  # noqa: F401
-from support.messages import assistant, call, chat, result, user
+from support.commands import cli_fixture, everything_stored  # noqa: F401
+from support.messages import assistant, call, chat, result, stored, user
 from support.servers import RedisServer, free_port
 from support.waiting import wait_until
 
@@ -40,6 +40,11 @@ def doctor(cli, monkeypatch):
 
 def of_sessions(findings):
     return {check: finding["message"] for check, finding in findings.items() if finding["session"]}
+
+
+def advised(finding):
+    """The arguments of the last command in its fix."""
+    return shlex.split(re.findall("`memstore (.*?)`", finding["fix"])[-1])
 
 
 def summarise(request):
@@ -129,16 +134,51 @@ def test_damage_is_found(doctor, used, db, damage, check, words):
         (["EXPIRE", "messages", 300], "expiry", Policy(ttl=600)),
         (["SET", "dead", "x"], "key-types", Policy()),
         (["XADD", "dead", "*", "id", "1-0"], "dead-letters", Policy()),
+        (["HSET", "state", "has_keys", 1], "missing-key", Policy()),
+        (["HSET", "state", "policy.keep_recent", "many"], "policy", Policy()),
     ],
     ids=lambda value: "" if isinstance(value, Policy) else str(value),
 )
-def test_the_command_in_a_fix_mends_it(doctor, sync_store, db, damage, check, policy):
-    session = sync_store.session("it's $(odd) {id}", policy=policy)
+def test_the_command_in_a_fix_mends_it(doctor, cli, sync_store, db, damage, check, policy):
+    session = sync_store.session("-it's $(odd) {id}", policy=policy)
     session.append("hi")
     db.execute_command(damage[0], session._handle.keys[damage[1]], *damage[2:])
-    (fix,) = re.findall("`redis-cli (.*?)`", doctor()[1][check]["fix"])
-    db.execute_command(*shlex.split(fix))
+    name, *rest = advised(doctor()[1][check])
+    if name != "policy":
+        before = everything_stored(db)
+        cli(name, *rest).refused(2, "--yes")
+        assert everything_stored(db) == before
+    assert cli(name, *["--yes"] * (name != "policy"), *rest).code == 0
     assert of_sessions(doctor()[1]) == {}
+    assert stored(session) == [user("hi")]
+
+
+@pytest.mark.parametrize("key", ["memstore:sessions", "memstore:due"])
+def test_repair_moves_aside_what_is_in_a_shared_key_and_lists_a_session_again(
+    doctor, cli, sync_store, db, key
+):
+    sync_store.session("s", policy=SMALL).append(*chat(30))
+    db.set(key, "another program's")
+    assert cli(*advised(doctor()[1]["key-types"]), "--yes", "--json").json["check"] == "key-types"
+    assert [db.get(moved) for moved in db.scan_iter("memstore:misplaced:*")] == ["another program's"]
+    assert cli(*advised(doctor()[1]["hints"]), "--yes").code == 0
+    assert of_sessions(doctor()[1]) == {}
+    assert "nothing to repair" in cli("repair", "s").err
+
+
+def test_a_damaged_log_is_left_by_repair_and_saved_as_doctor_advises(doctor, cli, sync_store, db):
+    messages = chat(3)
+    sync_store.session("s").append(*messages)
+    db.lset(MESSAGES, 5, "{")
+    db.delete(STATE)
+    cli("repair", "s").refused(7, "a log and no state")
+    assert "`memstore export --salvage s | memstore import -`" in doctor()[1]["state"]["fix"]
+    saved = cli("export", "--salvage", "s")
+    assert "left out 1 entry" in saved.err
+    assert (
+        stored(sync_store.session(cli("import", "-", "--json", stdin=saved.out).json["id"])) == messages[:5]
+    )
+    cli("export", "--salvage", "nowhere").refused(3, "no messages")
 
 
 @pytest.mark.parametrize("key", ["memstore:sessions", "memstore:due"])

@@ -44,7 +44,7 @@ def test_version(cli):
 
 def test_the_manual_has_every_command_and_exit_code():
     manual = MANUAL.read_text()
-    assert sorted(set(re.findall(r"^\| `memstore (\w+)", manual, re.MULTILINE))) == COMMANDS
+    assert sorted(set(re.findall(r"^\| `memstore ([\w-]+)", manual, re.MULTILINE))) == COMMANDS
     assert [int(code) for code in re.findall(r"^\| (\d+) \|", manual, re.MULTILINE)] == [0, *Exit]
 
 
