@@ -1,7 +1,7 @@
 """Shared conversation memory for LLM agents, on Redis."""
 
-from memstore._clients.aio import AsyncMailbox, AsyncMemStore, AsyncSession, AsyncTurn
-from memstore._clients.blocking import Mailbox, MemStore, Session, Turn
+from memstore._clients.aio import AsyncMailbox, AsyncMemStore, AsyncOwner, AsyncSession, AsyncTurn
+from memstore._clients.blocking import Mailbox, MemStore, Owner, Session, Turn
 from memstore._clients.conversation_memory import ConversationMemory
 from memstore._errors import (
     Conflict,
@@ -20,12 +20,26 @@ from memstore._errors import (
 )
 from memstore._policy import Policy
 from memstore._transcripts.snapshots import SavedTranscript, TranscriptManager
-from memstore._values import Answer, Compaction, Context, Entry, Failure, Hit, Mail, Repair, Status, Summary
+from memstore._values import (
+    Answer,
+    Compaction,
+    Context,
+    Entry,
+    Failure,
+    Hit,
+    Mail,
+    Repair,
+    SessionInfo,
+    Status,
+    Summary,
+    Usage,
+)
 
 __all__ = [
     "Answer",
     "AsyncMailbox",
     "AsyncMemStore",
+    "AsyncOwner",
     "AsyncSession",
     "AsyncTurn",
     "Compaction",
@@ -45,10 +59,12 @@ __all__ = [
     "MemStore",
     "MemStoreError",
     "NotReplicated",
+    "Owner",
     "Policy",
     "Repair",
     "SavedTranscript",
     "Session",
+    "SessionInfo",
     "SessionNotFound",
     "Status",
     "Summary",
@@ -58,4 +74,5 @@ __all__ = [
     "TurnBusy",
     "TurnLost",
     "Unavailable",
+    "Usage",
 ]

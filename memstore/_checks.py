@@ -21,6 +21,17 @@ def check_name(what: str, name: object) -> str:
     return name
 
 
+def check_text(what: str, text: object, most: int) -> str:
+    """Return `text` if it is any text that is not empty, of up to `most` characters."""
+    if not isinstance(text, str) or not text:
+        raise InvalidArgument(f"{what} must be a string that is not empty, not {reprlib.repr(text)}")
+    if len(text) > most:
+        raise InvalidArgument(f"{what} has {len(text):,} characters; shorten it to {most:,}")
+    if found := re.search("[\ud800-\udfff]", text):
+        raise InvalidArgument(f"{what} holds {found[0]!r}, which is half of a character; remove it")
+    return text
+
+
 def check_count(what: str, value: object, least: int = 0) -> int:
     if isinstance(value, bool) or not isinstance(value, int) or not least <= value < 2**40:
         raise InvalidArgument(f"{what} must be a whole number from {least} up, not {reprlib.repr(value)}")

@@ -14,7 +14,7 @@ from memstore._errors import MemStoreError
 from memstore._mail.stored import START, stored_mail
 from memstore._redis import scripts
 from memstore._search import find
-from memstore._sessions import listing, log, undo
+from memstore._sessions import log, sweep, undo
 from memstore._transcripts import exporting, importing
 from memstore._transcripts.files import Progress
 from memstore._turns.tool_loop import Steps, ToolLoop
@@ -78,7 +78,7 @@ class StoreAdmin:
         return self._driver.run(scripts.claim_due(self._backend.shared, limit=limit, seconds=seconds))
 
     def sweep(self, cursor: int) -> int:
-        return self._driver.run(listing.sweep(self._backend, cursor))
+        return self._driver.run(sweep.sweep(self._backend, cursor))
 
     def pauses(self) -> dict[str, scripts.Pause]:
         return self._driver.run(self._pauses.read())

@@ -1,7 +1,7 @@
 """The values that memstore hands to its callers. Times are Unix seconds, by Redis's clock."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any, Literal, NamedTuple
 
@@ -91,6 +91,30 @@ class Compaction:
         return bool(self.summaries)
 
 
+@dataclass(frozen=True, slots=True)
+class Usage:
+    """What one model's replies have reported, added up. `input_tokens` leaves out the cache's."""
+
+    requests: int = 0
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cache_read_tokens: int = 0
+    cache_write_tokens: int = 0
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class SessionInfo:
+    """What a list of conversations shows of one."""
+
+    id: str
+    title: str
+    """As given to `update`, or else the start of the first prompt, or "" if there is none yet."""
+    meta: Any
+    updated_at: float
+    cursor: str
+    """Give it to `Owner.sessions` as `before`, for the sessions after this one. It is safe in a URL."""
+
+
 @dataclass(frozen=True, kw_only=True, slots=True)
 class Status:
     """A session's figures, for people."""
@@ -131,6 +155,11 @@ class Status:
     turn_holder: str | None = None
     last_error: Failure | None = None
     """The failure of the last compaction, until one succeeds."""
+    owner: str | None = None
+    turn_seconds: float | None = None
+    """For how long the turn has been held, if that is known."""
+    usage: dict[str, Usage] = field(default_factory=dict, hash=False)
+    """By model id, the summariser's included. Undoing and redacting do not lower it."""
 
 
 @dataclass(frozen=True, slots=True)

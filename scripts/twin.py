@@ -1,6 +1,6 @@
 """Writes the asyncio API from the blocking one: `python scripts/twin.py`.
 
-It is a file and not a loop at import, so that editors and type checkers see each signature and docstring.
+They are files and not a loop at import, so that editors and type checkers see each signature and docstring.
 """
 
 import ast
@@ -12,8 +12,11 @@ from pathlib import Path
 FOLDER = Path(__file__).parents[1] / "memstore" / "_clients"
 _WAITS = re.compile(r"\bself\._driver\.(run|clean_up|close)\(|\bself\.close\(")
 _CHANGES = {
-    r'\A""".*"""': '"""The asyncio API. `scripts/twin.py` makes it from `blocking.py`: change that."""',
-    r"\b(MemStore|Session|Turn|Mailbox|Iterator)\b": r"Async\1",
+    r"\A(?=.)": "# `scripts/twin.py` makes this from its namesake in `blocking/`: change that.\n",
+    r'"""The blocking API.*"""': '"""The asyncio API."""',
+    r"_clients\.blocking\b": "_clients.aio",
+    r"\b(MemStore|Owner|Session|Turn|Mailbox|Iterator)\b": r"Async\1",
+    r"\bBetaAbstract": "BetaAsyncAbstract",
     r"\bBlocking(?=[A-Z])": "Async",
     r"import Driver": "import AsyncDriver, BaseAsyncDriver",
     r": Driver\b": ": BaseAsyncDriver",
@@ -30,9 +33,9 @@ _CHANGES = {
 }
 
 
-def twin() -> str:
+def twin(name: str) -> str:
     """Not yet formatted."""
-    source = (FOLDER / "blocking.py").read_text(encoding="utf-8")
+    source = (FOLDER / "blocking" / name).read_text(encoding="utf-8")
     lines = source.splitlines(keepends=True)
     functions = [node for node in ast.walk(ast.parse(source)) if isinstance(node, ast.FunctionDef)]
     for function in functions:
@@ -45,12 +48,19 @@ def twin() -> str:
     return source
 
 
-def formatted() -> str:
-    source, name = twin(), f"--stdin-filename={FOLDER / 'aio.py'}"
-    for step in (["check", "--select=I", "--fix", "--quiet"], ["format"]):
-        source = subprocess.check_output([sys.executable, "-m", "ruff", *step, name], input=source, text=True)
+def formatted(name: str) -> str:
+    source, place = twin(name), f"--stdin-filename={FOLDER / 'aio' / name}"
+    for step in (["check", "--select=I,F401,RUF022", "--fix", "--quiet"], ["format"]):
+        source = subprocess.check_output(
+            [sys.executable, "-m", "ruff", *step, place], input=source, text=True
+        )
     return source
 
 
+def twins() -> dict[Path, str]:
+    return {FOLDER / "aio" / path.name: formatted(path.name) for path in (FOLDER / "blocking").glob("*.py")}
+
+
 if __name__ == "__main__":
-    (FOLDER / "aio.py").write_text(formatted(), encoding="utf-8")
+    for path, source in twins().items():
+        path.write_text(source, encoding="utf-8")

@@ -60,4 +60,5 @@ def test_the_typed_keywords_are_the_real_ones():
 
 def test_the_asyncio_api_is_current():
     twin = runpy.run_path(str(ROOT / "scripts" / "twin.py"))
-    assert (twin["FOLDER"] / "aio.py").read_text() == twin["formatted"](), "run python scripts/twin.py"
+    stored = {path: path.read_text() for path in (twin["FOLDER"] / "aio").glob("*.py")}
+    assert len(stored) > 5 and stored == twin["twins"](), "run python scripts/twin.py"

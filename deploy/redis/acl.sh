@@ -41,17 +41,18 @@ compacting='+eval +evalsha +time +type +exists +del +expire +pexpire +pexpireat 
     +hget +hmget +hgetall +hkeys +hrandfield +hset +hdel +llen +lindex +lrange +rpush
     +zadd +zrem +zcount +zrange +zrangebyscore +zrevrangebyscore'
 
-# The rest of the library: appends, turns, undoing, copies and mail. Only the first release blocks
+# The rest of the library: appends, turns, undoing, copies, mail and owners. Only the first release blocks
 # with BLPOP and XREAD.
 sessions='+rename +unlink +hexists +hlen +hsetnx +lset +ltrim +blpop +zremrangebyscore +zrevrange
-    +xadd +xack +xclaim +xdel +xgroup|create +xlen +xpending +xrange +xread +xreadgroup'
+    +xadd +xack +xclaim +xdel +xgroup|create +xlen +xpending +xrange +xread +xreadgroup
+    +zscore +zscan +hstrlen'
 
 # Waking those who wait for mail or a turn. Without it they poll.
 waking="+publish +subscribe +unsubscribe &$prefix:*"
 
 # The sweep, the check of the server, and RQ. SCAN shows the name of every key, others' too.
 working='+scan +zrandmember +zcard +info +multi +exec +blpop +sadd +srem +smembers +zremrangebyscore
-    +xadd'
+    +xadd +zscore'
 queue="~rq:queues ~rq:queue:$prefix ~rq:queue:$prefix:* ~rq:job:* ~rq:workers ~rq:workers:$prefix ~rq:worker:*
     ~rq:wip:$prefix ~rq:finished:$prefix ~rq:failed:$prefix ~rq:execution:* ~rq:executions:* ~rq:results:*
     %R~rq:suspended"

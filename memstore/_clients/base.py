@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from memstore._errors import InvalidArgument
 from memstore._mail.mailbox import MailboxState
 from memstore._messages.blocks import Block, Message
+from memstore._owners.account import Account
 from memstore._redis.connection.clients import client_from_url, configured_url, started_local_url
 from memstore._sessions.handle import Backend, Handle
 from memstore._turns.turn import TurnState
@@ -44,6 +45,18 @@ class StoreBase:
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} at {self._backend.redis.address}>"
+
+
+class OwnerBase:
+    _account: Account
+
+    @property
+    def name(self) -> str:
+        """The owner's name, as given."""
+        return self._account.given_name
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} {self.name!r}>"
 
 
 class SessionBase:

@@ -42,6 +42,8 @@ def as_reply(answer: Any) -> SummaryReply:
         _count(reply.input_tokens),
         _count(reply.output_tokens),
         word[0] if isinstance(stop, str) and (word := re.fullmatch(r"[\w.-]{1,40}", stop)) else "unknown",
+        _count(reply.cache_read_tokens),
+        _count(reply.cache_write_tokens),
     )
 
 

@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 from memstore._compaction.guards import NotSmaller, error_text
+from memstore._compaction.mending import Rebuilder
 from memstore._compaction.pauses import Pauses
 from memstore._compaction.retries import Caller, Cause, Rest, Tally, what_next
 from memstore._compaction.summarizing import Changed, LockLost, RangeSummarizer
@@ -73,7 +74,7 @@ class _Halted(Exception):
         self.ending = ending
 
 
-def compact_now(handle: Handle, given: Any, dry_run: bool) -> Op[Compaction]:
+def compact_now(handle: Handle, given: Any, dry_run: bool, rebuild: bool = False) -> Op[Compaction]:
     def summarizer() -> Summarizer:
         if not isinstance(given, str | None):
             return resolve_summarizer(given, handle.backend.settings)
@@ -82,7 +83,7 @@ def compact_now(handle: Handle, given: Any, dry_run: bool) -> Op[Compaction]:
             known[given] = resolve_summarizer(given, handle.backend.settings)
         return known[given]
 
-    return _Job(handle, summarizer, Caller.BY_HAND, dry_run=dry_run).run()
+    return _Job(handle, summarizer, Caller.BY_HAND, dry_run=dry_run, rebuild=rebuild).run()
 
 
 def compact(
@@ -126,13 +127,17 @@ class _Job:
         caller: Caller,
         *,
         dry_run: bool = False,
+        rebuild: bool = False,
         stopping: Callable[[], bool] | None = None,
         shift: Shift | None = None,
     ) -> None:
         self._handle, self._summarizer, self._caller = handle, summarizer, caller
         self._dry_run, self._stopping, self._shift = dry_run, stopping, shift
         self._holder = holder_name(secrets.token_hex(8))
-        self._ranges = RangeSummarizer(handle, self._holder, caller is Caller.BY_HAND)
+        by_hand = caller is Caller.BY_HAND
+        self._ranges = (
+            Rebuilder(handle, self._holder) if rebuild else RangeSummarizer(handle, self._holder, by_hand)
+        )
         self._policy: Policy = handle.policy or handle.backend.default_policy
         self._first: Snapshot | None = None
         self._last: Snapshot | None = None
@@ -238,15 +243,20 @@ class _Job:
 
     def _attempt(self, snapshot: Snapshot) -> Op[_Ending]:
         try:
-            return (yield from self._summarize_all(snapshot))
+            try:
+                return (yield from self._summarize_all(snapshot))
+            except SummaryError as error:
+                ending = self._after_error(error)
+                is_done = ending.cause in (Cause.DONE, Cause.STUCK)  # What is left is not worth a summary.
+                if is_done and (yield from self._ranges.finish()):
+                    yield from self._measure()
+                return ending
         except Changed:
             yield from self._measure()  # It may have been deleted.
             return _Ending(Cause.CHANGED, "the history kept changing under the summary")
         except LockLost:
             yield from self._measure()  # The lock may have gone with the session.
             return _Ending(Cause.INTERRUPTED, "the lock ran out before the summary was committed", "commit")
-        except SummaryError as error:
-            return self._after_error(error)
         except _Halted as halted:
             return halted.ending
 
@@ -265,6 +275,8 @@ class _Job:
             figures = {"start": summary.start, "end": summary.end, "seconds": summary.seconds}
             self._log(logging.INFO, "compacted", "compacted", **figures, tokens=snapshot.size)
 
+        if (yield from self._ranges.finish()):
+            snapshot, progressed = (yield from self._measure()), True
         is_above = snapshot.size >= threshold(self._policy)
         if progressed:
             return _Ending(Cause.STILL_ABOVE if is_above else Cause.DONE, "it has been compacted")
@@ -329,7 +341,7 @@ class _Job:
         return self._outcome("cancelled" if cause in _CANCELLING else "nothing", reason)
 
     def _outcome(self, outcome: Any, reason: str, error: Failure | None = None) -> Compaction:
-        summaries = tuple(self._ranges.summaries)
+        summaries = tuple(self._ranges.committed)
         if summaries and outcome in ("nothing", "cancelled"):
             outcome, reason = (
                 "compacted",
@@ -354,7 +366,8 @@ class _Job:
                 created=self._first.state.created if self._first else None,
                 epoch=self._last.state.epoch if self._last else None,
                 counters=dict(self._ranges.counters),
-                succeeded=bool(self._ranges.summaries),
+                spent=self._ranges.spent,
+                succeeded=bool(self._ranges.committed),
                 error={**asdict(error), "reason": self.trouble} if error else None,
                 cooldown={**rest._asdict(), "count": self._ranges.read_up_to} if rest and rest.kind else None,
             )

@@ -18,6 +18,7 @@ from memstore._redis.rows import Row
 from memstore._redis.scripts import Snapshot
 from memstore._sessions.handle import Handle
 from memstore._sessions.log import Scan, read_summary
+from memstore._sessions.spending import add_request
 from memstore._sessions.status import require
 from memstore._values import Summary
 from memstore.summarizers._protocol import Summarizer, SummaryReply, SummaryRequest
@@ -46,7 +47,8 @@ class RangeSummarizer:
         self._draft_of: object = None
         self.summaries: list[Summary] = []
         self.counters: Counter[str] = Counter()
-        """What is yet to be added to the session's counters."""
+        self.spent: scripts.Spent = {}
+        """Both are what is yet to be added to the session's."""
         self.range_tokens = self.read_up_to = 0
         self.saved = 0
         """The tokens that the range takes in contexts, and would not after a summary."""
@@ -55,6 +57,22 @@ class RangeSummarizer:
     def parts(self) -> list[SummaryReply]:
         """The answers so far for a range that takes several calls. A further attempt goes on from them."""
         return self._draft.parts if self._draft else []
+
+    @property
+    def committed(self) -> list[Summary]:
+        return self.summaries
+
+    def finish(self) -> Op[bool]:
+        """After the last range. Says whether that has changed the session."""
+        yield from ()
+        return False
+
+    def _start(self, snapshot: Snapshot) -> int:
+        """Of the next range."""
+        return snapshot.state.folded
+
+    def _previous(self) -> Op[Summary | None]:
+        return read_summary(self._handle)
 
     def ask_for_less(self, error: SummaryError) -> None:
         if isinstance(error, TooManyRefused):
@@ -70,7 +88,7 @@ class RangeSummarizer:
         """The live rows to summarise next, and if there are none, whether an open call is the cause."""
         chunk = self._chunk = self._chunk or policy.chunk_tokens
         self.read_up_to = snapshot.state.count if count is None else count
-        scan = Scan(self._handle, snapshot.state.folded, self.read_up_to, length=128)
+        scan = Scan(self._handle, self._start(snapshot), self.read_up_to, length=128)
         readers = {self._handle.agent} if self._manual else set()
         measure = Savings(policy, readers, (yield from always_sent(self._handle)))
         rows: list[Row] = []
@@ -97,8 +115,8 @@ class RangeSummarizer:
         rows: list[Row],
         ask: Ask,
     ) -> Op[None]:
-        started, start = time.monotonic(), snapshot.state.folded
-        previous = yield from read_summary(self._handle)
+        started, start = time.monotonic(), self._start(snapshot)
+        previous = yield from self._previous()
         if (previous.end if previous else 0) != start:
             raise Changed
         limit, replaced = summary_limit(policy), self.saved + (previous.tokens if previous else 0)
@@ -127,15 +145,22 @@ class RangeSummarizer:
             output_tokens=sum(reply.output_tokens for reply in replies),
             seconds=round(time.monotonic() - started, 3),
         )
+        self.summaries.append((yield from self._keep(snapshot, summary, previous, rows)))
+
+    def _keep(
+        self, snapshot: Snapshot, summary: Summary, previous: Summary | None, rows: list[Row]
+    ) -> Op[Summary]:
+        tail = self._handle.backend.codec.summary_tail(summary)
         for _ in range(_MOST_COMMITS):
-            if committed := (yield from self._commit(snapshot, summary, len(rows))):
-                self.summaries.append(committed)
-                return
+            if at := (
+                yield from self._commit(snapshot.state.epoch, summary, len(rows), self.range_tokens, tail)
+            ):
+                return replace(summary, at=at)
             # Any redaction starts a new epoch. The summary is still good if what it was made from is.
             earlier, snapshot = snapshot.state, (yield from require(self._handle))
             if snapshot.state.created != earlier.created or snapshot.state.epoch == earlier.epoch:
                 break
-            again = Scan(self._handle, start, summary.end, length=128)
+            again = Scan(self._handle, summary.start, summary.end, length=128)
             if (yield from read_summary(self._handle)) != previous or (
                 yield from again.all_live_rows()
             ) != rows:
@@ -153,25 +178,34 @@ class RangeSummarizer:
         self.counters.update(
             summary_input_tokens=reply.input_tokens, summary_output_tokens=reply.output_tokens
         )
+        cached = [reply.cache_read_tokens, reply.cache_write_tokens]
+        add_request(
+            self.spent, reply.model, [max(0, reply.input_tokens - sum(cached)), reply.output_tokens, *cached]
+        )
         return reply
 
-    def _commit(self, snapshot: Snapshot, summary: Summary, live: int) -> Op[Summary | None]:
-        """None if the session has changed since `snapshot`."""
+    def _commit(
+        self, epoch: str, summary: Summary, live: int, tokens: int, stored: bytes | scripts.Staged
+    ) -> Op[float | None]:
+        """`live` messages of `tokens` are replaced. Gives the time, or None if the session has changed."""
         at = yield from scripts.compact_commit(
             self._handle,
-            self._handle.backend.codec.summary_tail(summary),
+            *([stored] if isinstance(stored, bytes) else []),
+            staged=None if isinstance(stored, bytes) else stored,
             holder=self._holder,
-            epoch=snapshot.state.epoch,
+            epoch=epoch,
             start=summary.start,
             stop=summary.end,
             live=live,
-            folded_tokens=self.range_tokens,
+            folded_tokens=tokens,
             tokens=summary.tokens,
             counters=dict(self.counters),
+            spent=self.spent,
         )
         if at == "lock_lost":
             raise LockLost
         if at == "changed":
             return None
         self.counters.clear()
-        return replace(summary, at=at)
+        self.spent.clear()
+        return at

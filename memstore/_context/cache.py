@@ -14,10 +14,11 @@ from memstore._context.seen import Unseen, Viewer
 from memstore._messages.blocks import calls_in, is_prompt
 from memstore._redis.effects import Op
 from memstore._redis.rows import Row
-from memstore._redis.scripts import Settings
+from memstore._redis.scripts import Owned, Settings
 from memstore._redis.stubs import Rider
 from memstore._sessions.handle import Handle
-from memstore._sessions.log import Cached, Page, read_changes, read_page, read_rows, read_summary
+from memstore._sessions.log import MOST_ROWS, Cached, Page, read_changes, read_page, read_rows, read_summary
+from memstore._sessions.notes import owners_pins
 from memstore._sessions.tool_changes import changes_in, listed_seqs, net_changes
 from memstore._values import Summary
 
@@ -54,6 +55,7 @@ class SessionCache:
         self.scale = 1.0
         self.last_seq = -1
         self.pins: Item | None = None
+        self._owners_pins: dict[str, str] = {}
         self.reminder: Item | None = None
         self.newest = Start()
         self._tool_change_seqs: list[int] = []
@@ -138,8 +140,11 @@ class SessionCache:
             if self.settings:
                 raise Vanished
             self.policy = handle.policy_for(None)
+            yield from self._take_owners_pins(handle, Owned(handle.owner, 0, "?") if handle.owner else None)
             return
-        page, self.last_seq, first_page, settings, newest_summary = changes
+        page, self.last_seq, first_page, settings, newest_summary, owned = changes
+        if owned or self._owners_pins:
+            yield from self._take_owners_pins(handle, owned)
         may_fold = may_fold and self.settings is None
         if settings:
             policy = self.policy
@@ -195,18 +200,28 @@ class SessionCache:
         self.settings, self.scale = settings, settings.scale
         self.policy = handle.terms.over_line(settings.policy)
         self._viewer = Viewer(self._agent, self.policy, self.native, self.aside)
-        self.pins = pins_item(settings.pins) if settings.pins else None
+        self._arrange_pins()
         self.reminder = reminder_item(settings.reminder) if settings.reminder else None
         has_changes = settings.tool_changes and self.policy.system_messages and not self.native
         self._tool_change_seqs = listed_seqs(settings.tool_changes) if has_changes else []
         if settings.summaries != self.newest.number:
             self._older = self.newest
         self.newest = Start(settings.summaries, newest)
-        self._budget = None
+
+    def _take_owners_pins(self, handle: Handle, owned: Owned | None) -> Op[None]:
+        pins = (yield from owners_pins(handle.backend, owned)) if owned else {}
+        if pins != self._owners_pins:
+            self._owners_pins = pins
+            self._arrange_pins()
+
+    def _arrange_pins(self) -> None:
+        """A session's own pin takes the place of its owner's of the same name."""
+        pins = self._owners_pins | self.settings.pins if self.settings else self._owners_pins
+        self.pins, self._budget = pins_item(pins) if pins else None, None
         self.heads.clear()
 
     def _page(
-        self, handle: Handle, start: int, stop: int, *, most: int = 2000, backward: bool = False
+        self, handle: Handle, start: int, stop: int, *, most: int = MOST_ROWS, backward: bool = False
     ) -> Op[Page]:
         """Going `backward`, it passes over others' mail."""
         page = yield from read_page(handle, start, stop, most, reader=self._reader if backward else None)

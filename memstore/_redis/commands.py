@@ -13,6 +13,7 @@ from memstore._redis import errors
 from memstore._redis.connection.clients import address_of, connection_limit, connection_options
 from memstore._redis.connection.cluster import is_cluster
 from memstore._redis.effects import Command, Op, Reconnect, Send, Sleep
+from memstore._redis.together import together
 
 if TYPE_CHECKING:
     from memstore._settings import Settings
@@ -40,13 +41,10 @@ class Commands:
         return (yield from self._exchange(Send([command], where, patient=patient)))[0]
 
     def send_each(self, commands: list[Command]) -> Op[list[Any]]:
-        """Send commands whose keys may lie anywhere. On one server they go together."""
-        if not self.on_cluster:
-            return (yield from self._exchange(Send(commands, commands[0][1]))) if commands else []
-        replies = []
-        for command in commands:
-            replies.append((yield from self.send(command)))
-        return replies
+        """Send commands whose keys may lie anywhere. Those for one server go together."""
+        if self.on_cluster:
+            return (yield from together(map(self.send, commands)))
+        return (yield from self._exchange(Send(commands, commands[0][1]))) if commands else []
 
     def send_to_primary(self, number: int, command: Command) -> Op[Any]:
         """The primaries count from 0. Past the last, the answer is None."""

@@ -24,7 +24,7 @@ from memstore._redis.connection.gates import Place
 from memstore._redis.connection.keeper import Keeper, Kept
 from memstore._redis.connection.pool import Connections
 from memstore._redis.connection.senders import AsyncSender, DirectSender, Sender
-from memstore._redis.effects import Call, Effect, Keep, Op, Pager, Send, Sleep, Wait
+from memstore._redis.effects import Call, Effect, Keep, Locate, Op, Pager, Send, Sleep, Wait
 
 T = TypeVar("T")
 
@@ -93,6 +93,9 @@ class Driver:
             threading.Thread(target=self.run, args=[listening], name="memstore-listener", daemon=True).start()
         return min(wait.seconds, wait.waiter.poll)
 
+    def locate(self, keys: list[bytes]) -> list[str]:
+        return list(map(self._connections.get().server_of, keys))
+
     def reconnect(self) -> None:
         self.run(self._connections.get().reconnect())
 
@@ -106,7 +109,7 @@ class Driver:
             return effect.waiter.wait(self.listen(effect))
         if isinstance(effect, Sleep):
             return time.sleep(effect.seconds)
-        return self.reconnect()
+        return self.locate(effect.keys) if isinstance(effect, Locate) else self.reconnect()
 
     def _keeper_of(self, keep: Keep) -> Keeper:
         connections = self._connections.get()
@@ -157,7 +160,7 @@ class BaseAsyncDriver:
             return await effect.waiter.wait_async(await self._listen(effect))
         if isinstance(effect, Sleep):
             return await asyncio.sleep(effect.seconds)
-        return await self._reconnect()
+        return await (self._locate(effect.keys) if isinstance(effect, Locate) else self._reconnect())
 
     def _start(self, work: Any, name: str) -> asyncio.Task[None]:
         self._tasks.add(task := asyncio.create_task(work, name=name))
@@ -177,6 +180,9 @@ class BaseAsyncDriver:
         raise NotImplementedError
 
     async def _listen(self, wait: Wait) -> float:
+        raise NotImplementedError
+
+    async def _locate(self, keys: list[bytes]) -> list[str]:
         raise NotImplementedError
 
     async def _reconnect(self) -> None:
@@ -270,6 +276,9 @@ class AsyncDriver(BaseAsyncDriver):
             )
         return min(wait.seconds, wait.waiter.poll)
 
+    async def _locate(self, keys: list[bytes]) -> list[str]:
+        return list(map((await self._here()).server_of, keys))
+
     async def _reconnect(self) -> None:
         await self.run((await self._here()).reconnect())
 
@@ -304,6 +313,9 @@ class ThreadedDriver(BaseAsyncDriver):
 
     async def _listen(self, wait: Wait) -> float:
         return self._driver.listen(wait)
+
+    async def _locate(self, keys: list[bytes]) -> list[str]:
+        return self._driver.locate(keys)
 
     async def _reconnect(self) -> None:
         await asyncio.to_thread(self._driver.reconnect)

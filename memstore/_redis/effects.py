@@ -37,6 +37,13 @@ class Send:
 
 
 @dataclass(slots=True)
+class Locate:
+    """Answered with the name of the server that has each key. All are "" unless it is a Cluster."""
+
+    keys: list[bytes]
+
+
+@dataclass(slots=True)
 class Reconnect:
     """Find the primary anew, and use no connection from before."""
 
@@ -82,7 +89,7 @@ class Keep:
         return min(self.interval / 4, 0.5)
 
 
-Effect: TypeAlias = Send | Reconnect | Sleep | Wait | Call | Keep
+Effect: TypeAlias = Send | Locate | Reconnect | Sleep | Wait | Call | Keep
 Op: TypeAlias = Generator[Effect, Any, T]
 
 Pager: TypeAlias = Callable[[], Op[list[T] | None]]

@@ -11,6 +11,7 @@ from memstore._errors import (
     InvalidArgument,
     MailboxFull,
     MemStoreError,
+    SessionNotFound,
     TurnLost,
     Unavailable,
 )
@@ -115,6 +116,10 @@ REFUSALS: dict[bytes, tuple[type[MemStoreError], str]] = {
         IncompatibleData,
         "session {session!r} uses the feature {0!r}, which this memstore does not know; "
         "it was left untouched. Upgrade memstore",
+    ),
+    b"not_yours": (
+        SessionNotFound,
+        "this owner has no session {session!r}; owner.sessions() lists those that it has",
     ),
     b"over_budget": (
         InvalidArgument,

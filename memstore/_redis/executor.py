@@ -10,12 +10,13 @@ from redis.exceptions import ClusterCrossSlotError, NoScriptError
 
 from memstore._errors import NotReplicated, Unavailable
 from memstore._logging import log
+from memstore._messages.text import json_text
 from memstore._messages.validate import encode
 from memstore._redis import scripts, writers
 from memstore._redis.commands import Commands
 from memstore._redis.effects import Command, Op, Purpose, Reconnect, Send, Sleep
 from memstore._redis.errors import REFUSALS
-from memstore._redis.keys import Keys
+from memstore._redis.keys import Keys, OwnerKeys
 from memstore._redis.loader import Script, load_script
 from memstore._redis.shared_sets import SharedSets
 from memstore._redis.stubs import Rider, ScriptCall
@@ -37,7 +38,7 @@ class Executor(Commands):
         self.prefix = settings.prefix
         self._min_replicas, self._replica_timeout = settings.min_replicas, settings.replica_timeout
         self.trails = writers.Trails()
-        self._shared_sets = SharedSets(partial(self.send, patient=False), self._relist)
+        self._shared_sets = SharedSets(partial(self.send, patient=False), self._relist, self._tell_owner)
         self._doubted_absence_at = float("-inf")
 
     def run(self, target: "Bound", call: ScriptCall, writer: writers.Writer | None = None) -> Op[list[Any]]:
@@ -45,6 +46,8 @@ class Executor(Commands):
         session, keys = target.id, call.keys or target.keys
         given = {name: value for name, value in call.args.items() if value is not None}
         trail, pauses = self.trails.of(session), _PAUSES_WHEN_BEHIND
+        if target.owner:
+            given["owner"] = target.owner
         nonce = writers.new_nonce() if writer else None
         while True:
             script = load_script(call.contract.path, self.sharded)
@@ -62,6 +65,9 @@ class Executor(Commands):
                 pauses = yield from self._look_again(trail, version, pauses)
             elif answer[0] == b"unfinished":
                 yield from self._finish_bulk(session)
+            elif answer[0] == b"unlisted":
+                yield from self._tell_owner(answer[1].decode(), session, {"coming": answer[2].decode()})
+                given["listed"] = True
             elif writer and answer[0] == b"superseded":  # It was not stored, now or by an earlier try.
                 writer.start_afresh()
             else:
@@ -74,10 +80,10 @@ class Executor(Commands):
         if writer and flags & _REMEMBERED:
             writer.last = nonce
         if shared_changes:
-            yield from self._shared_sets.apply(shared_changes, keys.__getitem__, session)
+            yield from self._shared_sets.apply(shared_changes, self.prefix, session)
         if refusal := REFUSALS.get(answer[0]):
             details = [d.decode(errors="replace") if isinstance(d, bytes) else d for d in answer[1:]]
-            raise refusal[0](refusal[1].format(*details, session=session))
+            raise refusal[0](refusal[1].format(*details, session=session.lstrip()))
         if flags & _ENDED_EXPIRY:
             said = "the session no longer expires, as the Policy given for it has no ttl"
             log(logging.WARNING, "expiry_ended", said, session=session)
@@ -126,8 +132,11 @@ class Executor(Commands):
     def _riding(self, rider: Rider, keys: Keys, given: dict[str, Any]) -> Command:
         script, rider.answer = load_script(rider.contract.path, self.sharded), None
         args = {name: value for name, value in rider.args.items() if value is not None}
+        args["seen"] = given["seen"]
+        if "owner" in given:
+            args["owner"] = given["owner"]
         names = keys.of(script.keys)
-        return ("EVALSHA", script.sha, len(names), *names, encode(args | {"seen": given["seen"]}))
+        return ("EVALSHA", script.sha, len(names), *names, encode(args))
 
     def _not_replicated(self, session: str, replicas: int | Exception) -> NotReplicated:
         if isinstance(replicas, Exception):
@@ -183,12 +192,44 @@ class Executor(Commands):
     def _relist(self, session: str, restoring: bool) -> Op[object]:
         return scripts.relist(Bound(self, session), restoring=restoring, patient=False)
 
+    def _tell_owner(self, owner: str, session: str, news: str | dict[str, str]) -> Op[None]:
+        """News that a script has collected is sent once: its session is stored, whatever becomes of that."""
+        patient = not isinstance(news, str)
+        return scripts.owner_news(
+            BoundOwner(self, owner), session=session, news=json_text(news), patient=patient
+        )
+
 
 class Bound:
     """The `Target` of a script: one session's keys, or with no id, only the shared ones."""
+
+    owner: str | None = None
+    """If it is set, scripts refuse a session that is not this owner's. It is spelt as in keys."""
 
     def __init__(self, redis: Executor, session_id: str = "") -> None:
         self.redis, self.id, self.keys = redis, session_id, Keys(redis.prefix, session_id)
 
     def run(self, call: ScriptCall) -> Op[list[Any]]:
-        return self.redis.run(self, call)
+        return self._once(call) if call.contract.once or call.contract.creates else self.redis.run(self, call)
+
+    def _once(self, call: ScriptCall) -> Op[list[Any]]:
+        writer = call.writer or self.take_writer()
+        try:
+            return (yield from self.redis.run(self, call, writer))
+        finally:
+            if call.writer is None:
+                self.return_writer(writer)
+
+    def take_writer(self) -> writers.Writer:
+        return self.redis.trails.of(self.id).take_writer()
+
+    def return_writer(self, writer: writers.Writer) -> None:
+        self.redis.trails.of(self.id).idle_writers.append(writer)
+
+
+class BoundOwner(Bound):
+    """The `Target` of a script on an owner's own keys. No session can have its id."""
+
+    def __init__(self, redis: Executor, escaped_name: str) -> None:
+        self.redis, self.name = redis, escaped_name
+        self.id, self.keys = f"\nof the owner {escaped_name}", OwnerKeys(redis.prefix, escaped_name)

@@ -1,5 +1,6 @@
 """The table of Redis keys, and their names. `docs/keys.md` says what each holds."""
 
+import re
 from functools import cache
 from typing import Literal, NamedTuple
 from urllib.parse import unquote
@@ -24,6 +25,7 @@ SESSION_KEYS = {
     "retractions": Key("zset", forked=True, proof="retracted_tokens"),
     "pins": Key("hash", forked=True),
     "reminder": Key("string", forked=True),
+    "about": Key("hash", forked=True),
     "keys": Key("hash", proof="has_keys"),
     "agents": Key("hash", proof="has_agents"),
     "shutdowns": Key("stream"),
@@ -41,8 +43,14 @@ MAILBOX = Key("stream")
 
 SHARED = ("sessions", "due", "limits")
 
-# Braces would end or empty the Cluster hash tag, and let one id spell another's keys.
-_ESCAPES = str.maketrans({"%": "%25", "{": "%7B", "}": "%7D"})
+# Braces would end or empty the Cluster hash tag, and let one name spell another's keys.
+_ESCAPES = {code: f"%{code:02X}" for code in (*b"%{}\x7f", *range(32))}
+_NEEDS_ESCAPES = re.compile("[%{}\x00-\x1f\x7f]").search
+
+
+def escaped(name: str) -> str:
+    """An id or an owner's name as it is spelt in keys. `unquote` gives it back."""
+    return name.translate(_ESCAPES) if _NEEDS_ESCAPES(name) else name
 
 
 def shared_key(prefix: str, name: str) -> bytes:
@@ -50,8 +58,10 @@ def shared_key(prefix: str, name: str) -> bytes:
 
 
 @cache
-def _endings(names: tuple[str, ...]) -> list[tuple[bool, bytes]]:
-    return [(name not in SHARED, name.encode()) for name in names]
+def _endings(prefix: bytes, names: tuple[str, ...]) -> tuple[list[bytes], list[bytes]]:
+    """A script has the shared keys last."""
+    own = [name.encode() for name in names if name not in SHARED]
+    return own, [prefix + name.encode() for name in names[len(own) :]]
 
 
 class Keys(dict[str, bytes]):
@@ -60,9 +70,7 @@ class Keys(dict[str, bytes]):
     __slots__ = ("_base", "_prefix")
 
     def __init__(self, prefix: str, session_id: str) -> None:
-        if "%" in session_id or "{" in session_id or "}" in session_id:
-            session_id = session_id.translate(_ESCAPES)
-        self._prefix, self._base = shared_key(prefix, ""), f"{prefix}:{{{session_id}}}:".encode()
+        self._prefix, self._base = f"{prefix}:".encode(), f"{prefix}:{{{escaped(session_id)}}}:".encode()
 
     def __missing__(self, name: str) -> bytes:
         self[name] = self._prefix + name.encode() if name in SHARED else self.named(name)
@@ -70,16 +78,44 @@ class Keys(dict[str, bytes]):
 
     def of(self, names: tuple[str, ...]) -> list[bytes]:
         """A script's keys."""
-        base = self._base
-        return [(base if is_own else self._prefix) + end for is_own, end in _endings(names)]
+        own, shared = _endings(self._prefix, names)
+        return [*map(self._base.__add__, own), *shared]
 
     def named(self, name: str) -> bytes:
         return self._base + name.encode()
 
 
+class OwnerKeys(Keys):
+    """One owner's keys by their last part. `owner_erase.lua` must know each."""
+
+    __slots__ = ()
+
+    def __init__(self, prefix: str, escaped_name: str) -> None:
+        self._base = f"{prefix}:owner:{{{escaped_name}}}:".encode()
+
+    def __missing__(self, name: str) -> bytes:
+        return self.named(name)
+
+    def of(self, names: tuple[str, ...]) -> list[bytes]:
+        return list(map(self.named, names))
+
+
 def state_pattern(prefix: str) -> str:
     """For SCAN. A prefix holds no pattern characters."""
     return f"{prefix}:{{*}}:state"
+
+
+def sweep_pattern(prefix: str) -> str:
+    """It matches every session's state and every owner's list, among a few other keys."""
+    return f"{prefix}:*}}:s[te][as]*"
+
+
+def owner_in(prefix: str, list_key: bytes) -> str | None:
+    """The escaped name of the owner whose list of sessions this is, if it is one."""
+    found = re.fullmatch(
+        rf"{re.escape(prefix)}:owner:\{{([^{{}}]+)\}}:sessions", list_key.decode(errors="replace")
+    )
+    return found and found[1]
 
 
 def session_id_in(prefix: str, state_key: bytes) -> str | None:

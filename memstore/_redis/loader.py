@@ -21,13 +21,15 @@ from typing import NamedTuple
 from memstore._errors import MemStoreError
 from memstore._policy import STATE_FIELDS, Policy
 from memstore._redis.keys import MAILBOX, SESSION_KEYS, SHARED
-from memstore._redis.state import FEATURES, TOOL_CHANGES_KEPT
+from memstore._redis.state import FEATURES, MOST_MODELS, TOOL_CHANGES_KEPT
 
 STEP_BYTES, STEP_ITEMS = 2 * 2**20, 1000
 """About the most that one script is given, or gives."""
 
 CALL_FIELDS = {
     "id": "The session's id.",
+    "owner": "The owner that the handle came from.",
+    "listed": "Set once that owner's list has a session that is yet to come.",
     "seen": "The newest version of the session that the caller has had.",
     "op": "The operation's id, for a script that must run only once.",
     "last_op": "The same writer's operation before it.",
@@ -64,6 +66,7 @@ _CONSTANTS = {
     "step_items": STEP_ITEMS,
     "policy_fields": _table(STATE_FIELDS)[1:-1],
     "max_request_bytes": Policy.max_request_bytes,
+    "most_models": MOST_MODELS,
     "tool_changes_kept": TOOL_CHANGES_KEPT,
 }
 
@@ -115,7 +118,7 @@ def load_script(path: str, sharded: bool = False) -> Script:
         frame = _lines("include/frame.lua", set())
         lines = [line for part in frame for line in (lines if part.code == "--script" else [part])]
     body = "\n".join(line.code for line in lines)
-    keys = tuple(dict.fromkeys(re.findall(r"\bK\.(\w+)", body)))
+    keys = tuple(sorted(dict.fromkeys(re.findall(r"\bK\.(\w+)", body)), key=SHARED.__contains__))
     if not keys:
         raise MemStoreError(f"lua/{path} names no key as K.name, so there is no server to send it to")
     apart = sharded and is_framed

@@ -14,6 +14,8 @@ NewEntries = Sequence[tuple[int, bool]]
 """For each row, its tokens and whether it is a prompt."""
 Runs = Sequence[Sequence[int]]
 """Rising pairs of a start and a stop."""
+Spent = dict[str, list[int]]
+"""For each model's id, the fields of `Usage`."""
 
 
 class Fence(TypedDict):
@@ -70,6 +72,22 @@ class Tail(NamedTuple):
     first_runs: list[bytes]
 
 
+class Owned(NamedTuple):
+    owner: str
+    version: int
+    pins_revision: str
+
+
+class About(NamedTuple):
+    updated: str
+    stamp: str
+    length: int
+    title: str
+    meta: bytes
+    opening: str
+    rows: list[bytes]
+
+
 class Changes(NamedTuple):
     stamp: str
     length: int
@@ -77,6 +95,7 @@ class Changes(NamedTuple):
     rows: list[bytes]
     settings: Settings | None
     tail: Tail | None
+    owned: Owned | None
 
 
 @script("log", creates=True, confirmed=True)
@@ -93,6 +112,7 @@ def append(
     scale: float | None = None,
     overhead: int | None = None,
     usage: tuple[int, int, int] | None = None,
+    spent: Spent | None = None,
     tool_changes: list[tuple[str, int]] | None = None,
 ) -> Op[int]: ...
 @script("log", once=True, confirmed=True)
@@ -113,6 +133,8 @@ def read_page(
 ) -> Op[StoredPage | None]: ...
 @script("log")
 def read_rows(session: Target, /, *, seqs: Sequence[int]) -> Op[SomeRows]: ...
+@script("log")
+def read_about(session: Target, /) -> Op[About | None]: ...
 @script("log")
 def read_summaries(session: Target, /, *, start: int, last: int) -> Op[list[bytes]]: ...
 @script("log")
@@ -149,6 +171,7 @@ class Snapshot(NamedTuple):
 
 class Found(NamedTuple):
     created: str
+    is_fork: bool
 
 
 @script("sessions")
@@ -159,6 +182,14 @@ def configure(session: Target, /) -> Op[None]: ...
 def set_note(
     session: Target, /, *text: bytes, name: str | None, limit: int, creates: bool
 ) -> Op[bool | None]: ...
+@script("sessions", creates=True, confirmed=True)
+def set_about(session: Target, /, *values: bytes, fields: Sequence[str]) -> Op[None]: ...
+@script("sessions")
+def set_opening(session: Target, text: bytes, /, *, stamp: str, patient: bool) -> Op[None]: ...
+@script("sessions", once=True, confirmed=True)
+def adopt(session: Target, /, *, to: str) -> Op[Literal["ok"] | None]: ...
+@script("sessions", once=True)
+def add_usage(session: Target, /, *, spent: Spent) -> Op[Literal["ok"] | None]: ...
 @script("sessions")
 def read_notes(session: Target, /) -> Op[bytes]: ...
 @script("sessions")
@@ -205,6 +236,54 @@ def renew(
 def may_listen(session: Target, /, *, patient: bool) -> Op[bool]: ...
 
 
+# Owners
+
+
+class OwnersHash(NamedTuple):
+    pins_revision: str
+    fields: dict[str, str]
+
+
+class FileSize(NamedTuple):
+    path: str
+    size: int
+
+
+class Files(NamedTuple):
+    tree: str
+    text: list[bytes]
+    sizes: list[FileSize]
+
+
+@script("owners", confirmed=True)
+def owner_news(owner: Target, /, *, session: str, news: str, patient: bool) -> Op[None]: ...
+@script("owners")
+def owner_page(owner: Target, /, *, score: str, limit: int) -> Op[list[str]]: ...
+@script("owners")
+def owner_forget(owner: Target, /, *, entries: Sequence[tuple[str, str]], for_good: bool) -> Op[None]: ...
+@script("owners", once=True, confirmed=True)
+def owner_pin(owner: Target, /, *text: bytes, name: str, limit: int) -> Op[bool | Literal["full"]]: ...
+@script("owners")
+def owner_read(owner: Target, /, *, name: str, unless: str | None = None) -> Op[OwnersHash]: ...
+@script("owners")
+def owner_group(owner: Target, member: bytes, /, *, group: str, session: str | None) -> Op[None]: ...
+@script("owners", confirmed=True)
+def owner_erase(owner: Target, /) -> Op[Literal["ok", "more"]]: ...
+@script("owners")
+def memory_read(owner: Target, /, *, path: str, listing: bool) -> Op[Files]: ...
+@script("owners", once=True, confirmed=True)
+def memory_change(
+    owner: Target,
+    /,
+    *text: bytes,
+    limit: int,
+    path: str | None = None,
+    was: str | None = None,
+    tree: str | None = None,
+    moves: Sequence[Sequence[str]] | None = None,
+) -> Op[Literal["ok", "changed", "full"]]: ...
+
+
 # Turns
 
 
@@ -242,6 +321,8 @@ def turn_seal(
 ) -> Op[HeldTurn | Literal["lost"]]: ...
 @script("turns")
 def turn_end(session: Target, /, *, lease: str, token: str) -> Op[None]: ...
+@script("turns", once=True, confirmed=True)
+def turn_take_away(session: Target, /) -> Op[bool]: ...
 
 
 # Mail
@@ -409,9 +490,8 @@ def compact_begin(
 @script("compaction", once=True)
 def compact_commit(
     session: Target,
-    summary: bytes,
     /,
-    *,
+    *summary: bytes,
     holder: str,
     epoch: str,
     start: int,
@@ -420,7 +500,13 @@ def compact_commit(
     folded_tokens: int,
     tokens: int,
     counters: Mapping[str, int],
+    spent: Spent,
+    staged: Staged | None,
 ) -> Op[float | Literal["lock_lost", "changed"]]: ...
+@script("compaction", once=True, confirmed=True)
+def set_summary(
+    session: Target, summary: bytes, /, *, stamp: str, stop: int, tokens: int
+) -> Op[Literal["ok", "changed"] | None]: ...
 @script("compaction", once=True)
 def compact_end(
     session: Target,
@@ -430,6 +516,7 @@ def compact_end(
     created: str | None,
     epoch: str | None,
     counters: Mapping[str, int],
+    spent: Spent,
     succeeded: bool,
     error: Mapping[str, object] | None,
     cooldown: Mapping[str, object] | None,

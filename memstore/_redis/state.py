@@ -11,7 +11,7 @@ from memstore._policy import STATE_PREFIX, Policy, policy_from_state
 
 FORMAT = 1
 """Of a session that the first release can use. One that has any of the features is in format 2."""
-FEATURES = ("bulk",)
+FEATURES = ("bulk", "owner", "about")
 """What the first release would damage, or fail to erase. A release refuses a feature that it does not know.
 
 A script turns one on and off with `set_feature`."""
@@ -19,6 +19,10 @@ A script turns one on and off with `set_feature`."""
 TOOL_CHANGES_KEPT = 8
 """For each tool. The older ones matter only after the newer have been undone."""
 
+MOST_MODELS = 64
+"""Whose usage a session keeps apart. That of any further ones is counted as "other"."""
+
+_USAGE = "usage."
 _REPORTED = ("summary_input_tokens", "summary_output_tokens")
 
 
@@ -32,6 +36,8 @@ class State(msgspec.Struct, kw_only=True, frozen=True):
     undo: str | None = None
     revision: str | None = None
     origin: str | None = None
+    owner: str | None = None
+    """As it is spelt in keys."""
 
     count: int = 0
     last: int = -1
@@ -61,9 +67,14 @@ class State(msgspec.Struct, kw_only=True, frozen=True):
     error_code: str | None = None
     error: str = ""
 
+    turn_id: str | None = None
+    turn_at: str = ""
+    turn_first: int = 0
+    turn_last: int = -1
     mail_id: str = ""
     memo: str | None = msgspec.field(default=None, name="digest")
     policy_fields: dict[str, str] = {}
+    usage: dict[str, str] = {}
 
     @property
     def stamp(self) -> str:
@@ -88,6 +99,7 @@ def decode_state(stored: Mapping[str, str]) -> State:
         n: value for n, value in stored.items() if n not in _REPORTED or value.isdigit()
     }
     fields["policy_fields"] = {n: value for n, value in stored.items() if n.startswith(STATE_PREFIX)}
+    fields["usage"] = {n.removeprefix(_USAGE): value for n, value in stored.items() if n.startswith(_USAGE)}
     try:
         return msgspec.convert(fields, State, strict=False)
     except msgspec.ValidationError as error:

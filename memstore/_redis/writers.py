@@ -21,6 +21,12 @@ def is_newest(session: str, version: int) -> bool:
     return _newest[hash(session) % len(_newest)] == (session, version)
 
 
+def has_seen_after(session: str, version: int) -> bool:
+    """`version` is 0 for one that is absent."""
+    known, newest = _newest[hash(session) % len(_newest)]
+    return known == session and abs(newest) > version and (newest > 0 or version > 0)
+
+
 def new_nonce() -> str:
     """Fresh from the kernel each time. A counter or a seeded generator would be copied with the process."""
     return binascii.b2a_base64(os.urandom(6), newline=False).translate(_URL_SAFE).decode()

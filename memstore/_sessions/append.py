@@ -31,6 +31,7 @@ from memstore._redis.loader import STEP_BYTES, STEP_ITEMS
 from memstore._redis.rows import Measured
 from memstore._sessions.handle import Handle
 from memstore._sessions.receipts import Receipts
+from memstore._sessions.spending import add_reply
 from memstore._sessions.staging import StagedList, with_staging
 from memstore._sessions.tool_changes import labels_in
 from memstore._sessions.usage import counted, measure, usage_of
@@ -138,11 +139,13 @@ def append(
         options["turn"], labels = turn, {"turn": turn["id"], **labels}
 
     batch, has_reply, usages = Batch(handle), False, []
+    spent: scripts.Spent = {}
     for index, prepared in enumerate(messages):
         role, fields = prepared.message["role"], labels
         if role == "assistant":
             if usage := usage_of(prepared):
                 usages.append(usage)
+            add_reply(spent, prepared)
             if not has_reply and (receipt := given or receipts.answered()):
                 measured, options["scale"] = measure(usage, receipt)
                 fields = _reply_fields(prepared, receipt, measured) | labels
@@ -153,6 +156,8 @@ def append(
         batch.add(prepared, handle.agent, fields)
     if usages:
         options["usage"] = counted(usages)
+    if spent:
+        options["spent"] = spent
 
     try:
         if batch.is_large:
@@ -165,6 +170,14 @@ def append(
     if has_reply:
         receipts.clear()
     return last
+
+
+def count_unstored(handle: Handle, reply: Any) -> Op[None]:
+    """A reply that is thrown away has been paid for all the same."""
+    spent: scripts.Spent = {}
+    add_reply(spent, prepare(reply, None, "the reply"))
+    if spent:
+        yield from scripts.add_usage(handle, spent=spent)
 
 
 def _append_staged(handle: Handle, batch: Batch, options: dict[str, Any], staged: StagedList) -> Op[int]:

@@ -18,7 +18,7 @@ from memstore._sessions.notes import read_notes
 from memstore._sessions.staging import StagedList
 from memstore._sessions.status import require
 from memstore._sessions.tool_changes import note_changes
-from memstore._sessions.undo import extend_runs
+from memstore._sessions.undo import delete, extend_runs
 from memstore._values import Summary
 
 T = TypeVar("T")
@@ -89,14 +89,15 @@ def runs_before(page: Page, stop: int) -> list[list[int]]:
 
 def fork(source: Handle, target: Handle, at: int | None) -> Op[None]:
     for _ in range(TRIES):
-        if (yield from NewSession(target).made_by(lambda new: _copy(source, new, at))):
+        if (yield from NewSession(target).made_by(lambda new: _copy(source, target, new, at))):
             return
     raise Conflict(f"session {source.id!r} kept being rewound or redacted while it was copied; try again")
 
 
-def _copy(source: Handle, new: NewSession, at: int | None) -> Op[bool]:
+def _copy(source: Handle, target: Handle, new: NewSession, at: int | None) -> Op[bool]:
     """False if what was copied has been retracted or redacted meanwhile."""
     state = (yield from require(source)).state
+    target.owner = state.owner
     at = state.count if at is None else check_count("at", at)
     if at > state.count:
         raise InvalidArgument(
@@ -113,6 +114,9 @@ def _copy(source: Handle, new: NewSession, at: int | None) -> Op[bool]:
     now = yield from read_runs(source, 0, at)
     if now is None or now.epoch != state.epoch or runs_before(now, at) != new.runs:
         return False
-    new.state.update(scale=f"{state.scale:g}", overhead=state.overhead)
+    new.state.update(scale=f"{state.scale:g}", overhead=state.overhead, forked=1)
     yield from new.install(source.policy_for(state), state.origin, notes)
+    if state.owner and (yield from read_runs(source)) is None:  # The owner's erasure may have passed it by.
+        yield from delete(target)
+        raise source.not_found()
     return True

@@ -20,11 +20,12 @@ from memstore._policy import Policy, check_fields
 from memstore._redis import scripts
 from memstore._redis.connection.bells import Waiter
 from memstore._redis.effects import Keep, Op, Wait
+from memstore._redis.errors import REFUSALS
 from memstore._redis.executor import Bound, Executor
 from memstore._redis.rows import Codec
 from memstore._redis.state import State
 from memstore._redis.stubs import ScriptCall
-from memstore._redis.writers import Writer, is_newest
+from memstore._redis.writers import is_newest
 from memstore._sessions.cache import Cache
 from memstore._sessions.receipts import Receipts
 from memstore._sessions.terms import KnownTerms, Terms
@@ -81,7 +82,9 @@ class Handle(Bound):
         policy: Policy | None = None,
         origin: str | None = None,
         fields: Mapping[str, Any] | None = None,
+        owner: str | None = None,
     ) -> None:
+        self.owner = owner
         self.terms = backend.terms.of(policy, fields)
         session_id = new_session_id() if session_id is None else check_name("the session id", session_id)
         super().__init__(backend.redis, session_id)
@@ -118,7 +121,7 @@ class Handle(Bound):
         own = replace(terms.policy, **fields) if terms.policy else None
         policy, unwritten = (None, {}) if self._has_written else (own, terms.fields)
         yield from scripts.configure(
-            Handle(self.backend, self.id, None, policy, self.origin, {**unwritten, **fields})
+            Handle(self.backend, self.id, None, policy, self.origin, {**unwritten, **fields}, self.owner)
         )
         kept = {name: value for name, value in terms.fields.items() if name not in fields}
         self.terms = Terms(self.backend.default_policy, own, kept, {**terms.configured, **fields})
@@ -145,25 +148,11 @@ class Handle(Bound):
     def run(self, call: ScriptCall) -> Op[list[Any]]:
         if call.creates:
             return self._write(call)
-        return self._once(call) if call.contract.once or call.contract.creates else self.redis.run(self, call)
-
-    def _once(self, call: ScriptCall) -> Op[list[Any]]:
-        writer = call.writer or self.take_writer()
-        try:
-            return (yield from self.redis.run(self, call, writer))
-        finally:
-            if call.writer is None:
-                self.return_writer(writer)
+        return super().run(call)
 
     def has_seen_nothing_after(self, version: int) -> bool:
         """Whether no call of this process has written or read a later version of the session."""
         return is_newest(self.id, version) and self.redis.trails.of(self.id).version == version
-
-    def take_writer(self) -> Writer:
-        return self.redis.trails.of(self.id).take_writer()
-
-    def return_writer(self, writer: Writer) -> None:
-        self.redis.trails.of(self.id).idle_writers.append(writer)
 
     def _write(self, call: ScriptCall) -> Op[list[Any]]:
         """The policy goes only when it may be needed."""
@@ -195,4 +184,6 @@ class Handle(Bound):
         return Wait(waiter, seconds, lambda: scripts.may_listen(self, patient=False))
 
     def not_found(self) -> SessionNotFound:
+        if self.owner:  # In the same words as for another's, so that it shows no more.
+            return SessionNotFound(REFUSALS[b"not_yours"][1].format(session=self.id))
         return SessionNotFound(f"there is no session {self.id!r}; store.sessions() lists those that exist")

@@ -1,15 +1,16 @@
-"""Finding sessions: all of a store's, the members of a group, and those that the shared sets have lost."""
+"""Finding sessions: all of a store's, and the members of a group."""
 
 from memstore._checks import check_name
-from memstore._errors import IncompatibleData, InvalidArgument, SessionNotFound
+from memstore._errors import InvalidArgument, SessionNotFound
 from memstore._redis import scripts
 from memstore._redis.effects import Op, Pager
-from memstore._redis.keys import Keys, session_id_in, shared_key, state_pattern
+from memstore._redis.executor import BoundOwner
+from memstore._redis.keys import Keys, shared_key
 from memstore._sessions.handle import Backend, Handle
-from memstore._sessions.status import status
+from memstore._sessions.status import absent, status
 from memstore._values import Status
 
-_PAGE, _SWEEP_KEYS = 100, 200
+_PAGE = 100
 _LONGEST_MEMBER = 2**16
 
 
@@ -61,8 +62,21 @@ def latest_id(backend: Backend) -> Op[str]:
     raise SessionNotFound("there are no sessions yet; store.session() makes one")
 
 
-def _group_key(backend: Backend, group: str) -> bytes:
-    return shared_key(backend.settings.prefix, f"index:{check_name('the group', group)}")
+class _Group:
+    """Names with their sessions' ids. An owner has groups of its own, which are erased with it."""
+
+    def __init__(self, backend: Backend, owner: str | None, name: str) -> None:
+        self._redis, self._name = backend.redis, check_name("the group", name)
+        self._owner = BoundOwner(backend.redis, owner) if owner else None
+        ending = f"index:{name}"
+        self.key = self._owner.keys[ending] if self._owner else shared_key(backend.settings.prefix, ending)
+
+    def set(self, member: bytes, session_id: str | None) -> Op[object]:
+        if self._owner:
+            return scripts.owner_group(self._owner, member, group=self._name, session=session_id)
+        return self._redis.send(
+            ("HSET", self.key, member, session_id) if session_id else ("HDEL", self.key, member)
+        )
 
 
 def _member(name: str) -> bytes:
@@ -72,42 +86,30 @@ def _member(name: str) -> bytes:
 
 
 def join(handle: Handle, group: str, name: str) -> Op[None]:
-    yield from handle.redis.send(("HSET", _group_key(handle.backend, group), _member(name), handle.id))
+    chosen, member = _Group(handle.backend, handle.owner, group), _member(name)
+    if handle.owner:
+        yield from scripts.clock(handle)  # Any script refuses another's session.
+    yield from chosen.set(member, handle.id)
 
 
-def members(backend: Backend, group: str, name: str | None) -> Op[dict[str, Status]]:
-    key, found = _group_key(backend, group), {}
-    for member in (
-        [_member(name)] if name is not None else sorted((yield from backend.redis.send(("HKEYS", key))))
-    ):
-        if not (session_id := (yield from backend.redis.send(("HGET", key, member)))):
+def members(
+    backend: Backend, group: str, name: str | None, owner: str | None = None
+) -> Op[dict[str, Status]]:
+    chosen, found, send = _Group(backend, owner, group), {}, backend.redis.send
+    for member in [_member(name)] if name is not None else sorted((yield from send(("HKEYS", chosen.key)))):
+        if not (session_id := (yield from send(("HGET", chosen.key, member)))):
             continue
-        handle = Handle(backend, session_id.decode())
-        if not (figures := (yield from status(handle))).exists:
-            yield from backend.redis.send(("HDEL", key, member))
-            if (figures := (yield from status(handle))).exists:  # Its first write came in between.
-                yield from backend.redis.send(("HSET", key, member, session_id))
+        handle = Handle(backend, session_id.decode(), owner=owner)
+        if not (figures := (yield from _status_if_own(handle))).exists:
+            yield from chosen.set(member, None)
+            if (figures := (yield from _status_if_own(handle))).exists:  # Its first write came in between.
+                yield from chosen.set(member, handle.id)
         found[member.decode(errors="surrogatepass")] = figures
     return found
 
 
-def sweep(backend: Backend, cursor: int) -> Op[int]:
-    """One small step: put some sessions back in the two shared sets, and drop some that are gone.
-
-    Gives the next cursor.
-    """
-    prefix, redis = backend.settings.prefix, backend.redis
-    cursor, keys = yield from redis.scan(cursor, state_pattern(prefix), _SWEEP_KEYS)
-    ids = [session_id for key in keys if (session_id := session_id_in(prefix, key)) is not None]
-    for member in (
-        yield from redis.send(("ZRANDMEMBER", backend.shared.keys["sessions"], _SWEEP_KEYS // 10))
-    ):
-        listed = member.decode(errors="replace")
-        if not (yield from redis.send(("EXISTS", Keys(prefix, listed)["state"]))):
-            ids.append(listed)
-    for session_id in ids:
-        try:
-            yield from scripts.relist(Handle(backend, session_id))
-        except (IncompatibleData, InvalidArgument):
-            continue  # Reported to whoever uses that session; it must not stop the sweep.
-    return cursor
+def _status_if_own(handle: Handle) -> Op[Status]:
+    try:
+        return (yield from status(handle))
+    except SessionNotFound:  # It has expired, and another has taken the id.
+        return absent(handle)

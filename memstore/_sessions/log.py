@@ -17,7 +17,7 @@ from memstore._values import Entry, Summary
 
 END = 2**40
 """Past any log's end."""
-_PAGE_BYTES, _MOST_ROWS, _SUMMARY_PAGE = 2**20, 2000, 100
+_PAGE_BYTES, MOST_ROWS, _SUMMARY_PAGE = 2**20, 2000, 100
 
 
 @dataclass(slots=True)
@@ -75,14 +75,14 @@ class Page:
 
 def _next_length(stored: Sequence[bytes]) -> int:
     """How many the next page may have, going by the size of these."""
-    return max(1, min(_MOST_ROWS, 8 * len(stored), _PAGE_BYTES * len(stored) // (sum(map(len, stored)) or 1)))
+    return max(1, min(MOST_ROWS, 8 * len(stored), _PAGE_BYTES * len(stored) // (sum(map(len, stored)) or 1)))
 
 
 def read_page(
     handle: Handle,
     start: int,
     stop: int,
-    most: int = _MOST_ROWS,
+    most: int = MOST_ROWS,
     *,
     backward: bool = False,
     reader: str | None = None,
@@ -144,7 +144,7 @@ class Scan:
         length: int = 32,
         backward: bool = False,
     ) -> None:
-        self._handle, self._length, self._backward = handle, min(length, _MOST_ROWS), backward
+        self._handle, self._length, self._backward = handle, min(length, MOST_ROWS), backward
         self.start, self.stop = start, END if stop is None else stop
         self.stamp: str | None = None
         """Of the first page."""
@@ -226,6 +226,7 @@ class Changes(NamedTuple):
     """The start of the log, if the cached rows do not hold."""
     settings: scripts.Settings | None
     newest_summary: Summary | None
+    owned: scripts.Owned | None
 
 
 class Cached(TypedDict):
@@ -248,7 +249,7 @@ def read_changes(handle: Handle, cached: Cached, ahead: Rider | None) -> Op[Chan
     found = yield from scripts.read_changes(ahead if ahead and ahead.args == cached else handle, **cached)
     if found is None:
         return None
-    stamp, count, last_seq, rows, settings, tail = found
+    stamp, count, last_seq, rows, settings, tail, owned = found
     codec, first = handle.backend.codec, None
     if tail is None:
         page = Page(stamp, count, "", cached["count"], rows, [], codec, cached["count"] + len(rows))
@@ -258,7 +259,19 @@ def read_changes(handle: Handle, cached: Cached, ahead: Rider | None) -> Op[Chan
             runs = list(map(codec.run, tail.first_runs))
             first = Page(stamp, count, "", 0, tail.first_rows, runs, codec, len(tail.first_rows))
     newest = settings and settings.newest_summary
-    return Changes(page, last_seq, first, settings, codec.summary(newest) if newest else None)
+    return Changes(page, last_seq, first, settings, codec.summary(newest) if newest else None, owned)
+
+
+def read_about(handle: Handle) -> Op[tuple[scripts.About, list[Row]] | None]:
+    """With the first rows, if the script gave them."""
+    about = yield from scripts.read_about(handle)
+    return about and (about, handle.backend.codec.rows(about.rows))
+
+
+def read_newest_summary(handle: Handle) -> Op[tuple[Summary, int] | None]:
+    """With the size of all that it stands in for."""
+    found, codec = (yield from scripts.read_summaries(handle, start=-1, last=-1)), handle.backend.codec
+    return (codec.summary(found[0]), codec.covered_tokens(found[0])) if found else None
 
 
 def read_summary(handle: Handle, index: int = -1) -> Op[Summary | None]:

@@ -1,12 +1,14 @@
 """A session's figures, and why it is or is not being compacted."""
 
 from typing import Any
+from urllib.parse import unquote
 
 from memstore._policy import threshold
 from memstore._redis import scripts
 from memstore._redis.effects import Op
 from memstore._redis.scripts import Snapshot
 from memstore._sessions.handle import Handle, holder_label
+from memstore._sessions.spending import totals
 from memstore._values import Failure, Status
 
 VERDICTS = {
@@ -38,11 +40,15 @@ def require(handle: Handle) -> Op[Snapshot]:
     return snapshot
 
 
+def absent(handle: Handle) -> Status:
+    reason = "not compacting: nothing is stored"
+    return Status(id=handle.id, exists=False, policy=handle.policy_for(None), reason=reason)
+
+
 def status(handle: Handle) -> Op[Status]:
     snapshot = yield from scripts.status(handle)
     if snapshot is None:
-        reason = "not compacting: nothing is stored"
-        return Status(id=handle.id, exists=False, policy=handle.policy_for(None), reason=reason)
+        return absent(handle)
     state, lock_holder = snapshot.state, holder_label(snapshot.lock)
     policy, cooldown_left = state.policy(), max(0.0, state.cooldown_until - snapshot.now)
     reason = VERDICTS[snapshot.verdict]
@@ -80,4 +86,14 @@ def status(handle: Handle) -> Op[Status]:
         lock_holder=lock_holder,
         turn_holder=holder_label(snapshot.turn),
         last_error=code and Failure(code, state.error or _ERASED.format(code)),
+        owner=state.owner and unquote(state.owner),
+        turn_seconds=_turn_seconds(snapshot),
+        usage=totals(state.usage),
     )
+
+
+def _turn_seconds(snapshot: Snapshot) -> float | None:
+    """The first release does not note when its turns begin."""
+    token, _, began = snapshot.state.turn_at.partition(" ")
+    is_this_turns = snapshot.turn and snapshot.turn.endswith(f" {token}") and began.isdigit()
+    return max(0.0, snapshot.now - int(began)) if is_this_turns else None

@@ -52,10 +52,16 @@ def rewind(handle: Handle, seq: int, before: int | None, turn: scripts.Fence | N
 
 
 def delete(handle: Handle) -> Op[bool]:
-    answer = yield from scripts.delete(handle, created=None)
-    if isinstance(answer, scripts.Found):
-        answer = yield from scripts.delete(handle, created=answer.created)
-    return answer == "ok"
+    return (yield from erase(handle)) is not None
+
+
+def erase(handle: Handle) -> Op[scripts.Found | None]:
+    """Says what there was."""
+    found = yield from scripts.delete(handle, created=None)
+    if not isinstance(found, scripts.Found):
+        return None
+    yield from scripts.delete(handle, created=found.created)
+    return found
 
 
 def set_aside(handle: Handle, seq: int, paths: Collection[Path], *, from_summaries: bool = False) -> Op[None]:

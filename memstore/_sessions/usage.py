@@ -11,6 +11,7 @@ from typing import NamedTuple
 from memstore._messages.blocks import SERVER_CALLS, blocks_of, is_server_result
 from memstore._messages.validate import Prepared
 from memstore._redis.rows import Measured
+from memstore._sessions.spending import token_counts
 from memstore._values import Gauge, Receipt
 
 LONG_REQUEST = 5000
@@ -20,10 +21,9 @@ _MOST_OVERESTIMATE = 3
 _HIDDEN_PROMPTS = 900  # Tokens that an estimate allows for, and that a request may not have.
 _FAR_ABOVE = 2
 _HASH_LENGTH = 12
-_MOST_TOKENS = 2**31
 
 
-class Usage(NamedTuple):
+class Input(NamedTuple):
     tokens: int
     """All the input, from the cache or not."""
     cached: int
@@ -31,14 +31,11 @@ class Usage(NamedTuple):
     """False if the server added to the prompt as it worked."""
 
 
-def usage_of(reply: Prepared) -> Usage | None:
+def usage_of(reply: Prepared) -> Input | None:
     usage = (reply.reply or reply.message).get("usage")
     if not isinstance(usage, dict):
         return None
-    fresh, written, cached = (
-        count if type(count := usage.get(name)) is int and 0 <= count < _MOST_TOKENS else 0
-        for name in ("input_tokens", "cache_creation_input_tokens", "cache_read_input_tokens")
-    )
+    fresh, _, cached, written = token_counts(usage)
     served, steps = usage.get("server_tool_use"), usage.get("iterations")
     has_added = (
         (isinstance(steps, list) and len(steps) > 1)
@@ -48,10 +45,10 @@ def usage_of(reply: Prepared) -> Usage | None:
             for block in blocks_of(reply.message)
         )
     )
-    return Usage(fresh + written + cached, cached, not has_added) if fresh + written + cached else None
+    return Input(fresh + written + cached, cached, not has_added) if fresh + written + cached else None
 
 
-def counted(usages: Sequence[Usage]) -> tuple[int, int, int]:
+def counted(usages: Sequence[Input]) -> tuple[int, int, int]:
     """For the state: all input, the cached part, and the long requests since the last that read any."""
     uncached = 0
     for usage in usages:
@@ -59,7 +56,7 @@ def counted(usages: Sequence[Usage]) -> tuple[int, int, int]:
     return sum(usage.tokens for usage in usages), sum(usage.cached for usage in usages), uncached
 
 
-def measure(usage: Usage | None, receipt: Receipt) -> tuple[Measured | None, float | None]:
+def measure(usage: Input | None, receipt: Receipt) -> tuple[Measured | None, float | None]:
     """What to store with the reply, and the session's new scale if that changes."""
     gauge, estimate = receipt.gauge, receipt.estimate
     if not (usage and usage.is_the_context and gauge and estimate > 0):

@@ -12,6 +12,7 @@ from memstore._errors import Conflict, InvalidArgument
 from memstore._messages.validate import encode
 from memstore._redis.effects import Call, Op
 from memstore._redis.rows import Row
+from memstore._sessions.about import title_and_meta
 from memstore._sessions.copying import TRIES, runs_before
 from memstore._sessions.handle import Handle
 from memstore._sessions.log import END, Page, Scan, read_runs, summary_pages
@@ -64,6 +65,7 @@ def _freeze(handle: Handle, summaries: IO[bytes] | None) -> Op[tuple[Page, Heade
         if log is None:
             raise handle.not_found()
         state, notes = (yield from require(handle)).state, (yield from read_notes(handle))
+        title, meta = title_and_meta(notes)
         header = Header(
             format=FORMAT,
             version=VERSION,
@@ -74,6 +76,8 @@ def _freeze(handle: Handle, summaries: IO[bytes] | None) -> Op[tuple[Page, Heade
             overhead=state.overhead,
             pins=pins_in(notes),
             reminder=reminder_in(notes),
+            title=title,
+            meta=meta,
         )
         if summaries is None:
             return log, header

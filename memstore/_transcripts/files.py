@@ -4,7 +4,7 @@ import codecs
 import os
 import tempfile
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import IO, Any, TypeAlias
 
@@ -45,12 +45,14 @@ def writing(file: File) -> Iterator[Callable[[bytes], object]]:
         opened: Any = file
         is_text = hasattr(opened, "encoding") and "b" not in getattr(opened, "mode", "")
         yield (lambda data: opened.write(codecs.decode(data))) if is_text else opened.write
-    elif Path(file).exists() and not Path(file).is_file():
-        with Path(file).open("wb") as device:  # A pipe or /dev/null must not be replaced by a file.
-            yield device.write
     else:
-        with _replacing(Path(file).resolve()) as temporary:
-            yield temporary.write
+        with writing_to(Path(file)) as opened:
+            yield opened.write
+
+
+def writing_to(path: Path) -> AbstractContextManager[IO[bytes]]:
+    """A pipe or /dev/null must not be replaced by a file."""
+    return path.open("wb") if path.exists() and not path.is_file() else _replacing(path.resolve())
 
 
 @contextmanager

@@ -9,6 +9,7 @@ from memstore._checks import check_name
 from memstore._errors import Conflict, InvalidArgument
 from memstore._redis.effects import Call, Op
 from memstore._redis.scripts import Notes
+from memstore._sessions.about import stored_fields
 from memstore._sessions.copying import NewSession
 from memstore._sessions.handle import Backend, Handle
 from memstore._sessions.log import Scan, read_runs
@@ -90,7 +91,9 @@ def _install(spool: Spool, target: Handle, progress: Progress, new: NewSession) 
 
 
 def _notes_in(header: Header) -> Notes:
-    return {name: note for name in ("pins", "reminder") if (note := getattr(header, name))}
+    about = {name: value for name, value in stored_fields(header.title, header.meta).items() if value}
+    notes: Notes = {"pins": header.pins, "reminder": header.reminder or "", "about": about}
+    return {name: note for name, note in notes.items() if note}
 
 
 def _begins_with(target: Handle, spool: Spool, progress: Progress) -> Op[bool]:

@@ -39,6 +39,8 @@ class Header(_Line, kw_only=True, tag="session"):
     """The tokens that the last context spent on `system` and `tools`."""
     pins: dict[str, str] = {}
     reminder: str | None = None
+    title: str | None = None
+    meta: Any = None
 
 
 class EntryLine(_Line, kw_only=True, tag="entry"):

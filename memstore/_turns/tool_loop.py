@@ -14,6 +14,7 @@ from memstore._errors import InvalidArgument, InvalidMessage
 from memstore._mail.mailbox import MailboxState
 from memstore._messages.blocks import Block, blocks_of, calling_code, calls_in
 from memstore._redis.effects import Call, Op
+from memstore._sessions.append import count_unstored
 from memstore._turns.turn import TurnState, copied
 from memstore._values import Answer, Context
 
@@ -80,6 +81,7 @@ class ToolLoop:
                 yield from mailbox.move_to_log()
             context, reply = yield from self._ask(turn, steps)
             if reply.stop_reason == "schema_enforcement_failed":  # The API says to discard it.
+                yield from count_unstored(turn.handle, reply)
                 if turn.last_reply is None:
                     yield from turn.rollback()
                 return Answer(text="", message=None, stop_reason=reply.stop_reason)

@@ -115,6 +115,8 @@ class AnthropicSummarizer:
             + (usage.cache_read_input_tokens or 0),
             output_tokens=usage.output_tokens,
             stop_reason=reply.stop_reason,
+            cache_read_tokens=usage.cache_read_input_tokens or 0,
+            cache_write_tokens=usage.cache_creation_input_tokens or 0,
         )
 
 

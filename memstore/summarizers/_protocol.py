@@ -58,6 +58,9 @@ class SummaryReply:
     input_tokens: int = 0
     output_tokens: int = 0
     stop_reason: str | None = "end_turn"
+    cache_read_tokens: int = 0
+    cache_write_tokens: int = 0
+    """Both are part of `input_tokens`."""
 
 
 class Refused(SummaryError):

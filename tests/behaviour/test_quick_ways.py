@@ -22,7 +22,7 @@ from support.messages import FILLER, assistant, call, chat, dump, result, text, 
 _WITHOUT = {
     "include/quick.lua": "local function quiet_state() end\n",
     "include/rows.lua": ("if not S.mail_run then", "if true then"),
-    "log/read_changes.lua": ("if v[1] == '1' and", "if false and"),
+    "log/read_changes.lua": ("if usual ~= nil and", "if false and"),
 }
 
 

@@ -5,7 +5,7 @@ import inspect
 import threading
 from functools import cache
 
-from memstore import AsyncMailbox, AsyncMemStore, AsyncSession, AsyncTurn
+from memstore import AsyncMailbox, AsyncMemStore, AsyncOwner, AsyncSession, AsyncTurn
 
 
 @cache
@@ -31,7 +31,7 @@ def _iterate(generator):
 
 
 def blocking_facade(value):
-    if isinstance(value, AsyncMemStore | AsyncSession | AsyncTurn | AsyncMailbox):
+    if isinstance(value, AsyncMemStore | AsyncOwner | AsyncSession | AsyncTurn | AsyncMailbox):
         return _Facade(value)
     if inspect.isawaitable(value):
         return blocking_facade(_wait(value))

@@ -1,5 +1,5 @@
 -- Records how a compaction went, frees A.holder's lock, and marks the session if work remains.
--- A.counters are added to the state. A.cooldown is {kind, seconds, count, backoffs, stalls}.
+-- A.counters and A.spent are added to the state. A.cooldown is {kind, seconds, count, backoffs, stalls}.
 -- A.error is {code, message, reason}. The message may quote the log, so it is kept only if nothing has
 -- been erased since A.epoch.
 -- One who has lost the lock leaves the cooldown to whoever has
@@ -7,6 +7,7 @@
 --include once
 --include due
 --include expiry
+--include owner
 local early = open_once(K.agents) or wrong_shared_sets()
 if early then return early end
 if not S.format or S.created ~= A.created and A.created then
@@ -38,6 +39,8 @@ if not holder or holder == A.holder then
   reset_due()
 end
 save()
+count_spent(A.spent)
+if has_spent then tell_owner(owner(), {}) end
 local answer = remember({'ok'})
 apply_expiry()
 return answer

@@ -1,5 +1,10 @@
 -- Goes around each script of a session, and ends its answer with {version, flags, shared_changes...}.
 -- The version is that of the state, or minus the time if there is none. `executor.py` reads the flags.
+-- A handle that came from an owner gets no further than this on anyone else's session.
+if CALL.owner then
+  local v = redis.pcall('HMGET', K.state, 'format', 'owner')
+  if v[1] and v[2] ~= CALL.owner then return {'not_yours', {0, 0}} end
+end
 local version, has_saved, remembered, unfinished, ended_expiry, shared_changes = nil, false, 0, 0, 0, {}
 local answer = (function()
 --script

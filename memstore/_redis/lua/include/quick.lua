@@ -3,13 +3,18 @@
 --
 -- It serves a sound session that is below its threshold and does not expire. In any other case it gives
 -- nothing, having written nothing. `test_quick_ways.py` holds its outcome equal to the general way's.
+--include usual_features
 
--- Gives the state's fields, by their places here, if the session is such a one with `more` tokens in it.
+-- Gives the state's fields, by their places here, and `owner`, if the session is such a one with `more` tokens in it.
 local function quiet_state(more, overhead)
   local v = redis.pcall('HMGET', K.state, 'format', 'count', 'tokens', 'retracted_tokens', 'folded_tokens',
     'summary_tokens', 'overhead', 'scale', 'policy.compact_at_tokens', 'policy.ttl', 'version', 'prompt',
     'turn_generation', 'revision', 'terms')
-  if v[1] ~= '1' or v[10] ~= 'null' then return end
+  if v[10] ~= 'null' then return end
+  if v[1] ~= '1' then
+    v.owner = usual_owner(v[1])
+    if v.owner == nil then return end
+  end
   for i = 2, 9 do
     v[i] = tonumber(v[i])
     if not v[i] then return end

@@ -2,10 +2,10 @@
 --include quick
 --include ops
 --include heads
---include usage
+--include owner
 
 -- Appends one entry, with its row's tail. `turn` is a fence. With `lease`, {holder, ms, token}, it takes a free turn.
-local function quick_write(entry, tail, usage, turn, lease)
+local function quick_write(entry, tail, usage, spent, turn, lease)
   local v = not CALL.confirm and #tail < LARGE_ROW - 256 and quiet_state(entry[1], CALL.overhead)
   if not v or CALL.terms and v[15] ~= (v[14] or '') .. ' ' .. CALL.terms then return end
   local last = last_operation()
@@ -32,8 +32,11 @@ local function quick_write(entry, tail, usage, turn, lease)
     redis.call('SET', K.turn, lease[1], 'PX', lease[2])
     fields[n + 3], fields[n + 4], fields[n + 5], fields[n + 6] = 'turn_generation', generation + 1, 'turn_id', lease[3]
     fields[n + 7], fields[n + 8], answer = 'turn_first', v[2], {'ok', lease[3], generation + 1, seq, seq, 0}
+    fields[n + 9], fields[n + 10] = 'turn_at', lease[3] .. ' ' .. clock[1]
   end
   redis.call('HSET', K.state, unpack(fields))
   if usage then count_usage(usage) end
+  count_spent(spent)
+  if v.owner then tell_owner(v.owner, {at = now_text}) end
   return record_operation(answer, false)
 end

@@ -10,6 +10,7 @@ local S, changes, changed = setmetatable({}, LAZY), {}, 0
 local function number(field) return tonumber(S[field]) or 0 end
 local function policy(field) return tonumber(S['policy.' .. field]) end
 local function stamp_of_log() return S.epoch .. ' ' .. (S.undo or '') end -- New after any undo or erasure.
+local function owner() return tonumber(S.format) == 2 and S.owner end
 local function session_key(name) return string.sub(K.state, 1, -#'state' - 1) .. name end
 
 -- A number must be whole.
@@ -68,7 +69,9 @@ local function set_feature(feature, is_used)
     if other ~= feature then features[#features + 1] = other end
   end
   set('format', features[1] and 2 or 1)
-  if features[1] then set('features', table.concat(features, ' ')) else redis.call('HDEL', K.state, 'features') end
+  if features[1] then return set('features', table.concat(features, ' ')) end
+  S.features = false
+  redis.call('HDEL', K.state, 'features')
 end
 
 -- CALL.seen is the newest version that the caller has had.

@@ -2,10 +2,21 @@
 --include once
 --include due
 --include expiry
+--include owner
 
 local function list_write(at)
   change_shared('ZADD', K.sessions, 'GT', at, CALL.id)
+  tell_owner(owner(), {at = at})
   mark_due()
+end
+
+-- Erasure goes by the owner's list. Where one script cannot write both, the caller lists the session first.
+local function take_owner(name)
+  if SHARDED and not CALL.listed then return {'unlisted', name, now_text} end
+  local refusal = not SHARDED and wrong_type(owners_keys(name) .. 'sessions', 'zset')
+  if refusal then return refusal end
+  set('owner', name)
+  set_feature('owner', true)
 end
 
 -- Lays some fields over the stored policy. A threshold that nobody chose follows the budget, as in `_policy.py`.
@@ -51,6 +62,7 @@ local function take_policy(policy, is_own, changes, origin)
     set('revision', CALL.op)
     if origin then set('origin', origin) end
     for field, value in pairs(cjson.decode(policy)) do set(field, value) end
+    if CALL.owner then return take_owner(CALL.owner) end
   end
 end
 

@@ -1,17 +1,16 @@
 -- Appends A.entries, all or none. Optional: A.key with A.digest, A.after, A.turn.
--- Its replies bring A.scale and A.usage, and its system messages A.tool_changes: see `usage.py` and
+-- Its replies bring A.scale, A.usage and A.spent, and its system messages A.tool_changes: see `usage.py` and
 -- `tool_changes.py`.
 -- A large batch comes as A.staged: its `list`, `length`, `tokens`, and the index of its last `prompt`.
 -- Answers {'ok', last seq}. A repeat, by operation or by key, gets the first answer.
 --include quick_write
 local is_usual = #ARGV == 2 and not (A.key or A.after or A.scale or A.tool_changes)
-local quickly = is_usual and quick_write(A.entries[1], ARGV[2], A.usage, A.turn)
+local quickly = is_usual and quick_write(A.entries[1], ARGV[2], A.usage, A.spent, A.turn)
 if quickly then return quickly end
 
 --include write
 --include fence
 --include bulk
---include usage
 local early = begin_write() or turn_lost(A.turn)
   or (A.key or A.turn and A.turn.key) and wrong_keys(K.keys, K.retractions)
 if early then return early end
@@ -38,6 +37,7 @@ if A.scale and A.scale ~= tonumber(S.scale) then
   set('revision', CALL.op)
 end
 if A.usage then count_usage(A.usage) end
+count_spent(A.spent)
 if A.tool_changes then
   local known = cjson.decode(S.tool_changes or '{}')
   for _, change in ipairs(A.tool_changes) do

@@ -1,23 +1,32 @@
 -- Says what has changed since a session was cached: A.stamp, A.revision, A.count, and A.head, which is
 -- the start of its last row. Answers {'absent'}, or
--- {'ok', stamp, count, last live seq, rows, settings, tail}.
+-- {'ok', stamp, count, last live seq, rows, settings, tail, owner}.
 --
 -- If the cached rows hold, `rows` are the new ones, if they are few. If not, they are about as many of the
 -- newest as A.reader needs for a context of A.budget tokens, or of the stored policy's, and `tail` is
 -- {the first one's seq, the retracted runs among them, the log's first rows, the runs among those}.
 -- The settings come only if the revision has moved, and hold the policy only without A.budget.
+-- If the session has an owner, `owner` is {its name, its state's version, the revision of its pins or '?'}.
+--include usual_features
+local function about(name)
+  if not name then return {} end
+  local key = string.match(K.state, '^[^{]*') .. 'owner:{' .. name .. '}:state'
+  local w = not SHARDED and redis.pcall('HMGET', key, 'version', 'revision')
+  if not w or w.err then return {name, 0, '?'} end
+  return {name, tonumber(w[1]) or 0, w[2] or ''}
+end
 local FEW, FAR_BEHIND, MOST_ROWS = 16, 512, 2000
 local v = redis.pcall('HMGET', K.state, 'format', 'count', 'last', 'epoch', 'undo', 'revision', 'version', 'largest')
 
 -- The quick way, as in `include/quick.lua`.
-local known = tonumber(v[7]) or 0
-if v[1] == '1' and v[6] == A.revision and not v[8] and v[4] .. ' ' .. (v[5] or '') == A.stamp and known >= math.abs(CALL.seen) then
+local known, usual = tonumber(v[7]) or 0, v[1] ~= '1' and usual_owner(v[1])
+if usual ~= nil and v[6] == A.revision and not v[8] and v[4] .. ' ' .. (v[5] or '') == A.stamp and known >= math.abs(CALL.seen) then
   local count = tonumber(v[2]) or 0
   local is_near = 0 < A.count and A.count <= count and count - A.count <= FEW
   local rows = is_near and redis.pcall('LRANGE', K.messages, A.count - 1, count) or {}
   if rows[1] and #rows == count - A.count + 1 and string.sub(table.remove(rows, 1), 1, #A.head) == A.head then
     version = known
-    return {'ok', A.stamp, count, tonumber(v[3]) or -1, rows, {}, {}}
+    return {'ok', A.stamp, count, tonumber(v[3]) or -1, rows, {}, {}, about(usual)}
   end
 end
 
@@ -51,7 +60,8 @@ end
 
 local is_near = 0 < A.count and A.count <= count and count - A.count <= FAR_BEHIND
 if is_near and stamp == A.stamp and row_starts_with(A.count - 1, A.head) then
-  return {'ok', stamp, count, tonumber(S.last) or -1, count - A.count <= FEW and rows_between(A.count, count) or {}, settings, {}}
+  local rows = count - A.count <= FEW and rows_between(A.count, count) or {}
+  return {'ok', stamp, count, tonumber(S.last) or -1, rows, settings, {}, about(owner())}
 end
 
 -- A cut needs the rows of a third of the budget more than it keeps.
@@ -64,4 +74,4 @@ if refusal then return refusal end
 local rows, start = rows_for(A.reader, floor, count, math.min(MOST_ROWS, math.ceil(share * (count - floor)) + 4))
 local first_rows = start > 0 and rows_between(0, math.min(count, S.largest and 1 or 4)) or {}
 local tail = {start, has_runs and runs_in(start, count) or {}, first_rows, has_runs and runs_in(0, #first_rows) or {}}
-return {'ok', stamp, count, tonumber(S.last) or -1, rows, settings, tail}
+return {'ok', stamp, count, tonumber(S.last) or -1, rows, settings, tail, about(owner())}

@@ -9,7 +9,7 @@ if not row_starts_with(A.seq, A.head) then return {'changed'} end
 
 replace_row(A.seq, ARGV[2])
 retire_summaries_after(A.seq)
-redis.call('HDEL', K.state, 'error', 'digest') -- A summariser's error, or the memo, may quote the message.
+redis.call('HDEL', K.state, 'error', 'digest', 'opening') -- A summariser's error, the memo or the title may quote it.
 set('epoch', CALL.op)
 set('revision', CALL.op)
 return end_write({'ok'})

@@ -18,6 +18,7 @@ retire_summaries_after(A.runs[1][1])
 local tail = run_at(number('count') - 1)
 set('last', (tail and tail.start or number('count')) - 1)
 add('retracted_tokens', A.tokens)
+if owner() then redis.call('HDEL', K.state, 'opening') end
 set('undo', CALL.op)
 set('revision', CALL.op)
 return end_write({'ok'})

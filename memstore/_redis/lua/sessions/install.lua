@@ -1,7 +1,7 @@
 -- Makes a new session of the staging lists. A.staged maps 'messages' and 'summaries' to
 -- {list, length}. A.state, A.runs and A.notes give the rest. Answers {'ok'}.
 --include write
-local early = begin_write(K.summaries, K.retractions, K.pins, K.reminder)
+local early = begin_write(K.summaries, K.retractions, K.pins, K.reminder, K.about)
 if early then return early end
 if S.epoch ~= CALL.op then return {'exists'} end
 for _, staged in pairs(A.staged) do
@@ -9,6 +9,7 @@ for _, staged in pairs(A.staged) do
 end
 
 for field, value in pairs(A.state) do set(field, value) end
+if A.notes.about then set_feature('about', true) end
 set('appended', seconds(now))
 save()
 for name, staged in pairs(A.staged) do

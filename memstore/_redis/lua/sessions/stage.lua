@@ -1,6 +1,11 @@
 -- Adds ARGV[2...] to the staging list A.list, which must be A.offset long, A.times over. The list expires
 -- unless it is used, so a write that dies leaves nothing. A repeat does no harm. Answers {'ok'}.
+-- An owner's erasure must find the list, so a session that is yet to come is listed first.
+--include clock
 --include state
+if CALL.owner and not CALL.listed and redis.call('EXISTS', K.state) == 0 then
+  return {'unlisted', CALL.owner, now_text}
+end
 local key = session_key(A.list)
 local length = redis.call('LLEN', key)
 if length == A.offset + (#ARGV - 1) * A.times then return {'ok'} end

@@ -4,7 +4,7 @@
 -- Answers {'ok', turn id, generation, first seq, last seq, 1 if reopened} or {'busy', holder, ms left}.
 --include quick_write
 local is_free = A.entries and not A.key and redis.call('EXISTS', K.turn, K.waiters, K.waiting) == 0
-local quickly = is_free and quick_write(A.entries[1], ARGV[2], nil, nil, {A.lease, A.ms, A.token})
+local quickly = is_free and quick_write(A.entries[1], ARGV[2], nil, nil, nil, {A.lease, A.ms, A.token})
 if quickly then return quickly end
 
 --include write
@@ -42,6 +42,7 @@ if not record then
 end
 add('turn_generation', 1)
 set('turn_id', record.turn)
+set('turn_at', A.token .. ' ' .. clock[1])
 set('turn_first', record.first)
 set('turn_last', record.last)
 return end_write({'ok', record.turn, number('turn_generation'), record.first, record.last, reopened})

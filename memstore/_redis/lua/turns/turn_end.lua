@@ -9,21 +9,12 @@ if quiet then
   return {'ok'}
 end
 
---include due
---include waiters
---include wake
+--include release
 local refusal = open_session(K.waiters, K.waiting) or wrong_shared_sets()
 if refusal then return refusal end
 leave_queue(A.token)
 local holder = redis.call('GET', K.turn)
 if holder and holder ~= A.lease then return {'ok'} end
 
-redis.call('DEL', K.turn)
-local next_token = first_waiter()
-if next_token then
-  announce('turn:' .. next_token)
-  redis.call('RPUSH', session_key('wake:' .. next_token), 1) -- A waiter of the first release blocks on this.
-  redis.call('EXPIRE', session_key('wake:' .. next_token), 5)
-end
-if S.format then mark_due() end
+pass_turn_on()
 return {'ok'}

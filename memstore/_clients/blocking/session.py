@@ -1,30 +1,27 @@
-"""The blocking API. After a change here, `python scripts/twin.py` writes `aio.py` from it."""
+"""A conversation."""
 
-import warnings
 from collections.abc import Callable, Iterator, Mapping
 from datetime import datetime
-from types import TracebackType
-from typing import Any, Self, Unpack
+from typing import Any, Unpack
 
-from memstore._checks import check_name
-from memstore._clients.base import SessionBase, StoreBase, TurnBase, local_url
+from memstore._clients.base import SessionBase
+from memstore._clients.blocking.mailbox import Mailbox
+from memstore._clients.blocking.turn import Turn
 from memstore._clients.model_calls import BlockingSteps, check_client
 from memstore._compaction.job import compact_now
+from memstore._compaction.mending import set_summary
 from memstore._context.build import Wanted, build_context
 from memstore._context.recover import recover
-from memstore._mail.mailbox import MailboxState
-from memstore._mail.stored import whole_stream
-from memstore._policy import Policy
 from memstore._redis import scripts
 from memstore._redis.drivers import Driver
 from memstore._search import find, recall_tool
-from memstore._sessions import append, copying, listing, log, notes, status, undo
+from memstore._sessions import about, append, copying, listing, log, notes, status, undo
+from memstore._sessions.about import UNCHANGED, Unchanged
 from memstore._sessions.handle import Handle
-from memstore._transcripts import exporting, importing
+from memstore._transcripts import exporting
 from memstore._turns.tool_loop import ToolLoop
 from memstore._turns.turn import TurnState
 from memstore._types import (
-    BlockingRedis,
     Cache,
     File,
     Form,
@@ -33,113 +30,17 @@ from memstore._types import (
     ModelClient,
     PolicyFields,
     Role,
-    StoreSettings,
     System,
     Tools,
 )
-from memstore._values import Answer, Compaction, Context, Entry, Hit, Mail, Status, Summary
+from memstore._values import Answer, Compaction, Context, Entry, Hit, SessionInfo, Status, Summary
 from memstore.summarizers import Summarizer
-
-
-class MemStore(StoreBase):
-    """The sessions on one Redis. Make one for each process; threads may share it.
-
-    `redis` is a URL or a redis-py client. Without it, the store uses `MEMSTORE_REDIS_URL`, or else
-    the local server if that is up. Settings come from arguments, then `MEMSTORE_*`, then `.env`.
-    """
-
-    _is_async = False
-
-    def __init__(self, redis: str | BlockingRedis | None = None, **settings: Unpack[StoreSettings]) -> None:
-        super().__init__(redis, settings)
-        self._driver = Driver(self._client, self._connect)
-
-    @classmethod
-    def local(cls, **settings: Unpack[StoreSettings]) -> Self:
-        """Start the local server if it is not running, and connect to it."""
-        return cls(local_url(settings), **settings)
-
-    def session(
-        self,
-        id: str | None = None,
-        *,
-        agent: str | None = None,
-        policy: Policy | None = None,
-        origin: str | None = None,
-        **fields: Unpack[PolicyFields],
-    ) -> "Session":
-        """A handle on a session, which comes to exist with its first write. No id makes a new one.
-
-        Handles with different `agent` names see each other's replies as labelled text. Any field of `Policy`
-        may be a keyword, and is laid over the stored policy; a `policy` replaces that whole. Either governs
-        this handle's contexts, and is stored with its next write for workers and other handles.
-        """
-        return Session(Handle(self._backend, id, agent, policy, origin, fields), self._driver)
-
-    def sessions(self) -> Iterator["Session"]:
-        """Every session, the most recently written first, fetched a page at a time.
-
-        Each that exists throughout comes once. One that is written to before its turn comes at the end.
-        """
-        for id in self._driver.iterate(listing.session_ids(self._backend)):
-            yield self.session(id)
-
-    def resume(
-        self,
-        id: str,
-        *,
-        agent: str | None = None,
-        policy: Policy | None = None,
-        **fields: Unpack[PolicyFields],
-    ) -> "Session":
-        """A session that must exist, or `SessionNotFound`."""
-        session = self.session(check_name("the session id", id), agent=agent, policy=policy, **fields)
-        self._driver.run(status.require(session._handle))
-        return session
-
-    def latest(
-        self, *, agent: str | None = None, policy: Policy | None = None, **fields: Unpack[PolicyFields]
-    ) -> "Session":
-        """The most recently written session, or `SessionNotFound`."""
-        id = self._driver.run(listing.latest_id(self._backend))
-        return self.session(id, agent=agent, policy=policy, **fields)
-
-    def members(self, group: str, name: str | None = None) -> dict[str, Status]:
-        """The sessions that have joined `group`, by their names in it; or only the one called `name`.
-
-        One that no longer exists is given a last time, with `exists` false, and leaves the group.
-        """
-        return self._driver.run(listing.members(self._backend, group, name))
-
-    def import_session(
-        self, file: File, id: str | None = None, *, conversation: int | None = None
-    ) -> "Session":
-        """Make a session from a path or an open file, whole or not at all. A repeat changes nothing.
-
-        The file is an export, Anthropic, OpenAI or ShareGPT messages, or Claude Code's JSONL. If it
-        holds several conversations, `conversation` chooses one, counting from 1. With no `id`, an export
-        keeps its own, and any other file is named by its content. An id in other use raises `Conflict`.
-        """
-        done = self._driver.run(
-            importing.import_session(self._backend, file, id, conversation, warnings.warn)
-        )
-        return Session(done.handle, self._driver)
-
-    def close(self) -> None:
-        """Close the connections, unless the client was given by the caller."""
-        self._driver.close()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.close()
 
 
 class Session(SessionBase):
     """One conversation, as one agent sees it. Get it from `MemStore.session`."""
 
-    mailbox: "Mailbox"
+    mailbox: Mailbox
 
     def __init__(self, handle: Handle, driver: Driver) -> None:
         super().__init__(handle)
@@ -229,7 +130,7 @@ class Session(SessionBase):
         """Change these fields of the stored policy now. The others stay, and derived defaults follow."""
         self._driver.run(self._handle.configure(fields))
 
-    def turn(self, prompt: MessageInput | None = None, *, key: str | None = None, wait: float = 30) -> "Turn":
+    def turn(self, prompt: MessageInput | None = None, *, key: str | None = None, wait: float = 30) -> Turn:
         """Take the session's turn for a `with` block, waiting up to `wait` seconds, and store `prompt`.
 
         If the block raises before any reply is stored, the prompt is retracted. A repeated `key`
@@ -265,12 +166,23 @@ class Session(SessionBase):
             steps = BlockingSteps(loop, turn._state, self._driver, on_text)
             return self._driver.run(loop.run(turn._state, self._mail, steps))
 
-    def compact(self, summarizer: str | Summarizer | None = None, *, dry_run: bool = False) -> Compaction:
+    def end_turn(self) -> bool:
+        """Take the turn from a holder that hangs, who gets `TurnLost`. Says whether there was one."""
+        return self._driver.run(scripts.turn_take_away(self._handle))
+
+    def compact(
+        self, summarizer: str | Summarizer | None = None, *, dry_run: bool = False, rebuild: bool = False
+    ) -> Compaction:
         """Summarise all but the recent messages now, in this process, whatever the threshold or cooldown.
 
         `summarizer` is "anthropic", "extractive", "module:object" or a function; by default the setting.
+        With `rebuild` it starts from the first message, and the old summary serves until it is done.
         """
-        return self._driver.run(compact_now(self._handle, summarizer, dry_run))
+        return self._driver.run(compact_now(self._handle, summarizer, dry_run, rebuild))
+
+    def set_summary(self, text: str) -> Summary:
+        """Replace the text of the current summary. Contexts and later summaries go on from it."""
+        return self._driver.run(set_summary(self._handle, text))
 
     def summaries(self) -> list[Summary]:
         """The summaries in force, oldest first."""
@@ -337,12 +249,22 @@ class Session(SessionBase):
         """Erase the whole session, and say whether it existed."""
         return self._driver.run(undo.delete(self._handle))
 
+    def update(
+        self, *, title: str | Unchanged | None = UNCHANGED, meta: Json | Unchanged = UNCHANGED
+    ) -> None:
+        """Set the title, or `meta`, your own JSON, which no model sees. None removes either."""
+        self._driver.run(about.update(self._handle, title, meta))
+
+    def info(self) -> SessionInfo:
+        """The session's title and `meta`, as a list of sessions has them, or `SessionNotFound`."""
+        return self._driver.run(about.info(self._handle))
+
     def status(self) -> Status:
         """The session's figures, and why it is or is not being compacted."""
         return self._driver.run(status.status(self._handle))
 
     def join(self, group: str, name: str) -> None:
-        """List this session in `group` under `name`, for `MemStore.members`.
+        """List this session in `group` under `name`, for `members` of its store or owner.
 
         A listing drops a session that does not exist, so join after the first write.
         """
@@ -358,122 +280,3 @@ class Session(SessionBase):
         It spares other processes the reading, and holds up to 1 MiB. `redact` erases it.
         """
         self._driver.run(notes.set_memo(self._handle, value, status))
-
-
-class Turn(TurnBase):
-    """One holder's turn on a session. Its writes are stored at once, and refused if its lease is lost."""
-
-    def __init__(self, state: TurnState, driver: Driver) -> None:
-        self._state, self._driver = state, driver
-
-    def __enter__(self) -> Self:
-        entering = self._state.begin()
-        try:
-            self._driver.run(entering)
-        except BaseException:
-            self._driver.clean_up(self._state.end(failed=True))  # The prompt may be stored, unknown to us.
-            raise
-        return self
-
-    def __exit__(
-        self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
-    ) -> None:
-        self._driver.clean_up(self._state.end(failed=kind is not None))
-
-    def append(
-        self,
-        *messages: MessageInput,
-        role: Role | None = None,
-        key: str | None = None,
-        context: Context | Mapping[str, Any] | None = None,
-        when: datetime | None = None,
-        speaker: str | None = None,
-        meta: Json = None,
-    ) -> int:
-        """As `Session.append`, but a string needs `role`. Append a reply before running its tools."""
-        labels = append.labels(when, speaker, meta, len(messages))
-        return self._driver.run(self._state.append(messages, role, labels, key, context))
-
-    def add_result(self, call_id: str, content: Json, is_error: bool = False) -> int:
-        """Store the result of an open call: text, content blocks, or any JSON value. Threads may share it."""
-        return self._driver.run(self._state.add_result(call_id, content, is_error))
-
-    def context(
-        self,
-        *,
-        system: System | None = None,
-        tools: Tools | None = None,
-        recall: str | None = None,
-        prefill: bool = False,
-        cache: Cache = False,
-        model: str | None = None,
-        native: str | None = None,
-    ) -> Context:
-        """As `Session.context`."""
-        wanted = Wanted(system, tools, recall, prefill, native, cache, model)
-        return self._driver.run(self._state.context(wanted))
-
-    def rewind(self, seq: int, *, before: int | None = None) -> int:
-        """As `Session.rewind`."""
-        return self._driver.run(self._state.rewind(seq, before))
-
-    def rollback(self) -> None:
-        """Retract all that this turn has written, replies included. Others' messages stay."""
-        self._driver.run(self._state.rollback())
-
-
-class Mailbox:
-    """An agent's mailbox in one session. Its replicas share it."""
-
-    def __init__(self, handle: Handle, state: MailboxState, driver: Driver) -> None:
-        self._handle, self._state, self._driver = handle, state, driver
-
-    def send(
-        self,
-        to: str,
-        body: Json,
-        *,
-        kind: str = "message",
-        key: str | None = None,
-        reply_to: Mail | str | None = None,
-    ) -> str:
-        """Send text or any JSON value, and return the mail's id. A repeat of `key` sends nothing."""
-        return self._driver.run(self._state.send(check_name("the recipient", to), body, kind, key, reply_to))
-
-    def broadcast(
-        self, body: Json, *, kind: str = "message", key: str | None = None, reply_to: Mail | str | None = None
-    ) -> str:
-        """Send to every other agent of the session: to all of them, or if a mailbox is full, to none."""
-        return self._driver.run(self._state.send(None, body, kind, key, reply_to))
-
-    def receive(self, *, wait: float = 0, after: str | None = None, limit: int = 100) -> list[Mail]:
-        """Take waiting mail, blocking up to `wait` seconds for some. With `after`, only mail after that id.
-
-        Mail that is not acknowledged within `mail_ttl` is handed out again.
-        """
-        return self._driver.run(self._state.receive(wait, after, limit))
-
-    def ack(self, *mails: Mail | str) -> None:
-        """Say that mail has been dealt with, which deletes it."""
-        self._driver.run(self._state.ack(mails))
-
-    def deliver(self, *, wait: float = 0, after: str | None = None) -> list[Mail]:
-        """Move waiting mail into the history, exactly once, and return it. A shutdown is only returned.
-
-        `wait` and `after` are as in `receive`.
-        """
-        return self._driver.run(self._state.deliver(after, wait))
-
-    def latest_id(self) -> str:
-        """The id of the session's newest mail, to give as `after`."""
-        overview = self._driver.run(scripts.mail_overview(self._handle))
-        return overview.newest
-
-    def agents(self) -> list[str]:
-        """The agents that have sent, read or been sent mail in this session."""
-        overview = self._driver.run(scripts.mail_overview(self._handle))
-        return sorted(overview.agents)
-
-    def dead_letters(self) -> list[Mail]:
-        """The session's mail that was handed out `mail_tries` times and never acknowledged."""
-        return self._driver.run(whole_stream(self._handle, "dead"))
