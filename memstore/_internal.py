@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, NamedTuple
 
-from memstore._admin import check_server, check_session, misplaced, overview, queue, salvage
+from memstore._admin import check_server, check_session, misplaced, overview, queue, salvage, turns
 from memstore._admin.findings import Finding, Mendable
 from memstore._admin.follow import Change, Follower
 from memstore._clients.blocking import MemStore, Session, Turn
@@ -114,6 +114,9 @@ class SessionAdmin:
 
     def line(self) -> overview.SessionLine | None:
         return self._driver.run(overview.session_line(self._handle))
+
+    def held_turn(self) -> turns.HeldTurn | None:
+        return self._driver.run(turns.held_turn(self._handle))
 
     def sizes_at(self, times: list[float]) -> list[int]:
         """The session's size at each of the rising `times`."""

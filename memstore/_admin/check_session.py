@@ -4,17 +4,19 @@ import re
 from collections.abc import Iterator
 from functools import partial
 from typing import NamedTuple
+from urllib.parse import unquote
 
 from memstore._admin.check_log import Broken, LogCheck
 from memstore._admin.findings import Finding, command, memstore_command, mendable
 from memstore._admin.misplaced import misplaced
+from memstore._admin.turns import held_turn
 from memstore._checks import check_name
-from memstore._errors import IncompatibleData, InvalidArgument
+from memstore._errors import IncompatibleData, InvalidArgument, SessionNotFound
 from memstore._policy import policy_from_state
 from memstore._redis import scripts
 from memstore._redis.effects import Op, Pager
 from memstore._redis.errors import REFUSALS
-from memstore._redis.keys import MAILBOX, SESSION_KEYS, session_id_in, state_pattern
+from memstore._redis.keys import MAILBOX, SESSION_KEYS, OwnerKeys, session_id_in, state_pattern
 from memstore._redis.state import BadField, decode_state
 from memstore._sessions.handle import Backend, Handle
 
@@ -27,6 +29,7 @@ class _Moment(NamedTuple):
     state: dict[str, str]
     keys: dict[str, scripts.StoredKey]
     listed: bool
+    lost_by_owner: bool
     unmarked: bool
     refusal: list[str]
 
@@ -68,13 +71,16 @@ def _is_name(session_id: str) -> bool:
 
 def _look(handle: Handle) -> Op[_Moment]:
     state, keys, needs_mark, refusal = yield from scripts.inspect_keys(handle)
-    listed, unmarked = (yield from _is_in(handle, "sessions")), not (yield from _is_in(handle, "due"))
-    return _Moment(state, {key.name: key for key in sorted(keys)}, listed, needs_mark and unmarked, refusal)
+    listed = yield from _is_in(handle, handle.keys["sessions"])
+    owners_list = OwnerKeys(handle.redis.prefix, state["owner"])["sessions"] if "owner" in state else None
+    lost_by_owner = owners_list is not None and not (yield from _is_in(handle, owners_list))
+    unmarked = needs_mark and not (yield from _is_in(handle, handle.keys["due"]))
+    return _Moment(state, {key.name: key for key in sorted(keys)}, listed, lost_by_owner, unmarked, refusal)
 
 
-def _is_in(handle: Handle, shared_set: str) -> Op[bool]:
+def _is_in(handle: Handle, sorted_set: bytes) -> Op[bool]:
     try:
-        return (yield from handle.redis.send(("ZSCORE", handle.keys[shared_set], handle.id))) is not None
+        return (yield from handle.redis.send(("ZSCORE", sorted_set, handle.id))) is not None
     except IncompatibleData:
         return False
 
@@ -101,6 +107,8 @@ def check_session(handle: Handle) -> Op[list[Finding] | None]:
             findings.append(
                 Finding("problem", broken.check, broken.message, _rebuild(handle, moment), handle.id)
             )
+        else:
+            findings += yield from _hung_turn(handle, moment)
         return findings
     said = "it kept being rewound or redacted, so its log was not checked"
     return [
@@ -113,7 +121,8 @@ def _rebuild(handle: Handle, moment: _Moment | None = None) -> str:
     erase = memstore_command("delete", handle.id)
     if moment and "messages" not in moment.keys:
         return f"restore it from a backup or an export, after {erase}"
-    owner = [f"--owner={moment.state['owner']}"] if moment and "owner" in moment.state else []
+    name = unquote(moment.state.get("owner", "")) if moment else ""
+    owner = [f"--owner={name if name.isprintable() else 'NAME'}"] if name else []
     save, load = (
         memstore_command("export", handle.id, "--salvage"),
         command("memstore", "import", *owner, "-"),
@@ -165,12 +174,30 @@ def _expiry(handle: Handle, moment: _Moment) -> Iterator[Finding]:
 
 def _listing(handle: Handle, moment: _Moment) -> Iterator[Finding]:
     remedy = "restores that, as does the next write or a running worker's slow sweep"
-    for is_lost, said in (
-        (not moment.listed, "it is missing from the list of sessions"),
-        (moment.unmarked, "it needs compacting and is not marked as due"),
+    for is_lost, check, said in (
+        (not moment.listed, "hints", "it is missing from the list of sessions"),
+        (moment.unmarked, "hints", "it needs compacting and is not marked as due"),
+        (
+            moment.lost_by_owner,
+            "owner-list",
+            "its owner's list lacks it, so an export or an erasure would miss it",
+        ),
     ):
         if is_lost:
-            yield mendable("warning", "hints", said, handle.id, remedy, partial(scripts.relist, handle))
+            yield mendable("warning", check, said, handle.id, remedy, partial(scripts.relist, handle))
+
+
+def _hung_turn(handle: Handle, moment: _Moment) -> Op[list[Finding]]:
+    try:
+        turn = (yield from held_turn(handle)) if "turn" in moment.keys else None
+    except (IncompatibleData, SessionNotFound):  # The other checks name the damage.
+        return []
+    if turn is None or not turn.looks_hung:
+        return []
+    said = f"its turn looks hung: {turn.holder} has stored nothing for {turn.quiet_seconds // 60:,.0f} min"
+    said += f", and waits for {turn.waits_for}" * bool(turn.open_calls)
+    fix = f"unless it is meant to take so long, {memstore_command('end-turn', handle.id)} ends it"
+    return [Finding("warning", "hung-turn", said, fix, handle.id)]
 
 
 def _troubles(handle: Handle, moment: _Moment) -> Iterator[Finding]:

@@ -14,6 +14,7 @@ from memstore._redis.executor import Executor
 from memstore._redis.scripts import Pause, Snapshot
 from memstore._sessions.handle import Backend, Handle
 from memstore._sessions.listing import session_ids
+from memstore._sessions.status import status
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,6 +31,8 @@ class SessionLine:
     """Above 1, contexts leave messages out until compaction catches up."""
     updated_at: float | None = None
     idle_seconds: float | None = None
+    turn_seconds: float | None = None
+    """For how long its turn has been held, if it is and that is known."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -68,6 +71,7 @@ def session_line(handle: Handle) -> Op[SessionLine | None]:
         if (snapshot := (yield from scripts.status(handle))) is None:
             return None
         policy = snapshot.state.policy()
+        turn_seconds = (yield from status(handle)).turn_seconds if snapshot.turn else None
     except IncompatibleData:  # One bad session must not hide the others.
         return SessionLine(id=handle.id, state="unreadable")
     updated = snapshot.state.updated
@@ -82,6 +86,7 @@ def session_line(handle: Handle) -> Op[SessionLine | None]:
         fill=snapshot.size / policy.context_tokens,
         updated_at=updated,
         idle_seconds=snapshot.now - updated,
+        turn_seconds=turn_seconds,
     )
 
 

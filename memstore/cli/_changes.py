@@ -4,7 +4,7 @@ import logging
 import sys
 import textwrap
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, NoReturn
 
 import typer
 
@@ -47,19 +47,25 @@ def compact(
     as_json: AsJson = False,
 ) -> None:
     """Summarise all but a session's recent messages now, whatever its threshold or cooldown."""
-    session = open_session(id)
+    run_compaction(open_session(id), summarizer, as_json, dry_run=dry_run)
+
+
+def run_compaction(
+    session: Session, summarizer: str | None, as_json: bool, *, dry_run: bool = False, rebuild: bool = False
+) -> NoReturn:
     logger.addHandler(logging.NullHandler())  # The outcome says it all, so Python need not print the log too.
     sys.path.append(str(Path.cwd()))  # As for a worker, module:object may be a file here.
     # A mistyped name is refused even when there is nothing to summarise.
     chosen = summarizer and resolve_summarizer(summarizer, settings_from({}))
-    done = session.compact(chosen, dry_run=dry_run)
+    done = session.compact(chosen, dry_run=dry_run, rebuild=rebuild)
     code = _NOT_DONE.get(done.outcome)
     if as_json:
         print_json(done)
     elif code:
         print_error(one_line(f"the compaction {'failed' if done.error else 'did not happen'}: {done.reason}"))
     elif done:
-        print(f"Compacted: {done.reason}, from {done.tokens_before:,} tokens to {done.tokens_after:,}.")
+        sizes = f"from {done.tokens_before:,} tokens to {done.tokens_after:,}"
+        print(f"{'Rebuilt' if rebuild else 'Compacted'}: {done.reason}, {sizes}.")
     else:
         print(f"{'Dry run' if done.outcome == 'dry_run' else 'Nothing to do'}: {done.reason}.")
     raise typer.Exit(code or 0)

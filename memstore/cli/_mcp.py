@@ -17,6 +17,9 @@ def mcp(
         list[str] | None,
         typer.Option("--session", metavar="ID", help="Serve only this session. It may be repeated."),
     ] = None,
+    owner: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Serve only this owner's sessions.")
+    ] = None,
     mail_as: Annotated[
         str | None, typer.Option(metavar="AGENT", help="Also send, take and acknowledge mail, as this agent.")
     ] = None,
@@ -28,4 +31,4 @@ def mcp(
     sessions = {check_name("the session id", id) for id in only or ()}
     agent = None if mail_as is None else check_name("the agent's name", mail_as)
     with open_store() as store:
-        make_server(store, sessions, agent).run()
+        make_server(store if owner is None else store.owner(owner), sessions, agent).run()

@@ -3,6 +3,7 @@
 import functools
 import threading
 from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import suppress
 from importlib.metadata import version
 from itertools import chain, islice
 from typing import Annotated, Any
@@ -12,7 +13,18 @@ from mcp.server.mcpserver.exceptions import ToolError
 from mcp.types import ToolAnnotations
 from pydantic import Field
 
-from memstore import Entry, InvalidArgument, Mail, MemStore, MemStoreError, Session, SessionNotFound
+from memstore import (
+    Entry,
+    InvalidArgument,
+    Mail,
+    MemStore,
+    MemStoreError,
+    Owner,
+    Session,
+    SessionInfo,
+    SessionNotFound,
+)
+from memstore._admin.overview import SessionLine
 from memstore._internal import SessionAdmin
 from memstore._messages.text import json_text, text_of
 from memstore._messages.validate import encode
@@ -28,6 +40,8 @@ Id = Annotated[str, Field(description="The session's id.")]
 Limit = Annotated[int, Field(ge=1, le=_MOST_LISTED)]
 Position = Annotated[int, Field(ge=0, lt=2**40)]
 Json = dict[str, Any]
+Source = MemStore | Owner
+"""Every tool reaches sessions through this alone, so an owner's guard covers them all."""
 
 _INSTRUCTIONS = (
     "Reads the conversations that LLM agents keep in memstore. Messages are numbered by `seq` from 0. "
@@ -69,26 +83,31 @@ def _mail(mail: Mail, offset: int = 0, length: int = PART) -> Json:
 class Reader:
     """Its tools create nothing and take nothing."""
 
-    def __init__(self, store: MemStore, only: Collection[str]) -> None:
-        self._store, self._only = store, only
+    def __init__(self, source: Source, only: Collection[str]) -> None:
+        self._source, self._only = source, only
 
     def open(self, id: str) -> Session:
         if not self._only or id in self._only:
             try:
-                return self._store.resume(id)
+                return self._source.resume(id)
             except SessionNotFound:
                 pass
         raise SessionNotFound(f"there is no session {id!r:.300}; list_sessions gives those that exist")
 
     def list_sessions(self, limit: Limit = 20, offset: Position = 0) -> Json:
         """List the sessions, the most recently written first."""
-        sessions = map(self._store.session, self._only) if self._only else self._store.sessions()
-        wanted = sessions if self._only else islice(sessions, offset, None)
-        found = filter(None, (SessionAdmin(session).line() for session in wanted))
+        newest: Iterator[Session | SessionInfo] = self._source.sessions()
+        ids = self._only or (each.id for each in islice(newest, offset, None))
+        found = filter(None, map(self._line, ids))
         lines = sorted(found, key=lambda line: -(line.updated_at or 0))[offset:] if self._only else found
         shown = ("id", "messages", "summaries", "updated_at")
         page, more = _page(({name: getattr(line, name) for name in shown} for line in lines), limit)
         return {"sessions": page} | ({"next_offset": offset + len(page)} if more else {})
+
+    def _line(self, id: str) -> SessionLine | None:
+        with suppress(SessionNotFound):
+            return SessionAdmin(self._source.session(id)).line()
+        return None
 
     def read_session(
         self,
@@ -149,11 +168,11 @@ class Reader:
 class Correspondent:
     """Its tools use mail as one agent, in sessions that exist."""
 
-    def __init__(self, store: MemStore, reader: Reader, agent: str) -> None:
+    def __init__(self, source: Source, reader: Reader, agent: str) -> None:
         self._reader = reader
         self._lock = threading.Lock()
         # A handle remembers which mail it holds and which shutdowns it has seen.
-        self._handles = functools.lru_cache(1_000)(functools.partial(store.session, agent=agent))
+        self._handles = functools.lru_cache(1_000)(functools.partial(source.session, agent=agent))
 
     def _open(self, id: str) -> Session:
         self._reader.open(id)
@@ -198,7 +217,7 @@ def _as_tool(method: Callable[..., Json]) -> Callable[..., str]:
     return tool
 
 
-def make_server(store: MemStore, only: Collection[str], mail_as: str | None) -> MCPServer[Any]:
+def make_server(source: Source, only: Collection[str], mail_as: str | None) -> MCPServer[Any]:
     server = MCPServer(
         "memstore", instructions=_INSTRUCTIONS, version=version("memstore"), log_level="WARNING"
     )
@@ -207,14 +226,14 @@ def make_server(store: MemStore, only: Collection[str], mail_as: str | None) -> 
         for method in methods:
             server.add_tool(_as_tool(method), annotations=annotations, structured_output=False)
 
-    reader = Reader(store, only)
+    reader = Reader(source, only)
     offer(
         ToolAnnotations(read_only_hint=True, open_world_hint=False),
         *(reader.list_sessions, reader.read_session, reader.read_message, reader.read_summary),
         *(reader.search_session, reader.list_mailboxes, reader.peek_mail, reader.read_mail),
     )
     if mail_as is not None:
-        agent = Correspondent(store, reader, mail_as)
+        agent = Correspondent(source, reader, mail_as)
         offer(
             ToolAnnotations(destructive_hint=False, open_world_hint=False),
             agent.send_mail,

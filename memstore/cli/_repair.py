@@ -35,23 +35,25 @@ def repair(
     store = open_store()
     admin = StoreAdmin(store)
     check: Callable[[], list[Finding]] = admin.check_shared if id is None else partial(_check, store, id)
-    findings, mended = check(), 0
+    findings, tried = check(), list[Mendable]()
     for _ in range(_MOST_ROUNDS):
         if not (plan := [finding for finding in findings if isinstance(finding, Mendable)]):
             break
-        details = "".join(one_line(f"{finding.message}; repair {finding.remedy}") + "\n" for finding in plan)
-        confirm("make the repairs", yes=yes, details=details)
+        if new := [finding for finding in plan if finding not in tried]:
+            details = "".join(one_line(f"{each.message}; repair {each.remedy}") + "\n" for each in new)
+            confirm("make the repairs", yes=yes, details=details)
+            tried += new
         for finding in plan if yes else check():  # The session may have changed while we asked.
             if isinstance(finding, Mendable) and finding in plan:
                 admin.mend(finding)
-                mended += 1
-                said = f"Mended: {finding.message}. Repair {finding.remedy}."
-                print_result(as_json, said, session=id, check=finding.check, message=finding.message)
         findings = check()
-    if left := [finding for finding in findings if finding.level == "problem"]:
-        print_error(one_line(f"a problem is left: {left[0].message}; {left[0].fix}"))
+    for done in (finding for finding in tried if finding not in findings):
+        print_result(as_json, f"Mended: {done.message}.", session=id, check=done.check, message=done.message)
+    if left := next((each for each in findings if each.level == "problem" or each in tried), None):
+        fix = "see what else writes under memstore's prefix" if left in tried else left.fix
+        print_error(one_line(f"a problem is left: {left.message}; {fix}"))
         raise typer.Exit(Exit.FINDINGS)
-    if not mended and not as_json:
+    if not tried and not as_json:
         print_note("There is nothing to repair.")
 
 

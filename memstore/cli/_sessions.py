@@ -1,17 +1,22 @@
-"""`memstore sessions` and `status`."""
+"""`memstore sessions`, `status` and `info`."""
 
 from collections.abc import Iterator
 from dataclasses import asdict
 from itertools import chain
-from typing import Annotated
+from typing import Annotated, Any
 
+import msgspec
 import typer
 
-from memstore import Status
+from memstore import InvalidArgument, SessionInfo, Status
+from memstore._admin.findings import memstore_command
 from memstore._admin.overview import SessionLine
+from memstore._admin.turns import HeldTurn
 from memstore._internal import SessionAdmin, StoreAdmin
-from memstore.cli._common import LOOK, AsJson, SessionId, open_session, open_store
+from memstore._messages.text import json_text
+from memstore.cli._common import CHANGE, LOOK, AsJson, SessionId, open_session, open_store
 from memstore.cli._output import counted, duration, moment, print_json, print_note, print_table
+from memstore.cli._turns import turn_text
 
 app = typer.Typer()
 
@@ -50,17 +55,18 @@ def _cells(line: SessionLine) -> tuple[str, ...]:
 def status(id: SessionId, as_json: AsJson = False) -> None:
     """Show a session's figures, and why it is or is not being compacted."""
     session = open_session(id)
-    figures = session.status()
+    figures, about, turn = session.status(), session.info(), SessionAdmin(session).held_turn()
     pins, reminder = session.pins(), session.reminder()
     boxes, dead = SessionAdmin(session).mailboxes()
     mail = sum(box.waiting + box.taken for box in boxes)
     if as_json:
         print_json(
             asdict(figures)
+            | {"title": about.title, "meta": about.meta, "turn": turn}
             | {"pins": pins, "reminder": reminder, "unacknowledged_mail": mail, "dead_letters": dead}
         )
         return
-    rows = [*_rows(figures), *((f"Pin {name}", text) for name, text in pins.items())]
+    rows = [*_rows(figures, about, turn), *((f"Pin {name}", text) for name, text in pins.items())]
     if reminder:
         rows.append(("Reminder", reminder))
     if boxes or dead:
@@ -68,9 +74,49 @@ def status(id: SessionId, as_json: AsJson = False) -> None:
     print_table(rows, "<<")
 
 
-def _rows(status: Status) -> Iterator[tuple[str, str]]:
+@app.command(rich_help_panel=CHANGE)
+def info(
+    id: SessionId,
+    title: Annotated[
+        str | None, typer.Option(metavar="TEXT", help="Set the title. An empty one removes it.")
+    ] = None,
+    meta: Annotated[
+        str | None, typer.Option(metavar="JSON", help="Replace the meta. null removes it.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Show or set a session's title, and its meta: your own JSON, which no model sees."""
+    changes: dict[str, Any] = {} if title is None else {"title": title}
+    if meta is not None:
+        try:
+            changes["meta"] = msgspec.json.decode(meta)
+        except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
+            raise InvalidArgument(
+                f"""--meta is not JSON ({error}); write it as in '{{"plan": "gold"}}'"""
+            ) from None
+    session = open_session(id)
+    if changes:
+        session.update(**changes)
+    about = session.info()
+    if as_json:
+        print_json(about)
+    else:
+        print_table([("Session", id), *_about(about)], "<<")
+
+
+def _about(about: SessionInfo) -> Iterator[tuple[str, str]]:
+    if about.title:
+        yield "Title", about.title
+    if about.meta is not None:
+        yield "Meta", json_text(about.meta)
+
+
+def _rows(status: Status, about: SessionInfo, turn: HeldTurn | None) -> Iterator[tuple[str, str]]:
     policy = status.policy
     yield "Session", status.id + (f" (origin: {status.origin})" if status.origin else "")
+    if status.owner is not None:
+        yield "Owner", status.owner
+    yield from _about(about)
     yield "Written", f"first {moment(status.created_at or 0)}, last {moment(status.updated_at or 0)}"
     yield "Log", f"{counted(status.messages, 'message')}, {counted(status.total_tokens, 'token')}"
     covered = f", covering the first {status.summarized:,}" if status.summaries else ""
@@ -84,8 +130,14 @@ def _rows(status: Status) -> Iterator[tuple[str, str]]:
     )
     if status.cache_share is not None:
         yield "Cache", f"{status.cache_share:.0%} of its replies' input was read from the prompt cache"
+    for model, used in sorted(status.usage.items()):
+        tokens = f"{used.input_tokens:,} tokens in, {used.output_tokens:,} out"
+        cache = f"{used.cache_read_tokens:,} read from the cache, {used.cache_write_tokens:,} written to it"
+        yield "Usage", f"{model}: {counted(used.requests, 'request')}, {tokens}, {cache}"
     yield "Now", status.reason
-    yield "Turn", f"held by {status.turn_holder}" if status.turn_holder else "free"
+    yield "Turn", turn_text(turn) if turn else "free"
+    if turn and turn.looks_hung:
+        yield "", f"It looks hung; {memstore_command('end-turn', status.id)} ends it"
     if status.last_error:
         yield "Last error", f"{status.last_error.code}: {status.last_error.message}"
     counters = ("attempts", "compacted", "retries", "failures")

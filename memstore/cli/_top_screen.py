@@ -138,6 +138,7 @@ def _cells(line: SessionLine, ink: _Ink) -> dict[str, Text]:
         "FILL": _fill(line, ink),
         "TREND": Text(" " * 8),  # It takes the room that is left.
         "STATE": Text(line.state, _STATE_STYLES.get(line.state, "yellow")),
+        "TURN": Text("" if line.turn_seconds is None else duration(line.turn_seconds)),
         "IDLE": Text("" if line.idle_seconds is None else duration(line.idle_seconds)),
     }
 
@@ -146,6 +147,8 @@ def _table(frame: Frame, width: int, ink: _Ink) -> Table:
     """On a narrow screen the columns that matter least go first, and then ids are cut."""
     rows = [_cells(line, ink) for line, _ in frame.sessions]
     widths = {name: max(len(name), *(row[name].cell_len for row in rows)) for name in rows[0]}
+    if not any(row["TURN"] for row in rows):
+        del widths["TURN"]
     widths["SESSION"] = min(widths["SESSION"], 40)
 
     def spare() -> int:
@@ -163,7 +166,7 @@ def _table(frame: Frame, width: int, ink: _Ink) -> Table:
 
     table = Table(box=None, pad_edge=False, header_style="bold")
     for name, columns in widths.items():
-        is_figure = name in ("MSGS", "SUMMARIES", "TOKENS", "IDLE")
+        is_figure = name in ("MSGS", "SUMMARIES", "TOKENS", "TURN", "IDLE")
         table.add_column(name, width=columns, justify="right" if is_figure else "left", no_wrap=True)
     for row in rows:
         table.add_row(*(row[name] for name in widths))

@@ -7,12 +7,13 @@ from typing import IO, Annotated, Any
 
 import typer
 
-from memstore import InvalidArgument, MemStore, SessionNotFound
+from memstore import InvalidArgument, MemStore, Owner, Session, SessionNotFound
 from memstore._internal import SessionAdmin, StoreAdmin
 from memstore._transcripts import files
 from memstore._types import File, Form
 from memstore.cli._common import AsJson, SessionId, existing, open_store
 from memstore.cli._output import counted, print_error, print_json, print_note, printable
+from memstore.cli._owners import give
 from memstore.cli._transfer import transfer
 
 app = typer.Typer()
@@ -74,6 +75,7 @@ def import_(
     conversation: Annotated[
         int | None, typer.Option(metavar="N", help="Which one, counting from 1, if the file holds several.")
     ] = None,
+    owner: Annotated[str | None, typer.Option(metavar="NAME", help="Give the session to this owner.")] = None,
     as_json: AsJson = False,
 ) -> None:
     """Make a session from an export, Anthropic, OpenAI or ShareGPT messages, or Claude Code's JSONL.
@@ -82,14 +84,27 @@ def import_(
     """
     source = sys.stdin.buffer if file == Path("-") else file
     with transfer() as bar, files.reading(source) as opened, open_store() as store:
+        receiver = None if owner is None else store.owner(owner)
         watched: Any = _Watched(opened, bar.shower("Reading"))
         done = StoreAdmin(store).import_session(watched, session, conversation, _warn, bar.shower("Storing"))
+        if receiver:
+            _hand_over(receiver, store.session(done.handle.id), done.is_new)
     if as_json:
         print_json({"id": done.handle.id, "messages": done.messages, "new": done.is_new})
         return
     count = counted(done.messages, "message")
     print_note(f"Imported {count} as:" if done.is_new else f"Nothing to add: found the {count} in:")
     print(printable(done.handle.id))
+
+
+def _hand_over(owner: Owner, session: Session, is_new: bool) -> None:
+    """An owner's erasure would miss a session that was left with no owner."""
+    try:
+        give(owner, session)
+    except BaseException:
+        if is_new:
+            session.delete()
+        raise
 
 
 def _warn(text: str) -> None:

@@ -1,10 +1,14 @@
 """The commands that set a session's policy, pins, summary and title, and that end its turn."""
 
+import shlex
+from pathlib import Path
+
 import pytest
 
-from memstore import Policy
-from support.commands import cli_fixture, everything_stored  # noqa: F401
-from support.messages import chat
+from memstore import Policy, TurnLost
+from memstore._admin import turns
+from support.commands import MEMSTORE, OnTerminal, cli_fixture, everything_stored  # noqa: F401
+from support.messages import assistant, call, chat
 
 
 @pytest.fixture
@@ -52,3 +56,104 @@ def test_pins_are_set_listed_and_removed(cli, talk):
     cli("pin", "s", "rule", " ").refused(2, "`unpin`")
     assert [cli("unpin", "s", "rule", "--json").json["removed"] for _ in range(2)] == [True, False]
     assert talk.pins() == {} and "no pins" in cli("pins", "s").err
+
+
+@pytest.fixture
+def summarised(talk):
+    assert talk.compact(lambda request: "Crates were moved.")
+    return talk
+
+
+def test_a_summary_is_shown_and_replaced(cli, summarised):
+    assert cli("summary", "s").out == "Crates were moved.\n"
+    Path("saved.md").write_bytes("\ufeffЯщики:\r\n- в Осло\r\n".encode())
+    for given, stdin, text in (
+        (["--set", "Crates are in Oslo."], "", "Crates are in Oslo."),
+        (["--file", "saved.md"], "", "Ящики:\n- в Осло"),
+        (["--file", "-"], "From a pipe.\n", "From a pipe."),
+    ):
+        assert cli("summary", "s", *given, "--json", stdin=stdin).json["text"] == text
+        assert summarised.summaries()[-1].text == text
+    assert (
+        cli("summary", "s", "--rebuild", "--summarizer", "extractive", "--json").json["outcome"]
+        == "compacted"
+    )
+    assert cli("summary", "s", "--json").json["model"] == "extractive"
+
+
+def test_a_summary_stays_if_its_replacement_cannot_be_used(cli, summarised, sync_store, db):
+    sync_store.session("new").append("Hi.")
+    Path("wide.md").write_text("Crates.", "utf-16-le")
+    Path("old.md").write_text("Café.", "latin-1")
+    before = everything_stored(db)
+    for arguments, words in (
+        (["s", "--file", "wide.md"], "UTF-8"),
+        (["s", "--file", "old.md"], "UTF-8"),
+        (["s", "--file", "missing.md"], "No such file"),
+        (["s", "--file", "-"], "blank"),
+        (["s", "--edit"], "no terminal"),
+        (["s", "--set", "x", "--rebuild"], "only one"),
+        (["s", "--summarizer", "extractive"], "--rebuild"),
+        (["new", "--set", "x"], "`memstore compact`"),
+    ):
+        cli("summary", *arguments).refused(2, words)
+    assert everything_stored(db) == before
+
+
+@pytest.mark.parametrize(
+    ("meanwhile", "code", "text"),
+    [
+        ("true", 0, "Crates were sold."),
+        ("false", 2, "Crates were moved."),
+        (shlex.join([*MEMSTORE, "summary", "s", "--set", "Newer."]), 1, "Newer."),
+    ],
+    ids=["saved", "abandoned", "overtaken"],
+)
+def test_a_summary_is_edited_on_a_terminal(cli, summarised, monkeypatch, meanwhile, code, text):
+    Path("editor.sh").write_text(f'edited=$(sed s/moved/sold/ "$1"); echo "$edited" > "$1"; {meanwhile}')
+    monkeypatch.setenv("VISUAL", "sh editor.sh")
+    with OnTerminal("summary", "s", "--edit") as terminal:
+        assert terminal.finish() == code, terminal.screen
+    assert summarised.summaries()[-1].text == text
+    assert ("Crates were sold." in terminal.screen) == (code == 1)
+
+
+def test_title_and_meta_are_set_one_at_a_time(cli, talk):
+    assert cli("info", "s", "--meta", '{"plan": "gold"}').code == 0
+    shown = cli("info", "s", "--title", "Crates", "--json").json
+    assert (
+        (shown["title"], shown["meta"])
+        == (talk.info().title, talk.info().meta)
+        == ("Crates", {"plan": "gold"})
+    )
+    cli("info", "s", "--title", "Other", "--meta", "{plan: gold}").refused(2, "not JSON")
+    assert 'Title Crates Meta {"plan":"gold"}' in " ".join(cli("status", "s").out.split())
+
+
+def test_a_hung_turn_is_shown_named_and_ended(cli, talk, monkeypatch):
+    assert cli("end-turn", "s", "--json").json == {"id": "s", "ended": False}
+    assert "TURN" not in cli("top").out
+    with talk.turn("Ship them.") as turn:
+        seq = turn.append(assistant(call("c1", "weigh"), call("c2", "ship")))
+        turn.add_result("c1", "9 kg")
+        held = cli("status", "s", "--json").json["turn"]
+        assert held["open_calls"] == [{"seq": seq, "id": "c2", "name": "ship"}]
+        assert (
+            0
+            <= held["quiet_seconds"]
+            <= held["seconds"]
+            <= cli("top", "--json").json["newest"][0]["turn_seconds"]
+        )
+        assert "TURN" in cli("top").out and f"waiting for ship (#{seq})" in cli("status", "s").out
+        assert "looks hung" not in cli("doctor", "s").out + cli("status", "s").out
+
+        monkeypatch.setattr(turns, "HUNG_AFTER", 0)
+        for command in ("doctor", "status"):
+            assert all(
+                words in cli(command, "s").out for words in ("looks hung", "ship", "`memstore end-turn s`")
+            )
+        cli("end-turn", "s").refused(2, "--yes")
+        assert cli("end-turn", "s", "--yes", "--json").json["ended"]
+        assert "looks hung" not in cli("doctor", "s").out
+        with pytest.raises(TurnLost):
+            turn.add_result("c2", "Shipped.")

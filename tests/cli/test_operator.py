@@ -26,6 +26,13 @@ ON_A_SESSION = [
     ["rewind", 0, "--yes"],
     ["redact", 0, "--yes"],
     ["delete", "--yes"],
+    ["report"],
+    ["policy", "keep_recent=2"],
+    ["pin", "rule", "Be brief."],
+    ["summary", "--set", "Crates."],
+    ["info", "--title", "Crates"],
+    ["end-turn", "--yes"],
+    ["repair", "--yes"],
 ]
 
 

@@ -101,12 +101,14 @@ def test_sizes_are_measured_where_there_is_usage_and_else_estimated(report, sync
 
 def test_what_users_wrote_stays_text(report, sync_store):
     def made_with(text):
-        session = sync_store.session(text, agent=text, policy=Policy(keep_recent=1))
+        session = sync_store.owner(text).session(text, agent=text, policy=Policy(keep_recent=1))
         session.append(user(text), *chat(10), speaker=text)
         assert session.compact(lambda request: text)
         session.append(assistant(call(text, text, text=text)), "Well?")
         session.pin(text, text)
         session.remind(text)
+        session.update(title=text)
+        sync_store.owner(text).pin(f"{text}.", text)
         return report(text, "--agent", text, "--system", text)
 
     page, plain = made_with(MARKUP), made_with("plain")

@@ -123,6 +123,42 @@ async def test_mail_as_an_agent_in_chosen_sessions(url, sync_store):
     assert not sync_store.session("new").status().exists
 
 
+@pytest.mark.parametrize("chosen", [[], ["--session=ours", "--session=theirs"]], ids=["all", "chosen"])
+async def test_to_an_owner_another_session_is_like_one_that_does_not_exist(url, db, sync_store, chosen):
+    for id, source in (
+        ("ours", sync_store.owner("ada")),
+        ("theirs", sync_store.owner("bob")),
+        ("free", sync_store),
+    ):
+        source.session(id).append("Order A-17 is in Leeds.")
+        mail_id = source.session(id, agent="lead").mailbox.send("critic", "Review this.")
+    values = {
+        "seq": 0,
+        "query": "A-17",
+        "agent": "critic",
+        "id": mail_id,
+        "ids": [mail_id],
+        "to": "lead",
+        "text": "Hi.",
+    }
+    before = everything_in(db)
+    async with serving(url, "--owner", "ada", "--mail-as", "critic", *chosen) as ask:
+        assert [session["id"] for session in (await ask("list_sessions"))["sessions"]] == ["ours"]
+        for name in ask.tools.keys() - {"list_sessions"}:
+            needed = {
+                key: values[key] for key in ask.tools[name].input_schema["required"] if key != "session"
+            }
+            said = set()
+            for id in ("theirs", "free", "missing"):
+                with pytest.raises(Refused, match="no session") as refused:
+                    await ask(name, session=id, **needed)
+                said.add(str(refused.value).replace(id, "ID"))
+            assert len(said) == 1
+        assert everything_in(db) == before
+        assert (await ask("search_session", session="ours", query="A-17"))["hits"][0]["seq"] == 0
+        assert (await ask("receive_mail", session="ours"))["mail"][0]["text"] == "Review this."
+
+
 def test_the_example(processes, sync_store):
     sync_store.session("s").append("Where is order A-17?")
     example = Path(__file__).parents[2] / "examples" / "mcp_search.py"

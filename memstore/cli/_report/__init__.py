@@ -8,7 +8,7 @@ import typer
 
 from memstore import InvalidArgument
 from memstore._transcripts import files
-from memstore.cli._common import LOOK, AsJson, SessionId, open_session
+from memstore.cli._common import LOOK, AsJson, SessionId, existing, open_store
 from memstore.cli._history import Agent, SystemPrompt, ToolsFile, read_tools
 from memstore.cli._output import print_result
 from memstore.cli._transfer import transfer
@@ -40,9 +40,10 @@ def report(
     path = None if output == Path("-") else output
     if as_json and not path:
         raise InvalidArgument("the page and the JSON cannot share standard output; give -o a file")
-    session, offered = open_session(id, agent), read_tools(tools)
+    store = open_store()
+    session, offered = existing(store, id, agent), read_tools(tools)
     with transfer() as bar, files.writing(path or sys.stdout.buffer) as write:
-        found = gather(session, start, system, offered, bar.shower("Reading"))
+        found = gather(store, session, start, system, offered, bar.shower("Reading"))
         write(page(found).encode())
     if path:
         listed = {"start": found.listed.start, "end": found.listed.stop}

@@ -64,7 +64,8 @@ class _Drawing:
         self._report, self._columns = report, report.timeline.columns
 
     def _x(self, seq: int) -> float:
-        return _LEFT + (_RIGHT - _LEFT) * seq / self._report.timeline.count
+        """In quarters, which are written exactly, so that no gap opens between bars."""
+        return _LEFT + round(4 * (_RIGHT - _LEFT) * seq / self._report.timeline.count) / 4
 
     def _box(self, kind: str, start: int, stop: int, top: float, bottom: float, tip: str) -> Element:
         left, width = self._x(start), self._x(stop) - self._x(start)

@@ -6,7 +6,7 @@ from datetime import UTC
 from itertools import islice
 from typing import Any, NamedTuple
 
-from memstore import Context, ContextTooLarge, Entry, Session, Status, Summary
+from memstore import Context, ContextTooLarge, Entry, MemStore, Session, Status, Summary
 from memstore._admin.timeline import Mark, Timeline, marks_of
 from memstore._internal import SessionAdmin, cut_of
 from memstore._transcripts.files import Progress
@@ -43,6 +43,7 @@ class Line(NamedTuple):
 @dataclass(frozen=True, kw_only=True)
 class Report:
     status: Status
+    title: str
     agent: str | None
     timeline: Timeline
     listed: range
@@ -51,6 +52,7 @@ class Report:
     summaries: list[tuple[int, Summary]]
     """Those made from any of `lines`, each with its number from 1."""
     pins: dict[str, str]
+    owner_pins: dict[str, str]
     reminder: str | None
     context: Context | ContextTooLarge
     omitted: range
@@ -58,7 +60,12 @@ class Report:
 
 
 def gather(
-    session: Session, start: int | None, system: str | None, tools: list[Any] | None, show: Progress
+    store: MemStore,
+    session: Session,
+    start: int | None,
+    system: str | None,
+    tools: list[Any] | None,
+    show: Progress,
 ) -> Report:
     admin = SessionAdmin(session)
     if start:
@@ -84,12 +91,14 @@ def gather(
     cut = cut_of(context) if isinstance(context, Context) and context.omitted else 0
     return Report(
         status=status,
+        title=session.info().title,
         agent=session.agent,
         timeline=timeline,
         listed=listed,
         lines=lines,
         summaries=summaries,
         pins=session.pins(),
+        owner_pins={} if status.owner is None else store.owner(status.owner).pins(),
         reminder=session.reminder(),
         context=context,
         omitted=range(status.summarized, max(status.summarized, cut)),

@@ -144,7 +144,11 @@ def next_context(report: Report) -> Iterator[Child]:
         yield _repairs(report, context.repairs, whole)
     else:
         yield tag("p.alarm", f"No context can be built: {context}")
-    notes = [(("Pin ", tag("bdi", name)), text) for name, text in report.pins.items()]
+    notes = [
+        ((label, tag("bdi", name)), text)
+        for label, pins in (("The owner's pin ", report.owner_pins), ("Pin ", report.pins))
+        for name, text in pins.items()
+    ]
     cards = [
         _card("user", tag("strong", name), _text(excerpt(text, MESSAGE_LENGTH), whole, folds=True))
         for name, text in [*notes, *([("Reminder", report.reminder)] if report.reminder else [])]

@@ -37,7 +37,7 @@ def page(report: Report) -> str:
     body = tag(
         "main",
         _top(report),
-        tag("h2", "What the model no longer sees"),
+        tag("h2", "What the next context lacks or changes"),
         tag("ul.causes", list(_causes(report)) or tag("li.sent", "Nothing. Every message is sent in full.")),
         _over_time(report),
         messages.summaries(report),
@@ -52,7 +52,9 @@ def page(report: Report) -> str:
 def _top(report: Report) -> Iterator[Child]:
     status, context = report.status, report.context
     yield tag("p.note", f"memstore report · {messages.utc(time.time())}")
-    yield tag("h1", tag("bdi", status.id))
+    yield tag("h1", tag("bdi", report.title or status.id))
+    owner = None if status.owner is None else (" of ", tag("bdi", status.owner))
+    yield tag("p.about", "Session ", tag("bdi", status.id), owner)
     size = f"{context.tokens:,}" if isinstance(context, Context) else "Too many"
     figures = {
         "messages": f"{status.messages:,}",
@@ -107,7 +109,7 @@ def _over_time(report: Report) -> Iterator[Child]:
         return
     said = f"The API measured {timeline.measured:,} of {counted(timeline.replies, 'request')}."
     if timeline.measured < timeline.replies:
-        said += " The others are estimates, which tend to be high, and go by today's summaries and budget."
+        said += " Grey bars are estimates, which tend to be high, and go by today's summaries and budget."
     if timeline.width > 1:
         said += f" Each bar covers {timeline.width:,} messages, and has the size of their largest request."
     if report.status.summaries:

@@ -1,0 +1,34 @@
+"""`memstore end-turn`, and a held turn in words."""
+
+import typer
+
+from memstore._admin.turns import HeldTurn
+from memstore._internal import SessionAdmin
+from memstore.cli._common import CHANGE, AsJson, SessionId, Yes, confirm, open_session
+from memstore.cli._output import duration, one_line, print_result
+
+app = typer.Typer()
+
+
+def turn_text(turn: HeldTurn) -> str:
+    age = "" if turn.seconds is None else f" for {duration(turn.seconds)}"
+    quiet = f", and silent for {duration(turn.quiet_seconds)}" * turn.looks_hung
+    return f"held by {turn.holder}{age}{quiet}" + f"; waiting for {turn.waits_for}" * bool(turn.open_calls)
+
+
+@app.command(rich_help_panel=CHANGE)
+def end_turn(id: SessionId, yes: Yes = False, as_json: AsJson = False) -> None:
+    """Take a session's turn from a holder that has hung. What it has stored stays."""
+    session = open_session(id)
+    admin, ended = SessionAdmin(session), False
+    if turn := admin.held_turn():
+        confirm(
+            f"end the turn of {id!r}", yes=yes, details=one_line(f"The turn is {turn_text(turn)}.") + "\n"
+        )
+        now = admin.held_turn()  # Another may have begun while we asked.
+        ended = now is not None and now.id == turn.id and session.end_turn()
+    if ended and turn:
+        said = f"Ended the turn of {turn.holder}. Its writes are now refused, but its tools are not stopped."
+    else:
+        said = "Nothing to do: " + ("that turn has ended by itself." if turn else "the turn is free.")
+    print_result(as_json, said, id=id, ended=ended)
