@@ -1,5 +1,6 @@
 """`memstore summary`."""
 
+import io
 import os
 import shlex
 import subprocess
@@ -69,6 +70,8 @@ def _show(found: Summary | None, as_json: bool) -> None:
     elif as_json:
         print_json(found)
     else:
+        if not sys.stdout.isatty() and isinstance(sys.stdout, io.TextIOWrapper):
+            sys.stdout.reconfigure(encoding="utf-8")  # As it is read, whatever the locale.
         print(printable(found.text))
         print_note(_about(found))
 

@@ -2,6 +2,7 @@
 
 import base64
 import hashlib
+import json
 from html.parser import HTMLParser
 from pathlib import Path
 
@@ -69,6 +70,8 @@ def test_it_shows_where_each_message_went(report, sync_store, db):
     session.rewind(session.append("Wrong question."))
     session.append(*chat(40, 10), assistant(call("c1")), "Well?")
     session.pin("rule", "Be brief.")
+    log = "memstore:{s}:messages"
+    db.lset(log, 5, json.dumps(json.loads(db.lindex(log, 5)) | {"aside": [[]]}, separators=(",", ":")))
     before, context, end = everything_stored(db), session.context(), session.status().summarized
     page = report("s")
     assert everything_stored(db) == before
@@ -77,6 +80,7 @@ def test_it_shows_where_each_message_went(report, sync_store, db):
     assert "Crates were moved." in beside and f"#{end - 1}" in beside and f"#{end}" not in beside
     assert page.listed == list(range(103))
     assert "redacted" in page.text("id", "message-3") and "retracted" in page.text("id", "message-20")
+    assert "set aside" in page.text("id", "message-5")
     assert page.texts("class", "omitted").count("left out") == context.omitted > 0
     assert f"{context.omitted} messages among" in page.text("class", "causes")
     assert context.repairs[0].detail in page.text("id", "repairs")

@@ -9,7 +9,7 @@ from memstore._policy import threshold
 from memstore.cli._report.gather import Report
 from memstore.cli._report.markup import Child, span, tag
 
-_WIDTH, _HEIGHT, _LEFT, _RIGHT = 1100, 452, 64, 980
+_WIDTH, _HEIGHT, _LEFT, _RIGHT = 1120, 452, 64, 980
 _SIZES, _CACHE, _NOW = (48, 258), (298, 358), (396, 412)
 """The top and the bottom of each panel."""
 _LABEL_ROOM = 26
@@ -81,7 +81,11 @@ class _Drawing:
 
     def sizes(self) -> Iterator[Child]:
         policy, (top, bottom) = self._report.status.policy, _SIZES
-        most = max([policy.context_tokens, *(c.largest.tokens for c in self._columns if c.largest)])
+        largest = max((column.largest.tokens for column in self._columns if column.largest), default=0)
+        is_small = (
+            0 < 4 * largest < threshold(policy)
+        )  # Beside the budget, its bars would be too low to read.
+        most = largest if is_small else max(policy.context_tokens, largest)
 
         def y(tokens: int) -> float:
             return bottom - (bottom - top) * tokens / most
@@ -95,9 +99,9 @@ class _Drawing:
                 yield self._box(kind, start, column.stop, y(request.tokens), bottom, tip)
         lowest = -math.inf
         for name, tokens in (("budget", policy.context_tokens), ("threshold", threshold(policy))):
-            lowest = max(y(tokens), lowest + 15)  # The two may be equal.
-            yield _rule(name, y(tokens))
-            yield tag(f"text.{name}", f"{name} {tokens:,}", x=_RIGHT + 8, y=lowest + 4)
+            lowest = max(y(min(tokens, most)), lowest + 15)  # The two may be level.
+            yield None if is_small else _rule(name, y(tokens))
+            yield tag(f"text.{name}", "↑ " * is_small + f"{name} {tokens:,}", x=_RIGHT + 8, y=lowest + 4)
 
     def summaries(self) -> Iterator[Child]:
         """A summary gets a line and a number where there is room, and otherwise a tick."""

@@ -57,8 +57,8 @@ def _top(report: Report) -> Iterator[Child]:
     yield tag("p.about", "Session ", tag("bdi", status.id), owner)
     size = f"{context.tokens:,}" if isinstance(context, Context) else "Too many"
     figures = {
-        "messages": f"{status.messages:,}",
-        "summaries": f"{status.summaries:,}",
+        "message" if status.messages == 1 else "messages": f"{status.messages:,}",
+        "summary" if status.summaries == 1 else "summaries": f"{status.summaries:,}",
         f"tokens in the next context, of {status.policy.context_tokens:,}": size,
         "of input read from the cache": "?" if status.cache_share is None else f"{status.cache_share:.0%}",
     }
