@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from typing import Any, overload
+from urllib.parse import unquote
 
 from memstore._clients.aio import AsyncSession, AsyncTurn
 from memstore._clients.blocking import Session, Turn
@@ -14,7 +15,16 @@ from memstore._redis.rows import Row
 from memstore._transcripts.openai import call_input, source_of
 from memstore._values import Entry
 
-__all__ = ["Translated", "as_json", "call_input", "for_asyncio", "seen_by", "source_of", "text_of"]
+__all__ = [
+    "Translated",
+    "as_json",
+    "call_input",
+    "for_asyncio",
+    "owner_of",
+    "seen_by",
+    "source_of",
+    "text_of",
+]
 
 
 def as_json(value: object, what: str) -> Any:
@@ -25,6 +35,11 @@ def as_json(value: object, what: str) -> Any:
 def text_of(message: Mapping[str, Any]) -> str:
     """All that a reader could see in a message, calls and results included, as search and summaries do."""
     return text.text_of(message)
+
+
+def owner_of(session: Session | AsyncSession) -> str | None:
+    """The name of the owner that gave this handle, or None if a store did. It asks Redis nothing."""
+    return session._handle.owner and unquote(session._handle.owner)
 
 
 def seen_by(entry: Entry, agent: str | None, native: str) -> tuple[Message, dict[str, Any] | None] | None:

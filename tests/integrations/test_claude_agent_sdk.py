@@ -9,12 +9,12 @@ import uuid
 from pathlib import Path
 
 import pytest
-from claude_agent_sdk import project_key_for_directory
+from claude_agent_sdk import ClaudeAgentOptions, fork_session_via_store, project_key_for_directory, query
 from claude_agent_sdk.testing import run_session_store_conformance
 
-from memstore import AsyncMemStore, InvalidArgument, InvalidMessage
+from memstore import AsyncMemStore, InvalidArgument, InvalidMessage, SessionNotFound, Usage
 from memstore.integrations.claude_agent_sdk import SessionStore
-from memstore.testing import StandIn
+from memstore.testing import Reply, StandIn
 from support.messages import FILLER, dump
 
 pytestmark = pytest.mark.anyio
@@ -32,10 +32,11 @@ def transcripts(async_store):
     return SessionStore(async_store)
 
 
-async def test_the_sdks_conformance_suite(async_store, db):
+@pytest.mark.parametrize("owner", [None, "acme/ada"])
+async def test_the_sdks_conformance_suite(async_store, db, owner):
     def empty_store():
         db.flushall()
-        return SessionStore(async_store)
+        return SessionStore(async_store, owner=owner)
 
     await run_session_store_conformance(empty_store)
 
@@ -197,28 +198,155 @@ async def test_a_listing_reads_no_transcript_and_no_other_project(transcripts, d
     assert await commands() == alone and not {"cmdstat_lrange", "cmdstat_scan"} & alone.keys()
 
 
-@pytest.mark.long
-async def test_the_example_resumes_the_real_cli_where_it_has_no_files(transcripts, processes, tmp_path):
-    example = Path(__file__).parents[2] / "examples" / "claude_agent_resume.py"
+async def seen_through(transcripts):
+    return [
+        await transcripts.load(KEY),
+        await transcripts.load(SUB),
+        await transcripts.list_subkeys(KEY),
+        [listed["session_id"] for listed in await transcripts.list_sessions("shop")],
+        [summary["data"]["first_prompt"] for summary in await transcripts.list_session_summaries("shop")],
+    ]
+
+
+async def test_owners_that_use_the_same_keys_share_nothing(async_store):
+    names = [None, "ada", "ada/shop", "щ" * 300, "щ" * 301]
+    stores = [SessionStore(async_store, owner=name) for name in names]
+    for name, transcripts in zip(names, stores, strict=True):
+        assert await seen_through(transcripts) == [None, None, [], [], []]
+        for key in (KEY, SUB):
+            await transcripts.append(key, [line("a", f"I am {names.index(name)}.")])
+            assert (await transcripts.session(key).status()).owner == name
+    for number, transcripts in enumerate(stores):
+        said = f"I am {number}."
+        own = [line("a", said)]
+        assert await seen_through(transcripts) == [own, own, [SUB["subpath"]], ["s"], [said]]
+        await transcripts.delete(KEY)
+        assert await seen_through(transcripts) == [None, None, [], [], []]
+
+
+async def test_an_owners_erasure_leaves_neither_text_nor_project(async_store, db):
+    ada, bob = async_store.owner("ada"), SessionStore(async_store, owner="bob")
+    transcripts = SessionStore(ada)
+    for key in (KEY, SUB):
+        await transcripts.append(key, [line("a", "swordfish"), reply_line("b", "msg_1")])
+    await bob.append(bobs := KEY | {"project_key": "farm"}, [line("a")])
+    assert await ada.delete() == 2
+    readers = {"hash": db.hgetall, "string": db.get, "set": db.smembers}
+    readers |= {"list": lambda key: db.lrange(key, 0, -1), "zset": lambda key: db.zrange(key, 0, -1)}
+    left = str({key: readers[db.type(key)](key) for key in db.scan_iter()})
+    assert "farm" in left and "shop" not in left and "swordfish" not in left
+    assert await bob.load(bobs) == [line("a")]
+    await transcripts.append(KEY, [line("a", "Anew.")])
+    assert await seen_through(transcripts) == [[line("a", "Anew.")], None, [], ["s"], ["Anew."]]
+
+
+async def test_what_was_read_is_refused_once_the_id_is_anothers(async_store):
+    transcripts = SessionStore(async_store, owner="ada")
+    await transcripts.append(KEY, [line("a")])
+    await transcripts.session(KEY).delete()
+    await (bobs := async_store.owner("bob").session(transcripts.session(KEY).id)).append("Mine.")
+    for attempt in (transcripts.load, transcripts.delete, lambda key: transcripts.append(key, [line("a")])):
+        with pytest.raises(SessionNotFound):
+            await attempt(KEY)
+    assert await transcripts.list_session_summaries("shop") == [] and (await bobs.status()).messages == 1
+
+
+async def test_an_owner_that_cannot_be_used_is_refused(async_store, sync_store):
+    for store, owner, words in (
+        (async_store, "", "owner's name"),
+        (async_store.owner("ada"), "bob", "leave owner= out"),
+        (sync_store.owner("ada"), None, "AsyncOwner"),
+    ):
+        with pytest.raises(InvalidArgument, match=words):
+            SessionStore(store, owner=owner)
+
+
+def reply_line(name, reply_id, output=5, **fields):
+    usage = {"input_tokens": 10, "output_tokens": output, "cache_read_input_tokens": 100}
+    message = {"id": reply_id, "model": "haiku", "role": "assistant", "content": "Yes.", "usage": usage}
+    return {"type": "assistant", "uuid": name, "message": message, **fields}
+
+
+async def test_a_reply_is_counted_once_however_its_lines_come(async_store):
+    ada = async_store.owner("ada")
+    first = [line("a"), reply_line("b", "msg_1", output=1), reply_line("c", "msg_1")]
+    for batch in (first, first, [reply_line("d", "msg_1"), reply_line("e", "msg_2")]):
+        await SessionStore(ada).append(KEY, batch)
+    transcripts = SessionStore(ada)
+    await transcripts.session(KEY).redact(2)
+    await transcripts.session(KEY).rewind(3)
+    await transcripts.append(KEY, [reply_line("d", "msg_1"), reply_line("e", "msg_2")])
+    await transcripts.append(SUB, [reply_line("f", "msg_3")])
+    assert (await transcripts.load(KEY))[2].keys() == {"type", "uuid", "message"}
+    assert (await transcripts.session(KEY).status()).usage == {"haiku": Usage(2, 20, 10, 200)}
+    assert await ada.usage() == {"haiku": Usage(3, 30, 15, 300)}
+
+
+async def test_a_forks_copied_replies_are_not_counted_again(async_store):
+    ada, id = async_store.owner("ada"), str(uuid.uuid4())
+    transcripts, key = SessionStore(ada), {"project_key": project_key_for_directory("."), "session_id": id}
+    await transcripts.append(key, [line("a"), reply_line("b", "msg_1", parentUuid="a", sessionId=id)])
+    fork = await fork_session_via_store(transcripts, id, ".")
+    assert "msg_1" in dump(await transcripts.load(key | {"session_id": fork.session_id}))
+    assert await ada.usage() == {"haiku": Usage(1, 10, 5, 100)}
+
+
+@pytest.fixture
+def cli():
+    """A stand-in, and the environment in which the real CLI reaches that alone."""
     with StandIn(lambda request: "Noted.", system_messages=True) as model, socket.socket() as nowhere:
-        nowhere.bind(("127.0.0.1", 0))  # A proxy that refuses, so that only the stand-in can be reached.
+        nowhere.bind(("127.0.0.1", 0))  # A proxy that refuses.
         proxy = f"http://127.0.0.1:{nowhere.getsockname()[1]}"
         env = {"HTTPS_PROXY": proxy, "HTTP_PROXY": proxy, "NO_PROXY": "127.0.0.1"}
         env |= {name.lower(): value for name, value in env.items()}
-        env |= model.env | {"CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": 1, "DISABLE_AUTOUPDATER": 1}
+        env |= model.env | {"CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1", "DISABLE_AUTOUPDATER": "1"}
+        yield model, env
+    assert model.refusals == []
 
-        def say(prompt):
-            (home := tmp_path / f"machine-{len(model.requests)}").mkdir()
-            output = processes.python(example, prompt, HOME=home, CLAUDE_CONFIG_DIR=home, **env).finish()
-            assert output.strip().endswith("Noted."), output
-            return dump(model.requests[-1]["messages"])
 
-        say("My order is A-17.")
-        assert "My order is A-17." in say("My password is swordfish.")
-        project = project_key_for_directory(os.getcwd())  # noqa: PTH109
-        (listed,) = await transcripts.list_sessions(project)
-        session = transcripts.session({"project_key": project, "session_id": listed["session_id"]})
-        await session.redact((await session.search("swordfish"))[0].seq)
-        sent = say("Which order is mine?")
-        assert "My order is A-17." in sent and "[redacted]" in sent and "swordfish" not in sent
-        assert model.refusals == []
+@pytest.mark.long
+async def test_the_real_clis_requests_are_counted_once_with_a_subagent_and_a_fork(
+    async_store, cli, tmp_path, monkeypatch
+):
+    model, env = cli
+    for name, value in (env | {"HOME": tmp_path, "CLAUDE_CONFIG_DIR": tmp_path}).items():
+        monkeypatch.setenv(name, str(value))
+    task = {"description": "Look", "prompt": "Look.", "subagent_type": "general-purpose"}
+    call = {"type": "tool_use", "name": "Agent", "input": task | {"run_in_background": False}}
+    replies = ([{"type": "text", "text": "Asking."}, call], "Found.", "Done.", "Forked.")
+    model.script(*(Reply(each, usage={"input_tokens": 10, "output_tokens": 3}) for each in replies))
+    ada, earlier = async_store.owner("ada"), None
+    for _ in range(2):
+        options = ClaudeAgentOptions(
+            model="claude-haiku-5-5",
+            tools=["Agent"],
+            setting_sources=[],
+            session_store=SessionStore(ada),
+            resume=earlier,
+            fork_session=earlier is not None,
+        )
+        earlier = [message async for message in query(prompt="Go.", options=options)][-1].session_id
+    assert len(model.requests) == 4 and "Done." in dump(model.requests[-1])
+    assert await ada.usage() == {"claude-haiku-5-5": Usage(4, 40, 12)}
+    assert len([info async for info in ada.sessions()]) == 3
+
+
+@pytest.mark.long
+async def test_the_example_resumes_the_real_cli_where_it_has_no_files(transcripts, processes, tmp_path, cli):
+    example = Path(__file__).parents[2] / "examples" / "claude_agent_resume.py"
+    model, env = cli
+
+    def say(prompt):
+        (home := tmp_path / f"machine-{len(model.requests)}").mkdir()
+        output = processes.python(example, prompt, HOME=home, CLAUDE_CONFIG_DIR=home, **env).finish()
+        assert output.strip().endswith("Noted."), output
+        return dump(model.requests[-1]["messages"])
+
+    say("My order is A-17.")
+    assert "My order is A-17." in say("My password is swordfish.")
+    project = project_key_for_directory(os.getcwd())  # noqa: PTH109
+    (listed,) = await transcripts.list_sessions(project)
+    session = transcripts.session({"project_key": project, "session_id": listed["session_id"]})
+    await session.redact((await session.search("swordfish"))[0].seq)
+    sent = say("Which order is mine?")
+    assert "My order is A-17." in sent and "[redacted]" in sent and "swordfish" not in sent

@@ -11,6 +11,7 @@ from langchain.agents.middleware import (
     ClearToolUsesEdit,
     ContextEditingMiddleware,
     HumanInTheLoopMiddleware,
+    ModelRetryMiddleware,
     PIIMiddleware,
     ToolSearchMiddleware,
     wrap_model_call,
@@ -18,15 +19,17 @@ from langchain.agents.middleware import (
 from langchain.agents.structured_output import ToolStrategy
 from langchain_anthropic import ChatAnthropic
 from langchain_anthropic.middleware.pause_turn import AnthropicPauseTurnMiddleware
+from langchain_core.caches import InMemoryCache
 from langchain_core.language_models.fake_chat_models import GenericFakeChatModel
 from langchain_core.messages import AIMessage, HumanMessage, SystemMessage, ToolMessage
 from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.config import get_config
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.prebuilt import ToolNode
 from langgraph.types import Command
 from pydantic import BaseModel
 
-from memstore import AsyncMemStore, InvalidArgument, Policy
+from memstore import AsyncMemStore, InvalidArgument, Policy, SessionNotFound, Usage
 from memstore._messages.blocks import blocks_of_type
 from memstore._messages.text import text_of
 from memstore.integrations.langchain import MemStoreMiddleware
@@ -58,12 +61,12 @@ def model():
 
 @pytest.fixture
 def make_agent(model, sync_store):
-    def make(source=sync_store, *, before=(), policy=None, tools=(look,), chat=None, **options):
+    def make(source=sync_store, *, before=(), policy=None, owner=None, tools=(look,), chat=None, **options):
         claude = ChatAnthropic(
             model="claude-haiku-5-5", base_url=model.url, api_key="stand-in", max_retries=0, **chat or {}
         )
         make.claude = claude
-        middleware = [*before, MemStoreMiddleware(source, policy=policy)]
+        middleware = [*before, MemStoreMiddleware(source, policy=policy, owner=owner)]
         return create_agent(claude, tools, system_prompt="Be brief.", middleware=middleware, **options)
 
     return make
@@ -260,6 +263,9 @@ def test_mistakes_say_what_to_do(make_agent, sync_store, url):
         (lambda: ask(make_agent(AsyncMemStore(url)), "Hi."), "ainvoke"),
         (lambda: MemStoreMiddleware("s"), "a store or a session"),
         (lambda: MemStoreMiddleware(sync_store.session("s"), agent="a"), "its own agent"),
+        (lambda: MemStoreMiddleware(sync_store, owner=""), "owner's name"),
+        (lambda: MemStoreMiddleware(sync_store.session("s"), owner="ada"), "goes with a store"),
+        (lambda: MemStoreMiddleware(sync_store.owner("ada"), owner=in_context), "goes with a store"),
     ):
         with pytest.raises(InvalidArgument, match=words):
             mistake()
@@ -561,3 +567,124 @@ def test_usage_is_stored_as_the_api_gave_it(make_agent, sync_store, model, by_li
     model.script(Reply("Yes.", usage=usage | (lifetimes if by_lifetime else {})))
     ask(make_agent(), "Hello")
     assert sync_store.session("s").entry(1).reply["usage"] == usage
+
+
+def in_context(runtime):
+    return runtime.context["user"]
+
+
+def owners(store):
+    return {session.id: session.status().owner for session in store.sessions()}
+
+
+@pytest.mark.parametrize("way", ["name", "owner", "context", "config"])
+def test_a_thread_is_its_owners_alone(make_agent, sync_store, model, way):
+    def in_config(runtime):
+        return get_config()["configurable"]["user"]
+
+    shared = make_agent(owner=in_context if way == "context" else in_config)
+
+    def ask_as(name, text):
+        own = {"name": make_agent(owner=name), "owner": make_agent(sync_store.owner(name))}
+        config = {"configurable": {"thread_id": "s", "user": name}}
+        own.get(way, shared).invoke(asking(text), config, context={"user": name})
+
+    ask_as("ada", "Where is P-1")
+    with pytest.raises(SessionNotFound):
+        ask_as("bob", "What did she ask?")
+    assert len(model.requests) == 2 and texts(sync_store) == turn_about("P-1")
+    assert owners(sync_store) == {"s": "ada"}
+
+
+@pytest.mark.parametrize("blocking", [False, True])
+def test_one_agent_serves_many_owners_at_once(make_agent, sync_store, url, blocking):
+    async def main():
+        async with AsyncMemStore(url) as store:
+            agent = make_agent(sync_store if blocking else store, owner=in_context)
+            configs = {name: {"configurable": {"thread_id": name}} for name in "abc"}
+            await asyncio.gather(
+                *(agent.ainvoke(asking("Where is P-1"), configs[n], context={"user": n}) for n in "abc")
+            )
+            with pytest.raises(SessionNotFound):
+                await agent.ainvoke(asking("Hi."), configs["a"], context={"user": "b"})
+        await make_agent.claude._async_client.close()
+
+    asyncio.run(main())
+    assert owners(sync_store) == {name: name for name in "abc"}
+
+
+@pytest.mark.parametrize("name", [None, "", 7])
+def test_a_run_with_no_owner_stores_and_sends_nothing(make_agent, model, db, name):
+    with pytest.raises(InvalidArgument, match=f"the owner function gave {name!r}"):
+        make_agent(owner=in_context).invoke(asking("Hi."), THREAD, context={"user": name})
+    assert model.requests == [] and db.keys() == []
+
+
+def test_another_owner_cannot_approve_a_call(make_agent, sync_store):
+    ran = []
+
+    def look(parcel: str) -> str:
+        """Find a parcel."""
+        ran.append(parcel)
+        return "Found."
+
+    before = [HumanInTheLoopMiddleware({"look": True})]
+    agent = make_agent(before=before, tools=[look], owner=in_context, checkpointer=InMemorySaver())
+    agent.invoke(asking("Where is P-1"), THREAD, context={"user": "ada"})
+    with pytest.raises(SessionNotFound):
+        agent.invoke(
+            Command(resume={"decisions": [{"type": "approve"}] * 2}), THREAD, context={"user": "bob"}
+        )
+    assert ran == [] and texts(sync_store) == ["Where is P-1"]
+
+
+@pytest.mark.parametrize(
+    ("caller", "subagent"), [("function", in_context), ("function", None), ("handle", None)]
+)
+def test_a_subagents_session_is_its_callers_owners(make_agent, sync_store, model, caller, subagent):
+    ada = sync_store.owner("acme/{ada}")
+    research = researching(lambda source: make_agent(source, owner=subagent), sync_store)
+    given = {"owner": in_context} if caller == "function" else {"source": ada.session("s")}
+    model.script(research_call("frost"), "Late.", "Done.")
+    make_agent(tools=[research], **given).invoke(asking("Plan."), THREAD, context={"user": ada.name})
+    make_agent().invoke(asking("Hi."), {"configurable": {"thread_id": "later"}})
+    assert ada.usage()["claude-haiku-5-5"].requests == 3
+    assert ada.delete() == 2 and owners(sync_store) == {"later": None}
+
+
+def paid(content, **options):
+    return Reply(content, usage={"input_tokens": 10, "output_tokens": 3}, **options)
+
+
+def requests(count):
+    return {"claude-haiku-5-5": Usage(count, 10 * count, 3 * count)}
+
+
+@pytest.mark.parametrize("chat", [{}, {"streaming": True}], ids=str)
+def test_each_reply_is_counted_once_through_retries_and_pauses(make_agent, sync_store, model, chat):
+    before = [ModelRetryMiddleware(initial_delay=0, jitter=False), AnthropicPauseTurnMiddleware()]
+    agent = make_agent(before=before, owner="ada", checkpointer=InMemorySaver(), chat=chat)
+    model.script(Reply(status=500), paid(looking("P-1", "P-2")), paid("Found."))
+    model.script(paid([SEARCH], stop_reason="pause_turn"), paid([FOUND, {"type": "text", "text": "Soon."}]))
+    for text in ("Find them.", "When is the frost due?"):
+        ask(agent, text)
+    assert sync_store.session("s").status().usage == sync_store.owner("ada").usage() == requests(4)
+
+
+def test_history_that_is_recorded_again_is_not_counted_again(make_agent, sync_store, model):
+    agent, ada = make_agent(owner="ada", checkpointer=InMemorySaver()), sync_store.owner("ada")
+    model.script(*map(paid, ("One.", "Two.", "Three.")))
+    earlier = ask(agent, "One?")
+    agent.invoke({"messages": [*earlier, HumanMessage("Two?")]}, {"configurable": {"thread_id": "copy"}})
+    ada.session("s").delete()
+    ask(agent, "Three?")
+    assert texts(sync_store) == ["One?", "One.", "Three?", "Three."]
+    assert ada.session("copy").status().usage == requests(1) and ada.usage() == requests(3)
+
+
+def test_a_reply_from_langchains_cache_is_not_counted(make_agent, sync_store, model):
+    agent = make_agent(owner="ada", chat={"cache": InMemoryCache()})
+    model.script(paid("Yes."))
+    replies = [agent.invoke(asking("Hi."), {"configurable": {"thread_id": t}})["messages"][-1] for t in "ab"]
+    assert len(model.requests) == 1 and sync_store.owner("ada").usage() == requests(1)
+    assert [reply.response_metadata["memstore"]["receipt"]["session"] for reply in replies] == ["a", "b"]

@@ -9,7 +9,7 @@ import openai
 import pytest
 from agents import Agent, OpenAIResponsesModel, RunConfig, Runner, function_tool
 
-from memstore import Policy, TurnBusy, TurnLost
+from memstore import Policy, SessionNotFound, TurnBusy, TurnLost
 from memstore.integrations.openai_agents import Session
 from memstore.testing import check_request
 from support.messages import FILLER, assert_tiled, dump
@@ -216,3 +216,32 @@ async def test_the_reminder_is_sent_next_to_the_new_prompt(async_store, api, run
         sent = [item.get("content") for item in api.inputs[-1]]
         assert sent[sent.index(prompt) - 1] == "<nag-reminder>Be brief.</nag-reminder>"
         assert dump(sent).count("Be brief.") == 1
+
+
+@pytest.mark.parametrize("kind", ["async_store", "sync_store"])
+async def test_every_method_refuses_another_owners_session(async_store, sync_store, api, run, kind):
+    store = async_store if kind == "async_store" else sync_store
+    adas, bobs = (Session(store.owner(name).session("s")) for name in ("ada", "bob"))
+    await run("Mine first.", bobs)
+    await bobs.get_items()  # Both have a context in the store's cache.
+    await bobs.clear_session()
+    await run("Where is P-17", adas)
+    items, requests = await adas.get_items(), len(api.inputs)
+
+    async def take_turn():
+        async with bobs.turn(wait=0):
+            pass
+
+    attempts = {
+        "get_items": [bobs.get_items, lambda: bobs.get_items(2), lambda: run("Well?", bobs)],
+        "add_items": [lambda: bobs.add_items([{"role": "user", "content": "Mine."}])],
+        "pop_item": [bobs.pop_item],
+        "clear_session": [bobs.clear_session],
+        "turn": [take_turn],
+    }
+    assert attempts.keys() == {name for name in vars(Session) if not name.startswith("_")}
+    async with adas.turn():
+        for attempt in (each for some in attempts.values() for each in some):
+            with pytest.raises(SessionNotFound):
+                await attempt()
+    assert await adas.get_items() == items and len(api.inputs) == requests

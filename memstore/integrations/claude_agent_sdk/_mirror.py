@@ -7,7 +7,7 @@ from claude_agent_sdk import SessionKey, SessionSummaryEntry, fold_session_summa
 
 from memstore import AsyncSession, Conflict, Entry, MemStoreError, Status
 from memstore.adapters import Translated
-from memstore.integrations.claude_agent_sdk._translate import to_line, uuid_in
+from memstore.integrations.claude_agent_sdk._translate import NewLine, reply_counted_by, to_line, uuid_in
 
 _MOST_UUIDS = 200_000  # About 32 MB.
 _LEAST_UUIDS = 25  # What a transcript's summary weighs.
@@ -21,7 +21,23 @@ class _Seen:
         self.count = 0
         self.last: object = None
         self.uuids: set[str | None] = set()
+        self.counted: set[str] = set()
+        """The ids of the replies whose usage the session has, even if their lines were undone."""
         self.summary: SessionSummaryEntry | None = None
+
+    @property
+    def size(self) -> int:
+        return len(self.uuids) + len(self.counted) + _LEAST_UUIDS
+
+    def entries_for(self, lines: list[NewLine]) -> list[Translated]:
+        """Of those that are new. A reply has a line for each block, all with its usage, so one is counted."""
+        new: dict[object, NewLine] = {}
+        for index, line in enumerate(lines):
+            if line.uuid is None or line.uuid not in self.uuids:
+                new.setdefault(line.uuid or index, line)
+        last = {id: line for line in new.values() if (id := line.reply_id) and id not in self.counted}
+        counted = set(last.values())
+        return [line.entry(is_counted=line in counted) for line in new.values()]
 
     async def read_up_to(self, session: AsyncSession, key: SessionKey, count: int) -> bool:
         """False if the last entry that was read has been replaced, as a failover can do."""
@@ -32,6 +48,8 @@ class _Seen:
             if line is not None:
                 self.uuids.add(uuid_in(entry.native))
                 self.summary = fold_session_summary(self.summary, key, [line])
+            if reply_id := reply_counted_by(entry):
+                self.counted.add(reply_id)
             self.count, self.last = entry.seq + 1, _identity(entry)
         return self.count == count
 
@@ -50,30 +68,24 @@ class Mirror:
         return self._forget(session.id) if session.id in self._seen else None
 
     def _forget(self, id: str) -> _Seen:
-        self._size -= len(self._seen[id].uuids) + _LEAST_UUIDS
+        self._size -= self._seen[id].size
         return self._seen.pop(id)
 
     def _keep(self, session: AsyncSession, seen: _Seen) -> None:
         self._take(session)
         self._seen[session.id] = seen
-        self._size += len(seen.uuids) + _LEAST_UUIDS
+        self._size += seen.size
         while self._size > _MOST_UUIDS and len(self._seen) > 1:
             self._forget(next(iter(self._seen)))
 
-    async def add(
-        self, session: AsyncSession, key: SessionKey, entries: list[tuple[str | None, Translated]]
-    ) -> bool:
+    async def add(self, session: AsyncSession, key: SessionKey, lines: list[NewLine]) -> bool:
         """Append those whose uuid is new, if the log is still as it was read. Says if that created it."""
         seen = self._take(session)
         while True:
             seen, status = await _catch_up(session, key, seen)
-            new: dict[object, Translated] = {}
-            for index, (uuid, entry) in enumerate(entries):
-                if uuid is None or uuid not in seen.uuids:
-                    new.setdefault(uuid or index, entry)
             with contextlib.suppress(Conflict):
-                if new:
-                    await session.append(*new.values(), after=status.last_seq)
+                if new := seen.entries_for(lines):
+                    await session.append(*new, after=status.last_seq)
                 break
         # The SDK would answer an error by sending the batch again, and lines with no uuid would be doubled.
         with contextlib.suppress(MemStoreError):

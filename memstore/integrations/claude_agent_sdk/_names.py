@@ -33,9 +33,12 @@ def _escaped(part: str) -> str:
     return quote(part, safe="", errors="surrogatepass")
 
 
-def session_id(path: Path) -> str:
-    """No two paths share one: a part cannot hold a slash, and only a shortened id holds a `#`."""
-    whole = "/".join(["claude", *map(_escaped, path)])
+def session_id(owner: str | None, path: Path) -> str:
+    """No two paths share one: a part cannot hold a slash, and only a shortened id holds a `#`.
+
+    Ids are global and keys are the caller's choice, so each owner has ids of its own.
+    """
+    whole = "/".join([f"claude@{_escaped(owner)}" if owner else "claude", *map(_escaped, path)])
     if len(whole) <= _LONGEST_ID:
         return whole
     digest = blake2b(whole.encode(), digest_size=16).hexdigest()

@@ -13,10 +13,10 @@ from claude_agent_sdk import (
     SessionSummaryEntry,
 )
 
-from memstore import AsyncMemStore, AsyncSession, InvalidArgument, MemStoreError, Status
+from memstore import AsyncMemStore, AsyncOwner, AsyncSession, InvalidArgument, MemStoreError, Status
 from memstore.integrations.claude_agent_sdk._mirror import Mirror
 from memstore.integrations.claude_agent_sdk._names import Path, child_of, member_name, path_of, session_id
-from memstore.integrations.claude_agent_sdk._translate import FORMAT, to_entry, to_line
+from memstore.integrations.claude_agent_sdk._translate import FORMAT, NewLine, to_line
 
 _FIELDS = ("project_key", "session_id", "subpath")
 
@@ -25,11 +25,19 @@ class SessionStore:
     """Pass it as `ClaudeAgentOptions(session_store=...)`, and any machine can resume the SDK's sessions.
 
     Each transcript is a session that workers leave alone, since Claude Code compacts its own.
+    With an `owner`'s name, or an `AsyncOwner` for `store`, it has that owner's transcripts alone.
     """
 
-    def __init__(self, store: AsyncMemStore) -> None:
-        if not isinstance(store, AsyncMemStore):
-            raise InvalidArgument(f"SessionStore takes an AsyncMemStore, not a {type(store).__name__}")
+    def __init__(self, store: AsyncMemStore | AsyncOwner, *, owner: str | None = None) -> None:
+        if not isinstance(store, AsyncMemStore | AsyncOwner):
+            raise InvalidArgument(
+                f"SessionStore takes an AsyncMemStore or an AsyncOwner, not a {type(store).__name__}"
+            )
+        if owner is not None:
+            if isinstance(store, AsyncOwner):
+                raise InvalidArgument("an AsyncOwner is the owner already; leave owner= out")
+            store = store.owner(owner)
+        self._owner = store.name if isinstance(store, AsyncOwner) else None
         self._store, self._mirror = store, Mirror()
         self._appending: WeakValueDictionary[Path, asyncio.Lock] = WeakValueDictionary()
 
@@ -38,15 +46,15 @@ class SessionStore:
         return self._session(path_of(key, *_FIELDS))
 
     def _session(self, path: Path) -> AsyncSession:
-        return self._store.session(session_id(path), origin=FORMAT, enabled=False)
+        return self._store.session(session_id(self._owner, path), origin=FORMAT, enabled=False)
 
     async def append(self, key: SessionKey, entries: list[SessionStoreEntry]) -> None:
         """Store the entries, all or none, but for those whose `uuid` the transcript already has."""
         path = path_of(key, *_FIELDS)
-        given = [to_entry(line, f"entry {n} of {len(entries)}") for n, line in enumerate(entries, 1)]
+        given = [NewLine(line, f"entry {n} of {len(entries)}") for n, line in enumerate(entries, 1)]
         if not given:
             return
-        session, listing = self._session(path), (session_id(path[:-1]), member_name(path))
+        session, listing = self._session(path), (session_id(self._owner, path[:-1]), member_name(path))
         async with self._appending.setdefault(path, asyncio.Lock()):  # In the order of the calls.
             await session.join(*listing)  # First, so that it is listed whenever its writer dies.
             if await self._mirror.add(session, _key(path), given):
@@ -86,7 +94,7 @@ class SessionStore:
     async def _children(self, parent: Path, name: str | None = None) -> list[tuple[Path, Status]]:
         """Asking for a group takes those that are gone off it."""
         found = []
-        for member, status in (await self._store.members(session_id(parent), name)).items():
+        for member, status in (await self._store.members(session_id(self._owner, parent), name)).items():
             path = child_of(parent, member)
             if status.exists:
                 found.append((path, status))

@@ -49,30 +49,38 @@ def _name(message: BaseMessage) -> str:
 
 
 def record(session: AnySession, messages: Sequence[BaseMessage]) -> Steps[None]:
-    """Append what follows the newest reply that the session has. Each has a key, so a repeat is harmless."""
-    for message in messages[(yield from _recorded(session, messages)) :]:
+    """Append what follows the newest reply that the session has. Each has a key, so a repeat is harmless.
+
+    Only replies to this session's own contexts count toward its usage. The rest is history from elsewhere.
+    """
+    recorded, is_made_anew = yield from _recorded(session, messages)
+    for message in messages[recorded:]:
         name, note = _name(message), _note(session, message)
         receipt = note and {"overhead": note.get("overhead"), **note["receipt"]}
+        entry = to_entry(message, name, is_counted=note is not None and not is_made_anew)
         with contextlib.suppress(Conflict):  # A reply that was edited after it was stored.
-            yield session.append(to_entry(message, name), key=f"{FORMAT}:{digest(name)}", context=receipt)
+            yield session.append(entry, key=f"{FORMAT}:{digest(name)}", context=receipt)
 
 
-def _recorded(session: AnySession, messages: Sequence[BaseMessage]) -> Steps[int]:
+def _recorded(session: AnySession, messages: Sequence[BaseMessage]) -> Steps[tuple[int, bool]]:
     """How many of the messages come up to the newest reply in the log. One that was undone counts,
-    or a checkpointer would bring back what was rewound."""
+    or a checkpointer would bring back what was rewound.
+
+    And whether the log has lost what the replies answered, as when the session has expired since.
+    """
     replies: dict[str | None, int] = {_name(m): i for i, m in enumerate(messages) if isinstance(m, AIMessage)}
     if not replies:
-        return 0
+        return 0, False
     oldest = _note(session, messages[min(replies.values())])
-    start, before, limit = oldest["after"] + 1 if oldest else 0, None, _FIRST_PAGE
+    start, before, limit = max(0, oldest["after"]) if oldest else 0, None, _FIRST_PAGE
     with contextlib.suppress(SessionNotFound):  # Deleted between two pages.
         while page := (
             yield session.history(start=start, before=before, limit=limit, reverse=True, retracted=True)
         ):
             for name in filter(replies.__contains__, map(name_in, page)):
-                return replies[name] + 1
+                return replies[name] + 1, False
             before, limit = page[-1].seq, min(8 * limit, _LONGEST_PAGE)
-    return 0
+    return 0, before is None
 
 
 def prepare(

@@ -9,22 +9,31 @@ from uuid import UUID
 from langgraph.config import get_config
 
 from memstore import InvalidArgument
-from memstore.integrations.langchain._conversation import digest
+from memstore.adapters import owner_of
+from memstore.integrations.langchain._conversation import AnySession, digest
 
 _LONGEST_ID = 256
 
 _waiting: ContextVar[Mapping[str, str | None]] = ContextVar("memstore_waiting", default=MappingProxyType({}))
 """The ids of the sessions whose agents are waiting for this code, each with the id of its tool call."""
+_callers_owner: ContextVar[str | None] = ContextVar("memstore_callers_owner", default=None)
 
 
 @contextmanager
-def calling(session_id: str, call_id: str | None) -> Iterator[None]:
-    """Around a tool, so that no agent which it runs takes the caller's session for its own."""
-    token = _waiting.set({**_waiting.get(), session_id: call_id})
+def calling(session: AnySession, call_id: str | None) -> Iterator[None]:
+    """Around a tool, so that an agent which it runs takes the caller's owner, and never its session."""
+    token = _waiting.set({**_waiting.get(), session.id: call_id})
+    owners_token = _callers_owner.set(owner_of(session) or callers_owner())
     try:
         yield
     finally:
+        _callers_owner.reset(owners_token)
         _waiting.reset(token)
+
+
+def callers_owner() -> str | None:
+    """The owner of the nearest agent that is waiting for this code and has one."""
+    return _callers_owner.get()
 
 
 def is_a_callers(session_id: str) -> bool:

@@ -28,8 +28,8 @@ _CACHE_WRITES = ("ephemeral_5m_input_tokens", "ephemeral_1h_input_tokens")
 _ANTHROPIC = {"model_provider": "anthropic"}
 
 
-def to_entry(message: BaseMessage, name: str) -> Translated:
-    """`name` is what the middleware knows the message by."""
+def to_entry(message: BaseMessage, name: str, *, is_counted: bool) -> Translated:
+    """`name` is what the middleware knows the message by. A reply that `is_counted` brings its usage."""
     what = f"the {type(message).__name__} {message.id!r}"
     # A tool's artifact may be any object, and is not for the model.
     data = message.model_dump(mode="json", fallback=repr, warnings=False, exclude={"artifact"})
@@ -38,7 +38,8 @@ def to_entry(message: BaseMessage, name: str) -> Translated:
     reader = _Reader()
     translation = reader.message(message)
     native = {"format": FORMAT, "item": item, "links": {"name": name}, "hidden_tokens": reader.hidden_tokens}
-    return Translated(translation, native, _reply(message) if isinstance(message, AIMessage) else None)
+    reply = _reply(message, is_counted) if isinstance(message, AIMessage) else None
+    return Translated(translation, native, reply)
 
 
 def name_in(entry: Entry) -> str | None:
@@ -63,9 +64,10 @@ def _usage(usage: UsageMetadata) -> dict[str, Any]:
     }
 
 
-def _reply(message: AIMessage) -> dict[str, Any]:
+def _reply(message: AIMessage, is_counted: bool) -> dict[str, Any]:
     about, usage = message.response_metadata, message.usage_metadata
-    counts = _usage(usage) if usage else None
+    is_from_a_cache = dict(usage or {}).get("total_cost") == 0  # LangChain's own, which made no request.
+    counts = _usage(usage) if usage and is_counted and not is_from_a_cache else None
     # What the server's tools fetched is in the usage, and says nothing about the size of the context.
     if counts and (
         served := sum(block["type"].startswith("server_tool_") for block in message.content_blocks)

@@ -24,6 +24,7 @@ class Session:
 
     A session of a blocking `MemStore` also serves `run_sync`, and any number of event loops.
     Workers compact it in the background, so do not wrap it in the SDK's compaction session.
+    Given `owner.session(id)`, every method raises `SessionNotFound` if the session is not that owner's.
     """
 
     session_id: str
@@ -64,6 +65,7 @@ class Session:
                 if seen := seen_by(entry, self._session.agent, FORMAT):
                     found += [(entry.seq, item) for item in reversed(items_of(*seen))]
             return found[: max(0, limit)][::-1]
+        await self._session.status()  # It raises if the session is another owner's instead.
         return []
 
     @property
