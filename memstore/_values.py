@@ -132,7 +132,7 @@ class Status:
     last_seq: int = -1
     """The newest entry that is not retracted. Give it to `append` as `after`."""
     stamp: str = ""
-    """Changes whenever an entry is retracted or redacted, or the session is made anew."""
+    """Changes whenever an entry is retracted or redacted, a summary mended, or the session made anew."""
     summarized: int = 0
     """The `end` of the newest summary."""
     summaries: int = 0

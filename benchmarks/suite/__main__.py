@@ -20,6 +20,7 @@ from benchmarks.suite.sections import (
     history,
     load,
     memory,
+    owners,
     profile,
     race,
     scripts,
@@ -46,6 +47,7 @@ _MODULES = (
     client,
     tokens,
     race,
+    owners,
     sessions,
 )
 SECTIONS = {module.__name__.rpartition(".")[2]: module for module in _MODULES}

@@ -11,7 +11,7 @@ from typing import Any, Generic, TypeVar
 from memstore._errors import IncompatibleData
 from memstore._messages.blocks import is_prompt
 from memstore._redis.effects import Op
-from memstore._redis.rows import Row, Run
+from memstore._redis.rows import Row, Undone
 from memstore._redis.state import State
 from memstore._sessions.handle import Handle
 from memstore._sessions.log import unchecked
@@ -122,7 +122,7 @@ class LogCheck:
         if is_prompt(row.message):
             self._prompts = {seq, *self._prompts} if row.redacted else {seq}
 
-    def _next_run(self, after: int) -> Op[Run | None]:
+    def _next_run(self, after: int) -> Op[Undone | None]:
         run = yield from self._runs.next()
         if run is None:
             return None

@@ -6,7 +6,7 @@ from typing import Literal
 
 from memstore._errors import SessionNotFound
 from memstore._redis.effects import Op
-from memstore._redis.rows import Run
+from memstore._redis.rows import Undone
 from memstore._sessions.handle import Handle
 from memstore._sessions.log import END, Page, read_page
 from memstore._values import Entry
@@ -28,7 +28,7 @@ class Follower:
         self._handle = handle
         self._seen: Page | None = None
         self._start = self.position = self.count = 0
-        self._runs: list[Run] = []
+        self._runs: list[Undone] = []
         self._length = 32
 
     def _read(self, start: int, stop: int, most: int = 0) -> Op[Page]:
@@ -55,20 +55,20 @@ class Follower:
         if page.stamp != self._seen.stamp:
             return list((yield from self._changes(self._seen)))
         self.position += len(page.stored)
-        self._runs += [Run(r.start, min(r.end, self.position)) for r in page.runs if page.stored]
+        self._runs += [Undone(r.start, min(r.end, self.position)) for r in page.runs if page.stored]
         self.count, self._length = page.count, max(32, page.next_length())
         return [row.entry() for row in page.live_rows()]
 
     def _changes(self, before: Page) -> Op[list[Change]]:
         now = self._seen = yield from self._read(self._start, self.position)
         changes = [Change("redacted")] if now.epoch != before.epoch else []
-        runs = [Run(max(r.start, self._start), min(r.end, self.position)) for r in now.runs]
+        runs = [Undone(max(r.start, self._start), min(r.end, self.position)) for r in now.runs]
         changes += [Change("retracted", start, end) for start, end in _without(runs, self._runs)]
         self._runs, self.count = runs, now.count
         return changes
 
 
-def _without(runs: list[Run], known: list[Run]) -> Iterator[tuple[int, int]]:
+def _without(runs: list[Undone], known: list[Undone]) -> Iterator[tuple[int, int]]:
     """The parts of `runs` outside `known`. Both rise."""
     index = 0
     for run in runs:

@@ -6,7 +6,6 @@ summary's last line says so.
 
 import re
 from collections.abc import Callable
-from copy import deepcopy
 from dataclasses import replace
 from typing import TypeAlias
 
@@ -96,7 +95,7 @@ class Draft:
         room = max(min(room, 10), room - estimate_text(self._note()))
         # The summariser may change what it is given.
         reply = yield from ask(
-            SummaryRequest(previous=self._text, entries=deepcopy((*entries,)), max_tokens=room)
+            SummaryRequest(previous=self._text, entries=tuple(map(_copied, entries)), max_tokens=room)
         )
         reply = replace(reply, text=_without_note(reply.text.strip())[0])  # Only memstore writes the note.
         return replace(reply, text=guards.checked_text(reply, limit))
@@ -128,6 +127,11 @@ class Draft:
         more = _AND_MORE if self._has_unnamed or len(seqs) > _MOST_NAMED else ""
         named = ", ".join(map(str, seqs[-_MOST_NAMED:]))
         return f"{_NOTE}{'s' * (len(seqs) > 1)} {named}{more}.)" if seqs else ""
+
+
+def _copied(entry: Entry) -> Entry:
+    names = ("message", "meta", "reply", "mail", "native")
+    return replace(entry, **msgspec.to_builtins({name: getattr(entry, name) for name in names}))
 
 
 def _without_note(text: str) -> tuple[str, list[int], bool]:

@@ -2,10 +2,11 @@
 
 from dataclasses import replace
 
+from memstore._checks import check_count
 from memstore._compaction import guards
 from memstore._compaction.summarizing import Changed, RangeSummarizer
 from memstore._context.fit.layout import summary_item
-from memstore._errors import InvalidArgument
+from memstore._errors import Conflict, InvalidArgument
 from memstore._messages.validate import to_json
 from memstore._policy import summary_limit
 from memstore._redis import scripts
@@ -19,7 +20,7 @@ from memstore._sessions.status import require
 from memstore._values import Summary
 
 
-def set_summary(handle: Handle, text: str) -> Op[Summary]:
+def set_summary(handle: Handle, text: str, end: int | None) -> Op[Summary]:
     if not isinstance(text, str) or not text.strip():
         raise InvalidArgument("the summary must be a string that is not blank")
     text = to_json(text.strip(), "the summary")[0]
@@ -30,6 +31,10 @@ def set_summary(handle: Handle, text: str) -> Op[Summary]:
                 f"session {handle.id!r} has no summary to correct; compact it first, or pin the text"
             )
         (old, covered), limit = newest, summary_limit(handle.policy_for(state))
+        if end is not None and check_count("end", end) != old.end:
+            raise Conflict(
+                f"the summary of session {handle.id!r} now ends at {old.end}, not {end}; read it again"
+            )
         if (tokens := summary_item(text).tokens) > limit:
             raise InvalidArgument(
                 f"the summary has about {tokens:,} tokens, over max_summary_tokens ({limit:,}); "

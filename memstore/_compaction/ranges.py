@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from memstore._compaction.guards import SMALLEST_SUMMARY
 from memstore._messages.blocks import SERVER_CALLS, blocks_of, blocks_of_type, ends_in_thinking
+from memstore._messages.for_code import calls_by_code, tokens_for_code
 from memstore._messages.rounds import Boundary, Shape, boundary, open_calls, pair_calls, shape_of
 from memstore._messages.text import json_text, text_of
 from memstore._messages.tokens import estimate_text
@@ -36,12 +37,21 @@ def worthwhile(policy: Policy, chunk: int) -> int:
 
 def has_enough(rows: list[Row], policy: Policy, chunk: int) -> bool:
     """Whether rows beyond these could change the choice of a range of `chunk` tokens."""
-    beyond = [
-        row.tokens
-        for row, total in zip(rows, accumulate(r.tokens for r in rows), strict=True)
-        if total > chunk
-    ]
+    totals = accumulate(row.tokens for row in rows)
+    beyond = [weight for weight, total in zip(_weights(rows), totals, strict=True) if total > chunk]
     return len(beyond) > policy.keep_recent + 2 * _LONGEST_EXTENSION and sum(beyond[1:]) >= lookahead(policy)
+
+
+def _weights(rows: list[Row]) -> list[int]:
+    """Their tokens, less results for the server's code, which a writer may not have known as such."""
+    code_calls: set[str] = set()
+    weights = []
+    for row in rows:
+        if row.message["role"] == "assistant":
+            code_calls = calls_by_code(row.message)
+        is_counted = code_calls and not (row.for_code or row.native)
+        weights.append(row.tokens - (tokens_for_code(row.message, code_calls) if is_counted else 0))
+    return weights
 
 
 def choose_range(
@@ -62,10 +72,11 @@ def choose_range(
     totals = [0, *accumulate(row.tokens for row in rows)]
     unanswered = open_calls([_with_servers(*pair, ended=True) for pair in zip(rows, shapes, strict=True)])
     moved_on = _moved_on(rows, shapes)
+    weights = [0, *accumulate(_weights(rows))] if unanswered else []
     waiting = [
         index
         for index in unanswered
-        if totals[-1] - totals[index + 1] < lookahead(policy)
+        if weights[-1] - weights[index + 1] < lookahead(policy)
         and now - rows[index].at < _ABANDONED_AFTER
         and moved_on.get(_writer(rows[index]), -1) <= index
     ]

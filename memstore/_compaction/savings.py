@@ -9,9 +9,10 @@ from memstore._context.fit.layout import OPENING_NOTE
 from memstore._context.items import Item, user_item
 from memstore._context.repair.images import MANY_IMAGES, too_wide_among_many
 from memstore._context.repair.server_tools import pair_server_results
-from memstore._context.seen import item_from_row
+from memstore._context.seen import Viewer, item_from_row
 from memstore._messages.blocks import THINKING, is_prompt, map_blocks, text_block
 from memstore._messages.rounds import pair_calls, shape_of
+from memstore._messages.stand_ins import NOTHING_ASIDE
 from memstore._messages.text import text_of
 from memstore._messages.tokens import estimate_text
 from memstore._policy import Policy, threshold
@@ -58,7 +59,12 @@ class Savings:
 
     def _item(self, row: Row, reader: str | None) -> Item | None:
         if (key := (row.seq, reader)) not in self._items:
-            self._items[key] = item_from_row(row, reader, self._policy, None)[0]
+            # Only with a stored seal: `is_plain` would write one into a row that is compared later.
+            if row.plain:
+                (seen,) = Viewer(reader, self._policy, None, NOTHING_ASIDE).load([row])
+                self._items[key] = seen if isinstance(seen, Item) else None
+            else:
+                self._items[key] = item_from_row(row, reader, self._policy, None)[0]
         return self._items[key]
 
     def _fewest(

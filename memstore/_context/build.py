@@ -11,7 +11,7 @@ from memstore._context.markers import marker_for, place_markers
 from memstore._context.plan import Planner
 from memstore._context.preamble import Preamble, encode_arguments
 from memstore._context.repair.roles import NUDGE
-from memstore._context.runs import Run, Unfold, messages_of, places_of
+from memstore._context.runs import Unfold, messages_of, places_of
 from memstore._errors import InvalidArgument
 from memstore._messages.models import model_name
 from memstore._messages.stand_ins import Aside
@@ -56,11 +56,7 @@ class Sent(NamedTuple):
 
     @property
     def seqs(self) -> list[int | None]:
-        rows = iter(self.rows)
-        return [
-            next(rows).seq if type(item) is Run else None if item.seq == UNSTORED else item.seq
-            for item in self.rendered
-        ]
+        return [None if item.seq == UNSTORED else item.seq for item in self.items]
 
     @property
     def items(self) -> list[Item]:
@@ -84,10 +80,16 @@ def build_context(
             yield from cached.refresh(handle, ahead, may_fold=recall is None)
             budget = cached.budget_for(handle, arguments, wanted.prefill, model)
             try:
-                rendering = yield from (planner := Planner(handle, cached, budget, recall)).plan()
+                planner = Planner(handle, cached, budget, recall)
+                rendering, sent, request, repairs = yield from _write(
+                    planner, cached, wanted, marker, receipts
+                )
             except Unfold:
                 cached.unfold()
-                rendering = yield from (planner := Planner(handle, cached, budget, recall)).plan()
+                planner = Planner(handle, cached, budget, recall)
+                rendering, sent, request, repairs = yield from _write(
+                    planner, cached, wanted, marker, receipts
+                )
             break
         except Vanished:
             cached, ahead = SessionCache(handle, native), None
@@ -99,19 +101,11 @@ def build_context(
         overhead += sum([item.tokens for item in (*preamble.leading, head.opening) if item])
     handle.overhead = overhead
 
-    items = preamble.leading + draft.items if preamble.in_place else draft.items
-    created = cached.settings.created if cached.settings else ""
-    sent = Sent(preamble, items, draft.rows, head.asking, receipts, created, cached.aside)
-    request, repairs = None if native else sent.request(), _repairs(cached, planner, rendering)
-    if request and (marker or preamble.markers + draft.markers + bool(wanted.top_level_marker) > 1):
-        place_markers(
-            request, items, draft.moving and draft.moving[0], marker, wanted.top_level_marker, repairs
-        )
     receipt = Receipt(
         handle.id,
         draft.hash.hex(),
         draft.as_stored,
-        bool(items) and items[-1] is NUDGE,
+        bool(sent.rendered) and sent.rendered[-1] is NUDGE,
         planner.start.number,
         preamble.tokens + draft.tokens,
         cached.policy.context_tokens,
@@ -137,6 +131,21 @@ def build_context(
         repairs=repairs and sorted(dict.fromkeys(repairs), key=attrgetter("seq")),
         last_seq=cached.last_seq,
     )
+
+
+def _write(
+    planner: Planner, cached: SessionCache, wanted: Wanted, marker: Any, receipts: Receipts
+) -> Op[tuple[Rendering, Sent, dict[str, Any] | None, list[Repair]]]:
+    """All that looks at the messages, and so may raise `Unfold`."""
+    preamble, head, draft, _ = rendering = yield from planner.plan()
+    items = preamble.leading + draft.items if preamble.in_place else draft.items
+    created = cached.settings.created if cached.settings else ""
+    sent = Sent(preamble, items, draft.rows, head.asking, receipts, created, cached.aside)
+    request, repairs = None if wanted.native else sent.request(), _repairs(cached, planner, rendering)
+    if request and (marker or preamble.markers + draft.markers + bool(wanted.top_level_marker) > 1):
+        moving = draft.moving and draft.moving[0]
+        place_markers(request, items, moving, marker, wanted.top_level_marker, repairs)
+    return rendering, sent, request, repairs
 
 
 def read_ahead(handle: Handle) -> Rider:

@@ -34,6 +34,8 @@ def recover(handle: Handle, error: BaseException, context: Context) -> Op[bool]:
         raise InvalidArgument("context must be what context() returned for this session")
     refusal = Refusal(error)
     sent: Sent = context._sent
+    if handle.owner and refusal.is_one:
+        yield from handle.check_owner()
     if (field := refusal.field) and field not in sent.aside.fields:
         handle.leave_out(handle.aside._replace(fields=handle.aside.fields | {field}))
     elif not (yield from _set_aside_named(handle, refusal, context)):

@@ -56,6 +56,10 @@ class Refusal:
         self._code = str(self._details.get("error_code"))
 
     @property
+    def is_one(self) -> bool:
+        return bool(self._text)
+
+    @property
     def field(self) -> tuple[str, str] | None:
         """A type of block and a field, if the SDK's types allow that and this endpoint does not."""
         found = None if _NOT_THE_BLOCK.search(self._text) else _EXTRA_FIELD.search(self._text)

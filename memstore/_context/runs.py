@@ -12,7 +12,7 @@ from msgspec import to_builtins
 
 from memstore._context.items import Item
 from memstore._context.seen import Unseen, Viewer
-from memstore._messages.blocks import Message, is_prompt
+from memstore._messages.blocks import Block, Message, is_prompt
 from memstore._messages.rounds import Shape
 from memstore._redis.rows import Row
 from memstore._sessions.log import Page
@@ -38,12 +38,16 @@ class Run(Item):
         self.size = sum(map(len, stored))
         """No less than its messages'."""
 
+    @property
+    def blocks(self) -> list[Block]:
+        raise Unfold
+
 
 def folded(page: Page, viewer: Viewer, after: int, has_reminder: bool) -> list[Item | Unseen]:
     """As `viewer.load`, with runs past the seq `after`. The page is whole, and ends the log."""
     rows = page.rows()
     prompts = _last_prompts(rows)
-    end = min([_last_replies(rows), *prompts[:1] * has_reminder])
+    end = min([_last_replies(rows, viewer.agent), *prompts[:1] * has_reminder])
     loaded: list[Item | Unseen] = []
     ids: set[str] = set()
     index = 0
@@ -73,11 +77,11 @@ def _last_prompts(rows: list[Row]) -> list[int]:
     return found
 
 
-def _last_replies(rows: list[Row]) -> int:
-    """The index from which they follow, the last one that was measured included."""
+def _last_replies(rows: list[Row], agent: str | None) -> int:
+    """The index from which they follow, the last of this agent's that was measured included."""
     replies = (i for i in reversed(range(len(rows))) if rows[i].message["role"] == "assistant")
     start = min([index for index, _ in zip(replies, range(_LAST_REPLIES), strict=False)], default=0)
-    measured = next(filter(_MEASURED, reversed(rows)), None)
+    measured = next((row for row in filter(_MEASURED, reversed(rows)) if row.agent == agent), None)
     return min(start, measured.seq - rows[0].seq) if measured else start
 
 

@@ -15,7 +15,7 @@ DIGEST_BYTES = 12
 LONGEST_TOOL_NAME = 200
 _SIZE_BYTES = 3
 _WORTH_STORING = 256  # Bytes. Beside a shorter message, a seal would take too much of Redis's memory.
-_LEGAL_ID = re.compile(r"[a-zA-Z0-9_-]+")
+ILLEGAL_IN_ID = re.compile(r"[^a-zA-Z0-9_-]")
 _DIRECT = {"type": "direct"}
 _ENDS_ODDLY = ("refusal", "pause_turn", "compaction")
 _CALL_FIELDS = {"type", "id", "name", "input", "caller", "toolset_name"}
@@ -76,8 +76,8 @@ def _is_call(block: dict[str, Any]) -> bool:
     return (
         block["type"] == "tool_use"
         and block.keys() <= _CALL_FIELDS
-        and type(block.get("id")) is str
-        and _LEGAL_ID.fullmatch(block["id"]) is not None
+        and _says_something(block.get("id"))
+        and not ILLEGAL_IN_ID.search(block["id"])
         and _says_something(block.get("name"))
         and len(block["name"]) <= LONGEST_TOOL_NAME
         and type(block.get("input")) is dict

@@ -21,22 +21,17 @@ from memstore._sessions.copying import TRIES
 from memstore._sessions.handle import Handle
 from memstore._sessions.status import status
 from memstore._transcripts.exporting import export as export_session
-from memstore._transcripts.files import scratch_file, writing_to
+from memstore._transcripts.files import is_for_text, scratch_file, writing_to
 from memstore._transcripts.lines import json_line
 
 FORMAT, VERSION = "memstore-owner", 1
 
 
 def export(account: Account, file: str | os.PathLike[str] | IO[bytes]) -> Op[int]:
-    is_path = isinstance(file, str | os.PathLike)
-    if not is_path and (
-        not hasattr(file, "write")
-        or "b" not in str(getattr(file, "mode", "b"))
-        or getattr(file, "encoding", None)
-    ):
+    if not isinstance(file, str | os.PathLike) and (not hasattr(file, "write") or is_for_text(file)):
         raise InvalidArgument("a zip needs a path, or a file that is open for writing bytes")
     with ExitStack() as stack:
-        opened: Any = stack.enter_context(writing_to(Path(file))) if is_path else file  # type: ignore[arg-type]
+        opened = stack.enter_context(writing_to(Path(file))) if isinstance(file, str | os.PathLike) else file
         archive = stack.enter_context(zipfile.ZipFile(opened, "w"))
         pages = account.entries()
         sessions: dict[str, dict[str, Any]] = {}

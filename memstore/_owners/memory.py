@@ -6,7 +6,6 @@ An edit is worked out from what was read, and stored only if that still holds. I
 import random
 import re
 from collections.abc import Callable
-from hashlib import sha1
 from typing import Any
 
 import msgspec
@@ -212,8 +211,8 @@ def _open(account: Account, path: str) -> Op[tuple[str, str, Callable[[str], Op[
     if not files.text:
         _existing(path, files)
         raise _Refused(f"{path} is a folder. Name a file in it.")
-    was = sha1(files.text[0], usedforsecurity=False).hexdigest()
-    return path, files.text[0].decode(), lambda text: _change(account, _stored(text), path=path, was=was)
+    (old,) = files.text
+    return path, old.decode(), lambda text: _change(account, _stored(text), old, path=path)
 
 
 def _change(account: Account, *text: bytes, **arguments: Any) -> Op[None]:

@@ -26,6 +26,11 @@ from memstore._redis.state import FEATURES, MOST_MODELS, TOOL_CHANGES_KEPT
 STEP_BYTES, STEP_ITEMS = 2 * 2**20, 1000
 """About the most that one script is given, or gives."""
 
+LARGE_ROW = 8192
+"""Bytes. A session that has had a larger row is read a few rows at a time."""
+MOST_READERS = 16
+"""In one stretch of mail: see `mail_deliver.lua`."""
+
 CALL_FIELDS = {
     "id": "The session's id.",
     "owner": "The owner that the handle came from.",
@@ -63,6 +68,8 @@ _CONSTANTS = {
     ),
     "features": _table(dict.fromkeys(FEATURES, 1)),
     "step_bytes": STEP_BYTES,
+    "large_row": LARGE_ROW,
+    "most_readers": MOST_READERS,
     "step_items": STEP_ITEMS,
     "policy_fields": _table(STATE_FIELDS)[1:-1],
     "max_request_bytes": Policy.max_request_bytes,

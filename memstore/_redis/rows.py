@@ -35,7 +35,7 @@ class Measured(msgspec.Struct, kw_only=True, omit_defaults=True, frozen=True, gc
 
 
 class Row(msgspec.Struct, kw_only=True, omit_defaults=True, gc=False):
-    """An entry as it is stored. The script writes the fields up to `prompt`."""
+    """An entry as it is stored. The script writes the fields before `agent`."""
 
     seq: int
     at: float
@@ -45,6 +45,8 @@ class Row(msgspec.Struct, kw_only=True, omit_defaults=True, gc=False):
     """The seq of the last prompt before this entry: a chain that finds a turn's start in one step."""
     id: str
     """The operation that wrote it, as `WRITER.NONCE`."""
+    mails: str | None = None
+    """See `mail_deliver.lua`."""
     agent: str | None
     tokens: int
     when: datetime | None = None
@@ -99,7 +101,7 @@ class Row(msgspec.Struct, kw_only=True, omit_defaults=True, gc=False):
         )
 
 
-class Run(msgspec.Struct, frozen=True):
+class Undone(msgspec.Struct, frozen=True):
     """A member of the `retractions` set: the entries from `start` up to `end` were undone."""
 
     start: int
@@ -107,7 +109,7 @@ class Run(msgspec.Struct, frozen=True):
 
 
 _ROW = msgspec.json.Decoder(Row)
-_RUN = msgspec.json.Decoder(Run)
+_RUN = msgspec.json.Decoder(Undone)
 _SUMMARY = msgspec.json.Decoder(Summary)
 _REPORTED = {"model": str, "input_tokens": int, "output_tokens": int}
 
@@ -156,7 +158,7 @@ class Codec:
         stored = msgspec.json.encode(row)
         return stored if head is None else head.encode() + stored[len(self.row_head(stored)) :]
 
-    def run(self, stored: bytes) -> Run:
+    def run(self, stored: bytes) -> Undone:
         return _decode(_RUN, stored, "retractions")
 
     def summary(self, stored: bytes) -> Summary:

@@ -278,7 +278,6 @@ def memory_change(
     *text: bytes,
     limit: int,
     path: str | None = None,
-    was: str | None = None,
     tree: str | None = None,
     moves: Sequence[Sequence[str]] | None = None,
 ) -> Op[Literal["ok", "changed", "full"]]: ...

@@ -9,7 +9,7 @@ from typing import Any
 
 from memstore._checks import check_text
 from memstore._errors import InvalidArgument, Unavailable
-from memstore._messages.blocks import blocks_of_type, is_prompt
+from memstore._messages.blocks import blocks_of, is_prompt
 from memstore._messages.text import json_text
 from memstore._messages.validate import decode, to_json
 from memstore._redis import scripts
@@ -63,7 +63,7 @@ def update(handle: Handle, title: object, meta: object) -> Op[None]:
 
 
 def cursor_at(score: str, session_id: str) -> str:
-    return base64.urlsafe_b64encode(f"{score} {session_id}".encode()).decode().rstrip("=")
+    return base64.urlsafe_b64encode(f"{float(score)} {session_id}".encode()).decode().rstrip("=")
 
 
 def place_of(cursor: object) -> tuple[str, str]:
@@ -114,7 +114,11 @@ def _opening_in(rows: Iterable[Row]) -> str:
     """The first words that a user wrote, on one line."""
     for row in rows:
         if is_prompt(row.message) and not (row.mail or row.redacted):
-            texts = (json_text(block.get("text") or "") for block in blocks_of_type(row.message, "text"))
+            texts = (
+                json_text(block.get("text") or "")
+                for block in blocks_of(row.message)
+                if block["type"] == "text"
+            )
             title = ""
             for word in (found[0] for text in texts for found in _WORD.finditer(text)):
                 if len(longer := f"{title} {word}".lstrip()) > _OPENING_LENGTH:

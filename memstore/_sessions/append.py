@@ -12,18 +12,15 @@ from memstore._checks import check_count, check_name
 from memstore._errors import Conflict, InvalidArgument, InvalidMessage
 from memstore._messages.blocks import (
     THINKING,
-    ForCode,
-    Message,
-    blocks_of_type,
     calling_code,
     calls_in,
     is_api_summary,
     is_prompt,
 )
+from memstore._messages.for_code import calls_by_code, tokens_for_code
 from memstore._messages.models import model_name
 from memstore._messages.plain import seal_to_store
-from memstore._messages.text import json_text
-from memstore._messages.tokens import estimate_block, estimate_message
+from memstore._messages.tokens import estimate_message
 from memstore._messages.validate import ROLES, Prepared, hidden_tokens, prepare, to_json
 from memstore._redis import scripts
 from memstore._redis.effects import Op
@@ -45,7 +42,7 @@ class Batch:
     """Messages as `include/log.lua` takes them."""
 
     def __init__(self, handle: Handle) -> None:
-        self._codec, self._code_calls = handle.backend.codec, handle.code_calls
+        self._handle, self._codec = handle, handle.backend.codec
         self.entries: list[tuple[int, bool]] = []
         self.rows: list[bytes] = []
 
@@ -55,7 +52,8 @@ class Batch:
         row = {"agent": agent, "tokens": tokens, **fields}
         if prepared.reply is not None:
             row["reply"] = prepared.reply
-        if self._code_calls and not prepared.native and (free := self._results_for_code(prepared.message)):
+        calls = self._handle.code_calls
+        if calls and not prepared.native and (free := tokens_for_code(prepared.message, calls)):
             row["tokens"], row["for_code"] = (tokens := tokens - free), True
         elif prepared.native:
             row["tokens"] = tokens = tokens + hidden_tokens(prepared.native)
@@ -64,12 +62,6 @@ class Batch:
             row["plain"] = seal
         self.entries.append((tokens, is_prompt(prepared.message)))
         self.rows.append(self._codec.row_tail(row, prepared.json))
-
-    def _results_for_code(self, message: Message) -> int:
-        """The tokens that no model will read, and that so bring no summary nearer."""
-        results = blocks_of_type(message, "tool_result") if message["role"] == "user" else []
-        free = [block for block in results if json_text(block.get("tool_use_id")) in self._code_calls]
-        return sum(estimate_block(block) - estimate_block(ForCode(block)) for block in free)
 
     @property
     def is_large(self) -> bool:
@@ -150,7 +142,7 @@ def append(
                 measured, options["scale"] = measure(usage, receipt)
                 fields = _reply_fields(prepared, receipt, measured) | labels
             has_reply = True
-            handle.note_calls(prepared.message)
+            handle.code_calls = calls_by_code(prepared.message)
         elif role == "system" and (changed := [(label, index) for label in labels_in(prepared.message)]):
             options.setdefault("tool_changes", []).extend(changed)
         batch.add(prepared, handle.agent, fields)

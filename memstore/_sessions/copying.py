@@ -11,6 +11,7 @@ from memstore._policy import Policy, policy_to_state
 from memstore._redis import scripts
 from memstore._redis.effects import Op
 from memstore._redis.keys import SESSION_KEYS
+from memstore._redis.loader import LARGE_ROW
 from memstore._redis.rows import Row
 from memstore._sessions.handle import Handle
 from memstore._sessions.log import Page, Scan, read_runs, summary_pages
@@ -36,7 +37,7 @@ class NewSession:
         self._lists = {name: StagedList(target, name) for name in lists}
         self.runs: list[list[int]] = []
         self._tool_changes: dict[str, list[int]] = {}
-        self.state: dict[str, Any] = {"last": -1, "retracted": 0, "retracted_tokens": 0, "largest": 0}
+        self.state: dict[str, Any] = {"last": -1, "retracted": 0, "retracted_tokens": 0}
 
     def add_rows(self, rows: list[tuple[Row, bool]], stored: list[bytes]) -> Op[None]:
         """Each comes with whether it is retracted."""
@@ -45,6 +46,8 @@ class NewSession:
             state["count"], state["tokens"] = row.seq + 1, row.total
             if is_prompt(row.message):
                 state["prompt"] = row.seq
+            if row.mails:
+                state["mail_run"] = f"{row.seq + 1} {row.mails}"
             if is_retracted:
                 state["retracted"] += 1
                 state["retracted_tokens"] += row.tokens
@@ -54,7 +57,8 @@ class NewSession:
                 note_changes(self._tool_changes, row.message, row.seq)
         if self._tool_changes:
             state["tool_changes"] = json_text(self._tool_changes)
-        state["largest"] = max([state["largest"], *map(len, stored)])
+        if (largest := max(map(len, stored), default=0)) > state.get("largest", LARGE_ROW):
+            state["largest"] = largest
         yield from self._lists["messages"].extend(stored)
 
     def add_summaries(self, summaries: list[tuple[Summary, bytes]]) -> Op[None]:

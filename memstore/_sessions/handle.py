@@ -13,9 +13,7 @@ from zlib import crc32
 from memstore._checks import check_name
 from memstore._errors import SessionNotFound
 from memstore._forks import PerProcess
-from memstore._messages.blocks import Message, blocks_of_type, calling_code
 from memstore._messages.stand_ins import NOTHING_ASIDE, Aside
-from memstore._messages.text import json_text
 from memstore._policy import Policy, check_fields
 from memstore._redis import scripts
 from memstore._redis.connection.bells import Waiter
@@ -56,6 +54,11 @@ class Backend:
 def new_session_id() -> str:
     suffix = "".join(secrets.choice("abcdefghijklmnopqrstuvwxyz0123456789") for _ in range(6))
     return datetime.now(UTC).strftime("%Y%m%d-%H%M%S-%f-") + suffix
+
+
+def reader_name(agent: str | None) -> str:
+    """A short name for an agent, by which rows say whose mail they are."""
+    return "none" if agent is None else f"{crc32(agent.encode()):x}"
 
 
 def holder_name(token: str, agent: str | None = None) -> str:
@@ -107,8 +110,7 @@ class Handle(Bound):
 
     @property
     def reader(self) -> str:
-        """A short name for its agent, by which rows say whose mail they are."""
-        return "none" if self.agent is None else f"{crc32(self.agent.encode()):x}"
+        return reader_name(self.agent)
 
     def policy_for(self, state: State | None) -> Policy:
         """What governs this handle's contexts, given the stored state if there is one."""
@@ -129,12 +131,6 @@ class Handle(Bound):
 
     def leave_out(self, aside: Aside) -> None:
         self.aside, self._cache_key = aside, None
-
-    def note_calls(self, reply: Message) -> None:
-        self.code_calls.clear()
-        for block in blocks_of_type(reply, "tool_use"):
-            if calling_code(block):
-                self.code_calls.add(json_text(block.get("id")))
 
     @property
     def cache_key(self) -> str:
@@ -182,6 +178,10 @@ class Handle(Bound):
 
     def wait(self, waiter: Waiter, seconds: float) -> Wait:
         return Wait(waiter, seconds, lambda: scripts.may_listen(self, patient=False))
+
+    def check_owner(self) -> Op[object]:
+        """For a call that might run no script. Any script refuses another's session."""
+        return scripts.clock(self)
 
     def not_found(self) -> SessionNotFound:
         if self.owner:  # In the same words as for another's, so that it shows no more.

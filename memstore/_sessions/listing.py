@@ -88,7 +88,7 @@ def _member(name: str) -> bytes:
 def join(handle: Handle, group: str, name: str) -> Op[None]:
     chosen, member = _Group(handle.backend, handle.owner, group), _member(name)
     if handle.owner:
-        yield from scripts.clock(handle)  # Any script refuses another's session.
+        yield from handle.check_owner()
     yield from chosen.set(member, handle.id)
 
 

@@ -10,7 +10,7 @@ from memstore._checks import check_count
 from memstore._errors import InvalidArgument, SessionNotFound
 from memstore._redis import scripts
 from memstore._redis.effects import Op, Pager
-from memstore._redis.rows import Codec, Row, Run
+from memstore._redis.rows import Codec, Row, Undone
 from memstore._redis.stubs import Rider
 from memstore._sessions.handle import Handle
 from memstore._values import Entry, Summary
@@ -31,7 +31,7 @@ class Page:
     created: str
     start: int
     stored: list[bytes]
-    runs: list[Run]
+    runs: list[Undone]
     codec: Codec
     stop: int
     """If it was read for a reader, others' mail up to here may be missing."""
@@ -45,7 +45,7 @@ class Page:
         """What tells its last row from one that has taken its place, as after a failover."""
         return self.codec.row_head(self.stored[-1]) if self.stored else ""
 
-    def run_at(self, seq: int) -> Run | None:
+    def run_at(self, seq: int) -> Undone | None:
         index = bisect_right(self.runs, seq, key=lambda run: run.start) - 1
         return self.runs[index] if index >= 0 and seq < self.runs[index].end else None
 

@@ -43,11 +43,14 @@ def writing(file: File) -> Iterator[Callable[[bytes], object]]:
     if not isinstance(file, str | os.PathLike):
         _require(file, "write")
         opened: Any = file
-        is_text = hasattr(opened, "encoding") and "b" not in getattr(opened, "mode", "")
-        yield (lambda data: opened.write(codecs.decode(data))) if is_text else opened.write
+        yield (lambda data: opened.write(codecs.decode(data))) if is_for_text(opened) else opened.write
     else:
         with writing_to(Path(file)) as opened:
             yield opened.write
+
+
+def is_for_text(opened: object) -> bool:
+    return hasattr(opened, "encoding") and "b" not in getattr(opened, "mode", "")
 
 
 def writing_to(path: Path) -> AbstractContextManager[IO[bytes]]:

@@ -16,7 +16,9 @@ from memstore._messages.blocks import is_prompt
 from memstore._messages.plain import seal_to_store
 from memstore._messages.tokens import estimate_message
 from memstore._messages.validate import encode, hidden_tokens
+from memstore._redis.loader import MOST_READERS
 from memstore._redis.rows import Row
+from memstore._sessions.handle import reader_name
 from memstore._transcripts.files import scratch_file
 from memstore._transcripts.lines import ROW_FIELDS, EntryLine, Header, SummaryLine
 from memstore._values import Summary
@@ -60,6 +62,8 @@ class Spool:
         self.header: Header | None = None
         self.count = self._total = self._live = self._live_tokens = 0
         self._prompt = -1
+        self._first_mail = 0
+        self._last_mails: dict[str, int] = {}
 
     @property
     def own_id(self) -> str:
@@ -90,6 +94,7 @@ class Spool:
             total=self._total,
             prompt=self._prompt,
             id=f"{self._writer}.{self.count + 1}",
+            mails=self._mails(line.mail),
             tokens=tokens,
             message=line.message,
             **{name: getattr(line, name) for name in ROW_FIELDS},
@@ -103,6 +108,18 @@ class Spool:
             self._prompt = row.seq
         if not line.retracted:
             self._live, self._live_tokens = self._live + 1, self._live_tokens + tokens
+
+    def _mails(self, mail: dict[str, Any] | None) -> str | None:
+        """As `mail_deliver.lua` would have written it."""
+        reader, last = mail and reader_name(mail["to"]), self._last_mails
+        last.pop(reader or "", None)
+        if not reader or len(last) >= MOST_READERS:
+            last.clear()
+            self._first_mail = self.count + (not reader)
+        if not reader:
+            return None
+        last[reader] = self.count
+        return " ".join([str(self._first_mail), *(f"{name}:{seq}" for name, seq in last.items())])
 
     def _take_summary(self, line: SummaryLine) -> None:
         given: dict[str, Any] = msgspec.structs.asdict(line)

@@ -14,6 +14,7 @@ from memstore._context.build import Wanted, build_context, read_ahead
 from memstore._errors import InvalidArgument, InvalidMessage, MemStoreError, TurnBusy, TurnLost
 from memstore._forks import process_id
 from memstore._messages.blocks import Block, Message, blocks_of_type, calls_in, is_prompt
+from memstore._messages.for_code import calls_by_code
 from memstore._messages.text import json_text
 from memstore._messages.validate import decode, encode, prepare, to_json
 from memstore._redis import scripts
@@ -30,7 +31,7 @@ from memstore._values import Context
 T = TypeVar("T")
 
 _PATIENCE = 3  # A waiter that is silent for this many times its usual pause loses its place.
-_AT_ONCE = 0.005  # Seconds.
+_AT_ONCE, _SINCE_SENT = 0.005, 0.1  # Seconds. A busy event loop may have had the answer for long.
 _GOES_ON = ("tool_use", "pause_turn", "compaction")  # The stop reasons of a reply that is not the last.
 
 
@@ -52,7 +53,7 @@ class TurnState:
         self._stop_renewing: Callable[[], Any] | None = None
         self.receipts = Receipts()
         self._ahead: Rider | None = None
-        self._began_at = 0.0
+        self._sent_at = self._began_at = 0.0
         self._calls: dict[str, Block] = {}
         self._first_seq, self._last_seq = 0, -1
         self.last_reply: Message | None = None
@@ -105,8 +106,8 @@ class TurnState:
     def context(self, wanted: Wanted) -> Op[Context]:
         """One built at once uses what was read as the turn began, unless this process knows of newer."""
         ahead, self._ahead = self._ahead, None
-        is_fresh = ahead and ahead.answer and time.monotonic() - self._began_at < _AT_ONCE
-        if not (ahead and is_fresh and self.handle.has_seen_nothing_after(ahead.version)):
+        is_fresh = time.monotonic() < min(self._began_at + _AT_ONCE, self._sent_at + _SINCE_SENT)
+        if not (ahead and ahead.answer and is_fresh and self.handle.has_seen_nothing_after(ahead.version)):
             ahead = None
         return build_context(self.handle, wanted, self.receipts, ahead)
 
@@ -130,7 +131,8 @@ class TurnState:
         if self._prompt:
             batch.add(self._prompt, handle.agent, {"turn": self._token})
         digest = self._key and content_digest(self._prompt and self._prompt.message)
-        deadline = time.monotonic() + self._wait
+        self._sent_at = time.monotonic()
+        deadline = self._sent_at + self._wait
         self._ahead = read_ahead(handle) if self._prompt else None
         with handle.waiter(f"turn:{self._token}") as waiter:
             while True:
@@ -167,7 +169,7 @@ class TurnState:
                 if row.turn == held.id:
                     self._track(row.message, row.reply)
                     if row.message["role"] == "assistant":
-                        self.handle.note_calls(row.message)
+                        self.handle.code_calls = calls_by_code(row.message)
                     self._last_seq = row.seq
 
     def _fence_of(self, held: scripts.HeldTurn, key: str | None) -> scripts.Fence:

@@ -118,3 +118,20 @@ def test_an_agent_whose_mail_fills_its_context_gets_a_summary_all_the_same(sync_
         reader.mailbox.deliver()
     assert reader.context().omitted
     assert (job(), reader.context().omitted) == ("compacted", 0)
+
+
+def test_no_summary_cuts_through_running_code_whichever_handle_stores_its_results(sync_store):
+    caller = {"caller": {"type": "code_execution_20260120", "tool_id": "srvtoolu_1"}}
+    code = {
+        "type": "server_tool_use",
+        "id": "srvtoolu_1",
+        "name": "code_execution",
+        "input": {"code": "go()"},
+    }
+    session = sync_store.session("s", context_tokens=20_000)
+    session.append(*chat(3), "Add up the orders.")
+    for number in range(12):
+        session.append(assistant(*[code] * (number == 0), call(f"c{number}") | caller))
+        sync_store.session("s").append(user(result(f"c{number}", "order 17 cost 40 pounds. " * 250)))
+        session.compact(lambda request: "Short.")
+    assert session.summaries()[-1].end == 6

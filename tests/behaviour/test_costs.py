@@ -20,6 +20,7 @@ SMALL = Policy(context_tokens=8_000)
 def unhurried(monkeypatch):
     """On a busy machine too, a turn's first context counts as following at once."""
     monkeypatch.setattr("memstore._turns.turn._AT_ONCE", 60)
+    monkeypatch.setattr("memstore._turns.turn._SINCE_SENT", 60)
 
 
 @pytest.fixture
@@ -191,6 +192,14 @@ def test_a_context_jumps_over_other_agents_mail(sync_store, wire):
     few, many = cost_after(5), cost_after(25)
     assert many.bytes < few.bytes + 1000 < 10_000 and many.round_trips == few.round_trips
     assert sync_store._backend.cache.size < 20_000
+
+    lead.export("s.jsonl")
+    for copy in (lead.fork(id="fork"), sync_store.import_session("s.jsonl", "import")):
+        with MemStore(wire.url) as cold:
+            cold.session("another").status()
+            session = cold.session(copy.id, agent="lead")
+            assert wire.traffic(session.context).bytes < many.bytes + 1000
+            assert dict(session.context()) == dict(lead.context())
 
 
 def test_a_context_fetches_few_of_the_giant_rows_that_it_leaves_out(sync_store, wire):

@@ -46,7 +46,9 @@ def take_the_general_ways(monkeypatch):
     loader.load_script.cache_clear()
 
 
-_VARYING = r"version|appended|updated|created|epoch|revision|undo|terms|\w+_id|large\w+|\w+_ms|\w+_until"
+_VARYING = (
+    r"version|appended|updated|created|epoch|revision|undo|terms|turn_at|\w+_id|large\w+|\w+_ms|\w+_until"
+)
 
 
 def stored_form(db, prefix):
@@ -62,6 +64,8 @@ def stored_form(db, prefix):
             {k: bool(v) if k in ("at", "id", "turn", "mail") else v for k, v in row.items() if k != "plain"}
             for row in rows
         ],
+        db.hgetall(prefix + ":owner:{ada}:usage"),
+        db.zscore(prefix + ":owner:{ada}:sessions", "s") == db.zscore(prefix + ":sessions", "s"),
         sorted((key.removeprefix(prefix), db.ttl(key) > 0) for key in db.scan_iter(prefix + ":*")),
     )
 
@@ -73,7 +77,8 @@ def play(url, db, prefix, seed):
     histories.mess = rng.choice([0, 0.02, 0.2])
     terms = [{"context_tokens": budget}, {"policy": Policy(context_tokens=budget)}, {}]
     with MemStore(url, prefix=prefix) as warm, MemStore(url, prefix=prefix, cache_bytes=0) as cold:
-        session = warm.session("s", agent="me", context_tokens=budget)
+        first = warm.owner("ada") if seed % 3 == 2 else warm
+        session = first.session("s", agent="me", context_tokens=budget)
         session.append("Hello.")
 
         def look(source):
@@ -119,7 +124,7 @@ def play(url, db, prefix, seed):
         actions += [lambda: session.compact(lambda request: "Short."), *[mail] * (seed % 2) * 4]
         for _ in range(40):
             if rng.random() < 0.5:
-                session = rng.choice([warm, cold]).session("s", agent="me", **rng.choice(terms))
+                session = rng.choice([first, cold]).session("s", agent="me", **rng.choice(terms))
             try:
                 rng.choice(actions)()
                 look(session)
@@ -184,6 +189,46 @@ def test_a_first_read_gives_what_later_ones_do(url, monkeypatch, seed):
     assert len(runs) > 10
 
 
+def others_gave_the_last_replies(store):
+    store.session("s", agent="ann").append(*chat(12))
+    store.session("s", agent="bob").append(*chat(3), "Ann, your view?")
+
+
+def two_prompts_follow_a_tool_loop(store):
+    session = store.session("s", agent="ann")
+    session.remind("Be brief.")
+    rounds = [message for n in range(10) for message in (assistant(call(f"c{n}")), user(result(f"c{n}")))]
+    session.append("Go.", *rounds, assistant("Done."), "Thanks.", "One more thing.")
+
+
+def another_s_usage_follows_a_cut(store):
+    def answer(session):
+        context = session.context()
+        usage = {"input_tokens": context.receipt["estimate"]}
+        reply = Message.model_construct(role="assistant", model="m", content=[text("Fine.")], usage=usage)
+        session.append(reply, "Go on.", context=context)
+
+    ann = store.session("s", agent="ann", context_tokens=6000)
+    ann.append(*chat(20, filler=3), "Go.")
+    ann.pin("doc", FILLER * 130)
+    answer(ann)
+    ann.unpin("doc")
+    ann.append(assistant("A reply with no usage."), "Bob?")
+    for _ in range(3):
+        answer(store.session("s", agent="bob"))
+    assert ann.context().omitted
+
+
+@pytest.mark.parametrize(
+    "history", [others_gave_the_last_replies, two_prompts_follow_a_tool_loop, another_s_usage_follows_a_cut]
+)
+def test_a_first_read_looks_as_far_back_as_it_must(sync_store, history):
+    history(sync_store)
+    session = sync_store.session("s", agent="ann")
+    first, second = (session.context(cache=True) for _ in range(2))
+    assert (dict(first), first.omitted) == (dict(second), second.omitted)
+
+
 def test_the_messages_of_a_first_read_are_the_caller_s_to_change(sync_store):
     session = sync_store.session("s")
     session.append(*chat(30), "Go.")
@@ -223,6 +268,7 @@ CHANGES = {
 @pytest.mark.parametrize("change", CHANGES)
 def test_a_turn_s_first_context_has_what_this_process_wrote_since_it_began(make_store, monkeypatch, change):
     monkeypatch.setattr("memstore._turns.turn._AT_ONCE", 60)
+    monkeypatch.setattr("memstore._turns.turn._SINCE_SENT", 60)
     session, other = make_store().session("s"), make_store().session("s")
     session.append(*chat(1))
     session.context()
@@ -240,3 +286,29 @@ def test_and_a_moment_later_what_another_process_wrote(store, processes):
     with session.turn("Go.") as turn:
         processes.agent("MemStore().session('s').append('Meanwhile.')").finish()
         assert "Meanwhile." in dump(turn.context())
+
+
+def test_a_turn_whose_answer_lay_waiting_reads_again(sync_store, processes):
+    """As when another task holds up the event loop."""
+    session, send = sync_store.session("s"), sync_store._driver.send
+    session.append("The secret.", assistant("Noted."))
+    session.context()
+
+    def held_up(commands):
+        del sync_store._driver.send
+        replies = send(commands)
+        other.finish()
+        return replies
+
+    with session.turn("Warm up."):
+        pass
+    other = processes.agent("""
+        session = store.session("s")
+        while session.status().messages < 4:
+            time.sleep(0.01)
+        time.sleep(0.1)
+        session.redact(0)
+    """)
+    sync_store._driver.send = held_up
+    with session.turn("Go.") as turn:
+        assert "secret" not in dump(turn.context())

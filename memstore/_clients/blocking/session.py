@@ -180,9 +180,12 @@ class Session(SessionBase):
         """
         return self._driver.run(compact_now(self._handle, summarizer, dry_run, rebuild))
 
-    def set_summary(self, text: str) -> Summary:
-        """Replace the text of the current summary. Contexts and later summaries go on from it."""
-        return self._driver.run(set_summary(self._handle, text))
+    def set_summary(self, text: str, *, end: int | None = None) -> Summary:
+        """Replace the text of the current summary. Contexts and later summaries go on from it.
+
+        Give the `end` of the summary that you read, to get `Conflict` if a newer one has come since.
+        """
+        return self._driver.run(set_summary(self._handle, text, end))
 
     def summaries(self) -> list[Summary]:
         """The summaries in force, oldest first."""

@@ -10,11 +10,11 @@ from memstore._context.items import Item, user_item, without_marker
 from memstore._context.repair.results import answering, for_the_model
 from memstore._context.runs import Run, Unfold
 from memstore._messages.blocks import SERVER_CALLS, THINKING, Block, is_server_result, text_block
+from memstore._messages.plain import ILLEGAL_IN_ID
 from memstore._messages.rounds import open_calls, pair_calls
 from memstore._messages.text import block_text, quoted
 from memstore._values import Repair
 
-_ILLEGAL = re.compile(r"[^a-zA-Z0-9_-]")
 _SERVER_ID = re.compile(r"srvtoolu_[a-zA-Z0-9_]+")
 NO_CALL = ""
 """What a result that answers no call is given as its `tool_use_id`."""
@@ -100,7 +100,7 @@ class CallIds:
 
     def _fresh(self, stored: str, seq: int, by_server: bool) -> str:
         sent = stored
-        is_legal = _SERVER_ID.fullmatch(stored) if by_server else stored and not _ILLEGAL.search(stored)
+        is_legal = _SERVER_ID.fullmatch(stored) if by_server else stored and not ILLEGAL_IN_ID.search(stored)
         if not is_legal or stored in self.sent:
             sent = stem = f"{id_stem(stored)}_{seq}"
             if by_server:
@@ -114,12 +114,18 @@ class CallIds:
 
 def _key(call_id: str, by_server: bool) -> str:
     """The server's calls and the client's may share an id. A legal id of the client's is its own key."""
-    return f"server {call_id}" if by_server else f"client {call_id}" if _ILLEGAL.search(call_id) else call_id
+    return (
+        f"server {call_id}"
+        if by_server
+        else f"client {call_id}"
+        if ILLEGAL_IN_ID.search(call_id)
+        else call_id
+    )
 
 
 def id_stem(stored: str) -> str:
     """What a new id keeps of the stored one."""
-    return _ILLEGAL.sub("_", stored)[:48] or "call"
+    return ILLEGAL_IN_ID.sub("_", stored)[:48] or "call"
 
 
 _ORPHAN = "A result whose call is not shown"

@@ -1,5 +1,5 @@
 -- The head of a new row.
-local LARGE_ROW = 8192
+local LARGE_ROW = $large_row
 
 -- Gives the row for `place`, and moves that on.
 local function next_row(place, tokens, is_prompt, tail)

@@ -1,10 +1,9 @@
 -- What an owner keeps of its sessions: their list, and the sum of their usage. `base` starts its keys.
 --include counts
-local function counted_field(id) return string.sub(redis.sha1hex(id), 1, 20) end
 
 -- Takes a session's own totals, and adds what is new in them. So a repeat or a late arrival adds nothing.
 local function add_to_totals(base, id, created, usage)
-  local counted = cjson.decode(redis.call('HGET', base .. 'counted', counted_field(id)) or '["0", {}]')
+  local counted = cjson.decode(redis.call('HGET', base .. 'counted', id) or '["0", {}]')
   if tonumber(counted[1]) > tonumber(created) then return end
   local had, has_changed = counted[1] == created and counted[2] or {}, false
   for model, text in pairs(usage) do
@@ -17,7 +16,7 @@ local function add_to_totals(base, id, created, usage)
       end
     end
   end
-  if has_changed then redis.call('HSET', base .. 'counted', counted_field(id), cjson.encode({created, had})) end
+  if has_changed then redis.call('HSET', base .. 'counted', id, cjson.encode({created, had})) end
 end
 
 -- `news` may have `at`, the time of the session's last write, and its `usage` with `created`.

@@ -11,7 +11,7 @@ if early then return early end
 for _, id in ipairs(A.ids) do
   if not redis.call('XRANGE', box, id, id)[1] then return {'changed'} end
 end
-local MOST_READERS = 16
+local MOST_READERS = $most_readers
 local count, tails = number('count'), {}
 local stop, run = string.match(S.mail_run or '', '^(%d+) (.*)$')
 run = tonumber(stop) == count and string.gsub(run, ' ' .. A.reader .. ':%d+', '')

@@ -15,7 +15,7 @@ if name and SHARDED then
   tell_owner(name, {gone = now_text})
 elseif name then
   redis.pcall('ZREM', owners_keys(name) .. 'sessions', CALL.id)
-  redis.pcall('HDEL', owners_keys(name) .. 'counted', counted_field(CALL.id))
+  redis.pcall('HDEL', owners_keys(name) .. 'counted', CALL.id)
 end
 for _, list in ipairs(redis.call('HKEYS', K.staging)) do redis.call('UNLINK', session_key(list)) end
 for _, name in ipairs($passing) do redis.call('UNLINK', session_key(name)) end
