@@ -17,9 +17,9 @@ from memstore._search import find
 from memstore._sessions import log, sweep, undo
 from memstore._transcripts import exporting, importing
 from memstore._transcripts.files import Progress
-from memstore._turns.tool_loop import Steps, ToolLoop
+from memstore._turns.tool_loop import Plan, ToolLoop
 from memstore._types import File, Form
-from memstore._values import Answer, Compaction, Context, Entry, Mail, Summary
+from memstore._values import Answer, Compaction, Context, Entry, Event, Mail, Summary
 from memstore.summarizers import Summarizer
 
 if TYPE_CHECKING:
@@ -188,12 +188,11 @@ class SessionAdmin:
         """As `deliver`, but any shutdowns are left for that to find."""
         self._driver.run(self._mail.move_to_log())
 
-    def run_rounds(
-        self, turn: Turn, loop: ToolLoop, on_text: Callable[[str], object], around: Callable[[Steps], Steps]
-    ) -> Answer:
-        """As `Session.run`, in a turn that is open, and with steps that `around` may add to."""
-        steps = around(BlockingSteps(loop, turn._state, self._driver, on_text))
-        return self._driver.run(loop.run(turn._state, self._mail, steps))
+    def run_rounds(self, turn: Turn, plan: Plan, on_event: Callable[[Event], object]) -> Answer:
+        """As `Session.run`, in a turn that is open."""
+        return self._driver.run(
+            ToolLoop(plan, turn._state, self._mail, BlockingSteps(self._driver)).show(on_event)
+        )
 
 
 def budget_of(context: Context) -> int:

@@ -1,7 +1,7 @@
 """What callers may give, for type checkers. The values are checked at run time too."""
 
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import IO, Any, Literal, Protocol, TypeAlias, TypedDict
 
@@ -50,6 +50,7 @@ Tools: TypeAlias = Iterable[Mapping[str, Any] | ToolObject]
 Json: TypeAlias = str | float | bool | Mapping[str, Any] | Sequence[Any] | Model | None
 File: TypeAlias = str | os.PathLike[str] | IO[bytes] | IO[str]
 Cache: TypeAlias = bool | Literal["5m", "1h"]
+Gate: TypeAlias = Iterable[str] | Callable[[dict[str, Any]], object]
 Form: TypeAlias = Literal["full", "messages", "markdown"]
 
 

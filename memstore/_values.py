@@ -158,6 +158,8 @@ class Status:
     owner: str | None = None
     turn_seconds: float | None = None
     """For how long the turn has been held, if that is known."""
+    pending: int = 0
+    """How many calls wait for approval."""
     usage: dict[str, Usage] = field(default_factory=dict, hash=False)
     """By model id, the summariser's included. Undoing and redacting do not lower it."""
 
@@ -203,7 +205,33 @@ class Answer:
     message: Message | None
     """The last reply, as stored."""
     stop_reason: str
-    """The API's, or "max_rounds"."""
+    """The API's, or "max_rounds", "interrupted", or "pending" if a call waits for approval."""
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class Event:
+    """Something that `stream` or `watch` tells. Its `kind` says which of the other fields are set."""
+
+    kind: str
+    cursor: str = ""
+    """From `watch`: give it as `after` to go on from here. It is fit for a URL, and for SSE's `id`."""
+    text: str = ""
+    """For "text" and "thinking": the next piece."""
+    call: dict[str, Any] | None = None
+    """For "call" and "result": the `tool_use` block."""
+    result: dict[str, Any] | None = None
+    """For "result": the `tool_result` block."""
+    answer: Answer | None = None
+    """For "done"."""
+    entry: Entry | None = None
+    """For "entry"."""
+    start: int | None = None
+    end: int | None = None
+    """For "retracted" and "redacted": the entries from `start` up to `end`."""
+    summary: Summary | None = None
+    """For "summary"."""
+    calls: list[dict[str, Any]] | None = None
+    """For "pending": what `pending_calls` would give."""
 
 
 class Gauge(NamedTuple):

@@ -16,6 +16,8 @@ _CHANGES = {
     r'"""The blocking API.*"""': '"""The asyncio API."""',
     r"_clients\.blocking\b": "_clients.aio",
     r"\b(MemStore|Owner|Session|Turn|Mailbox|Iterator)\b": r"Async\1",
+    r"\bGenerator\[(\w+), None, None\]": r"Generator[\1, None]",
+    r"\bGenerator\b": "AsyncGenerator",
     r"\bBetaAbstract": "BetaAsyncAbstract",
     r"\bBlocking(?=[A-Z])": "Async",
     r"import Driver": "import AsyncDriver, BaseAsyncDriver",

@@ -47,7 +47,7 @@ sessions='+rename +unlink +hexists +hlen +hsetnx +lset +ltrim +blpop +zremrangeb
     +xadd +xack +xclaim +xdel +xgroup|create +xlen +xpending +xrange +xread +xreadgroup
     +zscore +zscan +hstrlen'
 
-# Waking those who wait for mail or a turn. Without it they poll.
+# Waking those who wait for mail or a turn, and watchers. Without it they poll. Workers only publish.
 waking="+publish +subscribe +unsubscribe &$prefix:*"
 
 # The sweep, the check of the server, and RQ. SCAN shows the name of every key, others' too.
@@ -66,7 +66,7 @@ workers="~rq:queue:$prefix ~rq:workers:$prefix %R~rq:worker:* %R~rq:suspended"
     # Redis 7.0 replays its append-only file with this user's rights, so it keeps them but cannot log in.
     echo user default off resetpass '~*' +@all
     echo user agent on "#$agent" "~$prefix:*" $connection $compacting $sessions $waking
-    echo user worker on "#$worker" "~$prefix:*" $queue $connection $compacting $working
+    echo user worker on "#$worker" "~$prefix:*" $queue $connection $compacting $working +publish "&$prefix:*"
     echo user operator on "#$operator" "~$prefix:*" $workers $connection $compacting $sessions $waking $inspecting
     echo user admin on "#$admin" '~*' '&*' +@all
 }

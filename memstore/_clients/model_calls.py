@@ -3,18 +3,16 @@
 import asyncio
 import contextvars
 import inspect
-from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
-from typing import Any, Generic, TypeVar
+from contextlib import suppress
+from typing import Any
 
 from memstore._errors import InvalidArgument
 from memstore._messages.blocks import Block
 from memstore._redis.drivers import BaseAsyncDriver, Driver
-from memstore._turns.tool_loop import ToolLoop, drained, store_outcome
-from memstore._turns.turn import TurnState
-
-D = TypeVar("D")
+from memstore._redis.effects import Op
+from memstore._turns.asking import Incoming
+from memstore._turns.tools import drained
 
 _MOST_THREADS = 16
 
@@ -28,84 +26,83 @@ def check_client(client: Any, *, is_async: bool) -> None:
         raise InvalidArgument(f"client must be like {wanted}, not a {kind.__name__}")
 
 
-@dataclass
-class _Steps(Generic[D]):
-    loop: ToolLoop
-    turn: TurnState
-    driver: D
-    on_text: Callable[[str], object] | None
+class BlockingSteps:
+    def __init__(self, driver: Driver) -> None:
+        self._driver = driver
 
+    def ask(self, messages: Any, request: dict[str, Any], pieces: str | None, incoming: Incoming) -> None:
+        try:
+            if pieces is None:
+                return incoming.end(messages.create(**request))
+            with messages.stream(**request) as stream:
+                for piece in stream.text_stream if pieces == "text" else stream:
+                    if incoming.is_unwanted:
+                        return None
+                    _take(piece, stream, incoming)
+                reply = _finished(stream.get_final_message())
+            return incoming.end(reply)
+        except BaseException as error:
+            return incoming.end(error=error)
 
-class BlockingSteps(_Steps[Driver]):
-    def ask(self, request: dict[str, Any]) -> Any:
-        if self.on_text is None:
-            return self.loop.messages.create(**request)
-        with self.loop.messages.stream(**request) as stream:
-            for text in stream.text_stream:
-                self.show(text)
-            return finished(stream.get_final_message())
+    def use_tool(self, tool: Any, arguments: object) -> Any:
+        outcome = tool.call(arguments)
+        return drained(asyncio.run(outcome) if inspect.iscoroutine(outcome) else outcome)
 
-    def show(self, text: str) -> None:
-        if self.on_text:
-            self.on_text(text)
-
-    def run_calls(self, calls: list[Block]) -> None:
-        if len(calls) == 1:  # In this thread, so that Ctrl-C reaches the tool.
-            return self._run_call(calls[0])
+    def run_all(self, jobs: list[Op[Block]]) -> list[Block]:
+        if len(jobs) <= 1:  # In this thread, so that Ctrl-C reaches the tool.
+            return list(map(self._driver.run, jobs))
         pool = ThreadPoolExecutor(_MOST_THREADS, "memstore-tool")
         try:
-            for running in [
-                pool.submit(contextvars.copy_context().run, self._run_call, call) for call in calls
-            ]:
-                running.result()
+            running = [pool.submit(contextvars.copy_context().run, self._driver.run, job) for job in jobs]
+            return [each.result() for each in running]
         finally:
             pool.shutdown(wait=False, cancel_futures=True)
 
-    def _run_call(self, call: Block) -> None:
+
+class AsyncSteps:
+    def __init__(self, driver: BaseAsyncDriver) -> None:
+        self._driver = driver
+
+    async def ask(
+        self, messages: Any, request: dict[str, Any], pieces: str | None, incoming: Incoming
+    ) -> None:
         try:
-            outcome = self.loop.tool_for(call).call(call["input"])
-            if inspect.iscoroutine(outcome):
-                outcome = asyncio.run(outcome)
-            outcome = drained(outcome)
-        except Exception as error:
-            outcome = error
-        self.driver.run(store_outcome(self.turn, call, outcome))
+            if pieces is None:
+                return incoming.end(await messages.create(**request))
+            async with messages.stream(**request) as stream:
+                async for piece in stream.text_stream if pieces == "text" else stream:
+                    _take(piece, stream, incoming)
+                reply = _finished(await stream.get_final_message())
+            return incoming.end(reply)
+        except BaseException as error:
+            return incoming.end(error=error)
 
+    async def use_tool(self, tool: Any, arguments: object) -> Any:
+        if inspect.iscoroutinefunction(tool.call):
+            return drained(await tool.call(arguments))
+        return await asyncio.to_thread(lambda: drained(tool.call(arguments)))
 
-class AsyncSteps(_Steps[BaseAsyncDriver]):
-    async def ask(self, request: dict[str, Any]) -> Any:
-        if self.on_text is None:
-            return await self.loop.messages.create(**request)
-        async with self.loop.messages.stream(**request) as stream:
-            async for text in stream.text_stream:
-                await self.show(text)
-            return finished(await stream.get_final_message())
-
-    async def show(self, text: str) -> None:
-        if self.on_text and inspect.isawaitable(shown := self.on_text(text)):
-            await shown
-
-    async def run_calls(self, calls: list[Block]) -> None:
-        running = [asyncio.create_task(self._run_call(call)) for call in calls]
+    async def run_all(self, jobs: list[Op[Block]]) -> list[Block]:
+        running = [asyncio.create_task(self._driver.run(job)) for job in jobs]
         try:
-            await asyncio.gather(*running)
+            return await asyncio.gather(*running)
         finally:
             for task in running:
                 task.cancel()
 
-    async def _run_call(self, call: Block) -> None:
-        try:
-            run = self.loop.tool_for(call).call
-            if inspect.iscoroutinefunction(run):
-                outcome = drained(await run(call["input"]))
-            else:
-                outcome = await asyncio.to_thread(lambda: drained(run(call["input"])))
-        except Exception as error:
-            outcome = error
-        await self.driver.run(store_outcome(self.turn, call, outcome))
+
+def _take(piece: Any, stream: Any, incoming: Incoming) -> None:
+    """`piece` is text, or one of the SDK's events."""
+    if incoming.started is None:
+        with suppress(AssertionError, AttributeError):  # It has not begun, or is a mock's.
+            incoming.started = stream.current_message_snapshot
+    if isinstance(piece, str):
+        incoming.put("text", piece)
+    elif piece.type in ("text", "thinking"):
+        incoming.put(piece.type, getattr(piece, piece.type))
 
 
-def finished(reply: Any) -> Any:
+def _finished(reply: Any) -> Any:
     """The SDK hands over what it has when a stream is closed early without an error."""
     if reply.stop_reason is None:
         raise ConnectionError("the model's stream ended before its reply did")

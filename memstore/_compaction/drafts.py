@@ -14,6 +14,7 @@ import msgspec
 from memstore._compaction import guards
 from memstore._compaction.ranges import in_requests
 from memstore._errors import SummaryError
+from memstore._messages.blocks import blocks_of, calls_in, text_block
 from memstore._messages.stand_ins import with_notes
 from memstore._messages.tokens import estimate_text
 from memstore._redis.effects import Op
@@ -53,11 +54,17 @@ class Refusals:
 
         What the API has refused in a context would be refused here too, so it has a note in its place.
         """
-        return [
-            msgspec.structs.replace(row, message=with_notes(row.message, row.aside)) if row.aside else row
-            for row in rows
-            if row.seq not in self.seqs
-        ]
+        return [_as_told(row) for row in rows if row.seq not in self.seqs]
+
+
+def _as_told(row: Row) -> Row:
+    if not (row.aside or row.held):
+        return row
+    message = with_notes(row.message, row.aside) if row.aside else row.message
+    if names := [str(call.get("name")) for call in calls_in(message) if call.get("id") in (row.held or ())]:
+        note = f"[Held back for approval, and NOT run unless a later message says so: {', '.join(names)}]"
+        message = message | {"content": [*blocks_of(message), text_block(note)]}
+    return msgspec.structs.replace(row, message=message)
 
 
 class Draft:

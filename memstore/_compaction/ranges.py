@@ -76,7 +76,8 @@ def choose_range(
     waiting = [
         index
         for index in unanswered
-        if weights[-1] - weights[index + 1] < lookahead(policy)
+        if not rows[index].held
+        and weights[-1] - weights[index + 1] < lookahead(policy)
         and now - rows[index].at < _ABANDONED_AFTER
         and moved_on.get(_writer(rows[index]), -1) <= index
     ]

@@ -100,6 +100,8 @@ class Item:
     """Whether something before its thinking, inside the message, has changed."""
     moves = False
     """Whether it follows the newest prompt, as the reminder does."""
+    held: tuple[str, ...] = ()
+    """The ids of its calls that were held back for approval."""
     lost_documents = 0
     """The tokens of its documents, if they were left out for being over the whole budget."""
 

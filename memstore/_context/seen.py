@@ -42,7 +42,7 @@ class Viewer:
             row.agent != self.agent and None not in (row.agent, self.agent)
         ):
             return False
-        if row.mail or row.aside or row.native or row.redacted or row.for_code:
+        if row.mail or row.aside or row.held or row.native or row.redacted or row.for_code:
             return False
         if row.plain is None:
             row.plain = seal_of(row.message, row.reply) or b""
@@ -161,7 +161,7 @@ def seen_item(
     item.as_stored = unchanged and (not item.repairs or all(r.kind in HARMLESS for r in item.repairs))
     if item.role == "assistant":
         _add_what_it_answered(item, row, agent)
-        item.unbound = cleaner.unbound
+        item.unbound, item.held = cleaner.unbound, tuple(row.held or ())
         # The API joins neighbouring replies, and a fallback would then void parts of the one before.
         item.nudged |= bool(blocks_of_type(cleaned, "fallback"))
         item.paused = stop_reason == "pause_turn" or (stop_reason == "compaction" and _waits(item))

@@ -32,6 +32,13 @@ def text_of(message: Mapping[str, Any]) -> str:
     return "\n".join(text for block in blocks_of(message) if (text := block_text(block)))
 
 
+def reply_text(message: Mapping[str, Any]) -> str:
+    """Its text blocks alone, joined as they are when it is streamed."""
+    return "".join(
+        json_text(block.get("text") or "") for block in blocks_of(message) if block["type"] == "text"
+    )
+
+
 def block_text(block: Block) -> str:
     kind = block.get("type")
     if kind == "text":

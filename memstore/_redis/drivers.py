@@ -7,12 +7,13 @@ for a forked process or a new event loop.
 
 import asyncio
 import contextlib
+import contextvars
 import copy
 import inspect
 import threading
 import time
 import weakref
-from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Iterator
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Generator, Iterator
 from typing import Any, TypeVar, cast
 
 from memstore._background import settled
@@ -24,11 +25,30 @@ from memstore._redis.connection.gates import Place
 from memstore._redis.connection.keeper import Keeper, Kept
 from memstore._redis.connection.pool import Connections
 from memstore._redis.connection.senders import AsyncSender, DirectSender, Sender
-from memstore._redis.effects import Call, Effect, Keep, Locate, Op, Pager, Send, Sleep, Wait
+from memstore._redis.effects import (
+    Abandoned,
+    Call,
+    Effect,
+    Emit,
+    Keep,
+    Locate,
+    Op,
+    Pager,
+    Send,
+    Sleep,
+    Start,
+    Wait,
+    handling,
+)
 
 T = TypeVar("T")
 
 _cleaning: set[asyncio.Task[None]] = set()  # The event loop holds its tasks only weakly.
+
+
+def _abandoning(op: Op[None]) -> Op[None]:
+    with contextlib.suppress(Abandoned):
+        yield from handling(op, None, Abandoned())
 
 
 class _ProcessConnections(Connections):
@@ -70,6 +90,25 @@ class Driver:
         while (page := self.run(pager())) is not None:
             yield from page
 
+    def stream(self, op: Op[None], first: Op[None] | None = None) -> Generator[Any, None, None]:
+        """What `op` emits. `first` is run before it: here at once, and under asyncio at the first read."""
+        if first:
+            self.run(first)
+        return self._emitted(op)
+
+    def _emitted(self, op: Op[None]) -> Generator[Any, None, None]:
+        with contextlib.suppress(StopIteration):
+            effect = next(op)
+            while True:
+                try:
+                    answer = (yield effect.value) if isinstance(effect, Emit) else self._perform(effect)
+                except GeneratorExit:
+                    return self.run(_abandoning(op))
+                except BaseException as error:
+                    effect = op.throw(error)
+                else:
+                    effect = op.send(answer)
+
     def close(self) -> None:
         connections = self._connections.get()
         connections.stop_listening()
@@ -88,7 +127,7 @@ class Driver:
 
     def listen(self, wait: Wait) -> float:
         """Have the waiter rung when there is news. Says for how long it may sleep."""
-        if listener := self._connections.get().listen_for(wait.waiter):
+        if wait.may_listen and (listener := self._connections.get().listen_for(wait.waiter)):
             listening = listener.run(wait.may_listen)
             threading.Thread(target=self.run, args=[listening], name="memstore-listener", daemon=True).start()
         return min(wait.seconds, wait.waiter.poll)
@@ -100,8 +139,14 @@ class Driver:
         self.run(self._connections.get().reconnect())
 
     def _perform(self, effect: Effect) -> Any:
+        if isinstance(effect, Send):
+            return self.send(effect)
         if isinstance(effect, Call):
             return settled(effect.function())
+        if isinstance(effect, Start):
+            run = contextvars.copy_context().run
+            threading.Thread(target=run, args=[effect.function], name="memstore-model", daemon=True).start()
+            return lambda: None
         if isinstance(effect, Keep):
             self._keeper_of(effect).add(kept := Kept(effect), effect.interval)
             return kept.stop
@@ -148,12 +193,30 @@ class BaseAsyncDriver:
             for item in page:
                 yield item
 
+    async def stream(self, op: Op[None], first: Op[None] | None = None) -> AsyncGenerator[Any, None]:
+        if first:
+            await self.run(first)
+        with contextlib.suppress(StopIteration):
+            effect = next(op)
+            while True:
+                try:
+                    answer = (yield effect.value) if isinstance(effect, Emit) else await self._perform(effect)
+                except Exception as error:
+                    effect = op.throw(error)
+                except BaseException:
+                    await self.clean_up(_abandoning(op))
+                    raise
+                else:
+                    effect = op.send(answer)
+
     async def _perform(self, effect: Effect) -> Any:
         if isinstance(effect, Send):
             return await _heeding_cancellation(self._send(effect))
         if isinstance(effect, Call):
             result = effect.function() if effect.inline else await asyncio.to_thread(effect.function)
             return await result if inspect.isawaitable(result) else result
+        if isinstance(effect, Start):
+            return self._start(effect.function(), "memstore-model").cancel
         if isinstance(effect, Keep):
             return self._start(self._keep(effect), "memstore-lease").cancel
         if isinstance(effect, Wait):
@@ -270,7 +333,7 @@ class AsyncDriver(BaseAsyncDriver):
 
     async def _listen(self, wait: Wait) -> float:
         connections = await self._here()
-        if listener := connections.listen_for(wait.waiter):
+        if wait.may_listen and (listener := connections.listen_for(wait.waiter)):
             connections.listening.add(
                 self._start(self.run(listener.run(wait.may_listen)), "memstore-listener")
             )

@@ -6,14 +6,15 @@ answer or thrown the error. So sync and asyncio share one body.
 
 from collections.abc import Callable, Generator
 from dataclasses import dataclass
-from typing import Any, Literal, TypeAlias, TypeVar
+from functools import partial
+from typing import Any, Literal, TypeAlias, TypeVar, cast
 
 from memstore._redis.connection.bells import Waiter
 
 T = TypeVar("T")
 
 Command: TypeAlias = tuple[Any, ...]
-Purpose: TypeAlias = Literal["calls", "replicas", "upkeep"]
+Purpose: TypeAlias = Literal["calls", "replicas", "upkeep", "watching"]
 
 
 @dataclass(slots=True)
@@ -59,8 +60,8 @@ class Wait:
 
     waiter: Waiter
     seconds: float
-    may_listen: "Callable[[], Op[bool]]"
-    """Whether this user of Redis may subscribe to the waiter's channel."""
+    may_listen: "Callable[[], Op[bool]] | None"
+    """Whether this user of Redis may subscribe to the waiter's channel. With None, it does not ask to."""
 
 
 @dataclass(slots=True)
@@ -70,6 +71,24 @@ class Call:
     function: Callable[[], Any]
     inline: bool = False
     """For a function that is already of the driver's own kind, blocking or async."""
+
+
+@dataclass(slots=True)
+class Start:
+    """Run a function of the driver's own kind in a thread or a task. Answered with a way to cancel a task."""
+
+    function: Callable[[], Any]
+
+
+@dataclass(slots=True)
+class Emit:
+    """Hand a value to the reader, and go on when that wants another. Only a driver's `stream` takes this."""
+
+    value: Any
+
+
+class Abandoned(BaseException):
+    """Is thrown at `Emit` when the reader has gone. `GeneratorExit` would forbid any cleaning up."""
 
 
 @dataclass(slots=True)
@@ -89,8 +108,29 @@ class Keep:
         return min(self.interval / 4, 0.5)
 
 
-Effect: TypeAlias = Send | Locate | Reconnect | Sleep | Wait | Call | Keep
+Effect: TypeAlias = Send | Locate | Reconnect | Sleep | Wait | Call | Start | Emit | Keep
 Op: TypeAlias = Generator[Effect, Any, T]
 
 Pager: TypeAlias = Callable[[], Op[list[T] | None]]
 """Gives the next page of something long, or None after the last."""
+
+
+def handling(op: Op[T], handle: Callable[[Any], object] | None, error: BaseException | None = None) -> Op[T]:
+    """`op`, with what it emits given to `handle`, or dropped. An `error` is thrown into it first."""
+    try:
+        effect = op.throw(error) if error else next(op)
+        while True:
+            try:
+                if not isinstance(effect, Emit):
+                    answer = yield effect
+                else:
+                    answer = handle and (yield Call(partial(handle, effect.value), inline=True))
+            except GeneratorExit:
+                op.close()
+                raise
+            except BaseException as thrown:
+                effect = op.throw(thrown)
+            else:
+                effect = op.send(answer)
+    except StopIteration as done:
+        return cast(T, done.value)

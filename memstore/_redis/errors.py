@@ -154,6 +154,12 @@ REFUSALS: dict[bytes, tuple[type[MemStoreError], str]] = {
         "the mailbox of {0!r} in session {session!r} holds {1} unacknowledged mails, so nothing was sent; "
         "wait for its reader, or raise mailbox_size",
     ),
+    b"no_call": (
+        InvalidArgument,
+        "session {session!r} has no call {0!r} to decide: it was undone or redacted, or that is not an id "
+        "from pending_calls()",
+    ),
+    b"decided": (Conflict, "the call {0!r} in session {session!r} has already been {1}, and that stands"),
     b"exists": (Conflict, "session {session!r} already exists; choose another id, or delete it first"),
     b"staging_lost": (
         Conflict,

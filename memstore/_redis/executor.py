@@ -14,7 +14,7 @@ from memstore._messages.text import json_text
 from memstore._messages.validate import encode
 from memstore._redis import scripts, writers
 from memstore._redis.commands import Commands
-from memstore._redis.effects import Command, Op, Purpose, Reconnect, Send, Sleep
+from memstore._redis.effects import Command, Op, Reconnect, Send, Sleep
 from memstore._redis.errors import REFUSALS
 from memstore._redis.keys import Keys, OwnerKeys
 from memstore._redis.loader import Script, load_script
@@ -101,7 +101,7 @@ class Executor(Commands):
         WAIT must follow the script on its connection. To wait longer, both are sent again: if there
         has been a failover meanwhile, it is then the new primary that stores and confirms the write.
         """
-        purpose: Purpose = "upkeep" if call.contract.upkeep else "calls"
+        purpose = call.contract.purpose
         if confirms := self._min_replicas and call.contract.confirmed:
             given["confirm"], purpose = True, "replicas"
         names = keys.of(script.keys) if isinstance(keys, Keys) else [keys[name] for name in script.keys]

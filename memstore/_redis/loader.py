@@ -21,7 +21,7 @@ from typing import NamedTuple
 from memstore._errors import MemStoreError
 from memstore._policy import STATE_FIELDS, Policy
 from memstore._redis.keys import MAILBOX, SESSION_KEYS, SHARED
-from memstore._redis.state import FEATURES, MOST_MODELS, TOOL_CHANGES_KEPT
+from memstore._redis.state import FEATURES, MOST_MODELS, MOST_PENDING, TOOL_CHANGES_KEPT
 
 STEP_BYTES, STEP_ITEMS = 2 * 2**20, 1000
 """About the most that one script is given, or gives."""
@@ -74,6 +74,7 @@ _CONSTANTS = {
     "policy_fields": _table(STATE_FIELDS)[1:-1],
     "max_request_bytes": Policy.max_request_bytes,
     "most_models": MOST_MODELS,
+    "most_pending": MOST_PENDING,
     "tool_changes_kept": TOOL_CHANGES_KEPT,
 }
 

@@ -68,6 +68,10 @@ class Row(msgspec.Struct, kw_only=True, omit_defaults=True, gc=False):
     measured: Measured | None = None
     aside: list[Path] | None = None
     """The parts that the API has refused, which contexts leave out."""
+    held: list[str] | None = None
+    """The ids of its calls that were held back for approval, and so have not run unless a result follows."""
+    live: str | None = None
+    """The id of its text while that was being written."""
     plain: bytes | None = None
     """The message's digest and length, if it is known to need no repair: see `_messages/plain.py`."""
     for_code: bool = False

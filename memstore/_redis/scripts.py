@@ -98,6 +98,28 @@ class Changes(NamedTuple):
     owned: Owned | None
 
 
+class LogNews(NamedTuple):
+    """See `read_news.lua`, and for the erasures, `include/erasures.lua`."""
+
+    version: int
+    created: str
+    length: int
+    position: int
+    head: str
+    """Of the row before `position`."""
+    rows: list[bytes]
+    retracted: int
+    runs: list[bytes]
+    erasures_base: str
+    erasures: int
+    erased: str
+    summaries_made: int
+    summaries: list[bytes]
+    pending_changes: int
+    live: str
+    pieces: list[str]
+
+
 @script("log", creates=True, confirmed=True)
 def append(
     session: Target,
@@ -113,6 +135,8 @@ def append(
     overhead: int | None = None,
     usage: tuple[int, int, int] | None = None,
     spent: Spent | None = None,
+    calls: list[tuple[str, int]] | None = None,
+    settles: str | None = None,
     tool_changes: list[tuple[str, int]] | None = None,
 ) -> Op[int]: ...
 @script("log", once=True, confirmed=True)
@@ -133,6 +157,18 @@ def read_page(
 ) -> Op[StoredPage | None]: ...
 @script("log")
 def read_rows(session: Target, /, *, seqs: Sequence[int]) -> Op[SomeRows]: ...
+@script("log", purpose="watching")
+def read_news(
+    session: Target,
+    /,
+    *,
+    version: int | None,
+    position: int | None,
+    retracted: int | None,
+    summaries: int | None,
+    live: str,
+    pieces: int,
+) -> Op[LogNews | Literal["same"] | None]: ...
 @script("log")
 def read_about(session: Target, /) -> Op[About | None]: ...
 @script("log")
@@ -228,11 +264,11 @@ def list_sessions(
 ) -> Op[list[str]]: ...
 @script("sessions")
 def clock(session: Target, /) -> Op[float]: ...
-@script("sessions", upkeep=True)
+@script("sessions", purpose="upkeep")
 def renew(
     session: Target, /, *, holder: str, ms: int, keys: Mapping[str, bytes], patient: bool
 ) -> Op[Literal["ok", "lost"]]: ...
-@script("sessions", upkeep=True)
+@script("sessions", purpose="upkeep")
 def may_listen(session: Target, /, *, patient: bool) -> Op[bool]: ...
 
 
@@ -292,6 +328,14 @@ class HeldTurn(NamedTuple):
     first: int
     last: int
     is_reopened: bool
+    has_calls: bool
+
+
+class OpenCalls(NamedTuple):
+    now: float
+    folded: int
+    carried: str
+    records: dict[str, str]
 
 
 class Busy(NamedTuple):
@@ -322,6 +366,22 @@ def turn_seal(
 def turn_end(session: Target, /, *, lease: str, token: str) -> Op[None]: ...
 @script("turns", once=True, confirmed=True)
 def turn_take_away(session: Target, /) -> Op[bool]: ...
+@script("turns", once=True)
+def interrupt(session: Target, /) -> Op[bool]: ...
+@script("turns")
+def turn_check(session: Target, /, *, turn: Fence, patient: bool) -> Op[bool]: ...
+@script("turns")
+def live_write(
+    session: Target, /, *pieces: bytes, turn: Fence, reply: str, before: int, patient: bool
+) -> Op[Literal["ok", "gone"]]: ...
+@script("turns")
+def read_calls(session: Target, /) -> Op[OpenCalls]: ...
+@script("turns", once=True, confirmed=True)
+def call_decide(session: Target, reason: bytes, /, *, call: str, stage: str) -> Op[bool | None]: ...
+@script("turns", once=True, confirmed=True)
+def call_start(
+    session: Target, row: bytes, /, *, call: str, stamp: str, turn: Fence
+) -> Op[Literal["ok", "changed", "gone"]]: ...
 
 
 # Mail

@@ -11,7 +11,7 @@ from memstore._policy import STATE_PREFIX, Policy, policy_from_state
 
 FORMAT = 1
 """Of a session that the first release can use. One that has any of the features is in format 2."""
-FEATURES = ("bulk", "owner", "about")
+FEATURES = ("bulk", "owner", "about", "calls", "live")
 """What the first release would damage, or fail to erase. A release refuses a feature that it does not know.
 
 A script turns one on and off with `set_feature`."""
@@ -21,6 +21,9 @@ TOOL_CHANGES_KEPT = 8
 
 MOST_MODELS = 64
 """Whose usage a session keeps apart. That of any further ones is counted as "other"."""
+
+MOST_PENDING = 1000
+"""Calls that wait for approval in one session."""
 
 _USAGE = "usage."
 _REPORTED = ("summary_input_tokens", "summary_output_tokens")
@@ -71,6 +74,7 @@ class State(msgspec.Struct, kw_only=True, frozen=True):
     turn_at: str = ""
     turn_first: int = 0
     turn_last: int = -1
+    pending: int = 0
     mail_id: str = ""
     memo: str | None = msgspec.field(default=None, name="digest")
     policy_fields: dict[str, str] = {}

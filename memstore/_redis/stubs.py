@@ -18,7 +18,7 @@ from types import NoneType, UnionType
 from typing import Any, Literal, Protocol, TypeVar, Union, cast, get_args, get_origin
 
 from memstore._errors import MemStoreError
-from memstore._redis.effects import Op
+from memstore._redis.effects import Op, Purpose
 from memstore._redis.state import State, decode_state
 from memstore._redis.writers import Writer
 
@@ -39,8 +39,8 @@ class Contract:
     """Whether it is a handle's write, which makes the session if there is none."""
     confirmed: bool | Callable[[list[Any]], bool] = False
     """Whether it waits for `min_replicas`. A function says so for each answer."""
-    upkeep: bool = False
-    """Whether it uses the connections that are kept for leases."""
+    purpose: Purpose = "calls"
+    """Which connections it uses."""
 
 
 @dataclass(slots=True)

@@ -58,7 +58,9 @@ class Batch:
         elif prepared.native:
             row["tokens"] = tokens = tokens + hidden_tokens(prepared.native)
             row["native"] = prepared.native
-        elif "mail" not in row and (seal := seal_to_store(prepared.message, prepared.reply, prepared.json)):
+        elif not ("mail" in row or "held" in row) and (
+            seal := seal_to_store(prepared.message, prepared.reply, prepared.json)
+        ):
             row["plain"] = seal
         self.entries.append((tokens, is_prompt(prepared.message)))
         self.rows.append(self._codec.row_tail(row, prepared.json))
@@ -117,8 +119,12 @@ def append(
     context: Context | Mapping[str, Any] | None,
     receipts: Receipts,
     turn: scripts.Fence | None = None,
+    *,
+    calls: list[tuple[str, int]] | None = None,
+    settles: str | None = None,
 ) -> Op[int]:
-    options: dict[str, Any] = {}
+    """`labels` are fields of each `Row`. For the last two, see `append.lua`."""
+    options: dict[str, Any] = {"calls": calls, "settles": settles} if calls or settles else {}
     if key is not None:
         options["key"] = check_name("key", key)
         options["digest"] = content_digest([prepared.message for prepared in messages])
@@ -164,10 +170,10 @@ def append(
     return last
 
 
-def count_unstored(handle: Handle, reply: Any) -> Op[None]:
+def count_unstored(handle: Handle, reply: Prepared) -> Op[None]:
     """A reply that is thrown away has been paid for all the same."""
     spent: scripts.Spent = {}
-    add_reply(spent, prepare(reply, None, "the reply"))
+    add_reply(spent, reply)
     if spent:
         yield from scripts.add_usage(handle, spent=spent)
 

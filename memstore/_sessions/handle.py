@@ -172,9 +172,9 @@ class Handle(Bound):
         keys, ms = {"lease": self.keys[key]}, round(ttl * 1000)
         return (yield from scripts.renew(self, holder=holder, ms=ms, keys=keys, patient=patient)) == "ok"
 
-    def waiter(self, *topics: str) -> Waiter:
+    def waiter(self, *topics: str, patience: float = 1) -> Waiter:
         """For the topics that scripts announce: see `include/wake.lua`."""
-        return Waiter(self.keys["news"], *topics)
+        return Waiter(self.keys["news"], *topics, patience=patience)
 
     def wait(self, waiter: Waiter, seconds: float) -> Wait:
         return Wait(waiter, seconds, lambda: scripts.may_listen(self, patient=False))

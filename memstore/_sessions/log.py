@@ -4,7 +4,7 @@ from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import NamedTuple, TypedDict
+from typing import Literal, NamedTuple, TypedDict
 
 from memstore._checks import check_count
 from memstore._errors import InvalidArgument, SessionNotFound
@@ -46,8 +46,7 @@ class Page:
         return self.codec.row_head(self.stored[-1]) if self.stored else ""
 
     def run_at(self, seq: int) -> Undone | None:
-        index = bisect_right(self.runs, seq, key=lambda run: run.start) - 1
-        return self.runs[index] if index >= 0 and seq < self.runs[index].end else None
+        return run_at(self.runs, seq)
 
     def is_undone(self, start: int, stop: int) -> bool:
         return (run := self.run_at(start)) is not None and run.end >= stop
@@ -71,6 +70,11 @@ class Page:
 
     def next_length(self) -> int:
         return _next_length(self.stored)
+
+
+def run_at(runs: Sequence[Undone], seq: int) -> Undone | None:
+    index = bisect_right(runs, seq, key=lambda run: run.start) - 1
+    return runs[index] if index >= 0 and seq < runs[index].end else None
 
 
 def _next_length(stored: Sequence[bytes]) -> int:
@@ -260,6 +264,33 @@ def read_changes(handle: Handle, cached: Cached, ahead: Rider | None) -> Op[Chan
             first = Page(stamp, count, "", 0, tail.first_rows, runs, codec, len(tail.first_rows))
     newest = settings and settings.newest_summary
     return Changes(page, last_seq, first, settings, codec.summary(newest) if newest else None, owned)
+
+
+class Asked(TypedDict):
+    """What a watcher has had: see `read_news.lua`."""
+
+    version: int | None
+    position: int | None
+    retracted: int | None
+    summaries: int | None
+    live: str
+    pieces: int
+
+
+class News(NamedTuple):
+    stored: scripts.LogNews
+    rows: list[Row]
+    heads: list[str]
+    runs: list[Undone]
+    summaries: list[Summary]
+
+
+def read_news(handle: Handle, asked: Asked) -> Op[News | Literal["same"] | None]:
+    found, codec = (yield from scripts.read_news(handle, **asked)), handle.backend.codec
+    if not isinstance(found, scripts.LogNews):
+        return found
+    heads, runs = list(map(codec.row_head, found.rows)), list(map(codec.run, found.runs))
+    return News(found, codec.rows(found.rows), heads, runs, list(map(codec.summary, found.summaries)))
 
 
 def read_about(handle: Handle) -> Op[tuple[scripts.About, list[Row]] | None]:

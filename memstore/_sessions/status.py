@@ -87,12 +87,13 @@ def status(handle: Handle) -> Op[Status]:
         turn_holder=holder_label(snapshot.turn),
         last_error=code and Failure(code, state.error or _ERASED.format(code)),
         owner=state.owner and unquote(state.owner),
-        turn_seconds=_turn_seconds(snapshot),
+        turn_seconds=turn_seconds(snapshot),
+        pending=state.pending,
         usage=totals(state.usage),
     )
 
 
-def _turn_seconds(snapshot: Snapshot) -> float | None:
+def turn_seconds(snapshot: Snapshot) -> float | None:
     """The first release does not note when its turns begin."""
     token, _, began = snapshot.state.turn_at.partition(" ")
     is_this_turns = snapshot.turn and snapshot.turn.endswith(f" {token}") and began.isdigit()

@@ -78,12 +78,19 @@ def restore(handle: Handle, seq: int) -> Op[bool]:
 def _change_aside(
     handle: Handle, seq: int, change: Callable[[list[Path]], list[Path]], retire: bool
 ) -> Op[bool]:
+    return change_row(
+        handle, seq, lambda row: msgspec.structs.replace(row, aside=change(row.aside or []) or None), retire
+    )
+
+
+def change_row(handle: Handle, seq: int, change: Callable[[Row], Row], retire: bool = False) -> Op[bool]:
+    """Change how contexts send an entry, and say whether that was a change."""
     while True:
         page = yield from read_one(handle, seq)
         (row,), head = page.rows(), page.last_head
-        if (aside := change(row.aside or []) or None) == row.aside:
+        if (changed := change(row)) == row:
             return False
-        stored = page.codec.stored_row(msgspec.structs.replace(row, aside=aside, plain=None), head)
+        stored = page.codec.stored_row(msgspec.structs.replace(changed, plain=None), head)
         if (
             yield from scripts.set_aside(handle, stored, seq=seq, head=head, stamp=page.stamp, retire=retire)
         ) == "ok":

@@ -62,6 +62,7 @@ class EntryLine(_Line, kw_only=True, tag="entry"):
     answers: Count | None = None
     measured: Measured | None = None
     aside: list[Path] | None = None
+    held: list[str] | None = None
     retracted: bool = False
     redacted: bool = False
     erased_tokens: Annotated[int, msgspec.Meta(ge=0, le=2**28)] | None = None
@@ -104,6 +105,7 @@ ROW_FIELDS = (
     "answers",
     "measured",
     "aside",
+    "held",
     "redacted",
     "native",
 )

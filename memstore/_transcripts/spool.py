@@ -99,7 +99,7 @@ class Spool:
             message=line.message,
             **{name: getattr(line, name) for name in ROW_FIELDS},
         )
-        if not (row.mail or row.native or row.aside or row.redacted):
+        if not (row.mail or row.native or row.aside or row.held or row.redacted):
             row.plain = seal_to_store(row.message, row.reply, encode(row.message))
         self._rows.write(encode((row, line.retracted)) + b"\n")
         self.content.add(row, line.retracted)

@@ -16,9 +16,10 @@ from memstore._forks import process_id
 from memstore._messages.blocks import Block, Message, blocks_of_type, calls_in, is_prompt
 from memstore._messages.for_code import calls_by_code
 from memstore._messages.text import json_text
-from memstore._messages.validate import decode, encode, prepare, to_json
+from memstore._messages.validate import Prepared, decode, encode, prepare, to_json
 from memstore._redis import scripts
 from memstore._redis.effects import Keep, Op
+from memstore._redis.rows import Row
 from memstore._redis.stubs import Rider
 from memstore._redis.writers import Writer
 from memstore._sessions.append import Batch, append, content_digest, prepare_all
@@ -32,7 +33,8 @@ T = TypeVar("T")
 
 _PATIENCE = 3  # A waiter that is silent for this many times its usual pause loses its place.
 _AT_ONCE, _SINCE_SENT = 0.005, 0.1  # Seconds. A busy event loop may have had the answer for long.
-_GOES_ON = ("tool_use", "pause_turn", "compaction")  # The stop reasons of a reply that is not the last.
+GOES_ON = ("tool_use", "pause_turn", "compaction", "failed")
+"""The stop reasons of a reply that is not the last."""
 
 
 class TurnState:
@@ -61,6 +63,12 @@ class TurnState:
         """The last reply's, until a further prompt follows it."""
         self.container: str | None = None
         """The id of the server's container, if a reply has named one."""
+        self.reply_seq = -1
+        self.is_kept = False
+        """Whether it stays in the history even if it fails with no reply."""
+        self.has_new_prompt = self.has_held_calls = False
+        self.waited = 0.0
+        """Seconds for which another had the turn."""
 
     @property
     def open_calls(self) -> list[Block]:
@@ -68,7 +76,7 @@ class TurnState:
 
     @property
     def reply(self) -> Message | None:
-        return None if self.stop_reason in (None, *_GOES_ON) else copied(self.last_reply)
+        return None if self.stop_reason in (None, *GOES_ON) else copied(self.last_reply)
 
     def _track(self, message: Message, about: dict[str, Any] | None) -> None:
         """`about` holds an SDK response's other fields. A response given as a dict has them itself."""
@@ -99,6 +107,7 @@ class TurnState:
         self._fence, self._first_seq = self._fence_of(held, self._key), held.first
         self._return_writer()
         self._stop_renewing = yield self._renewal()
+        self.has_new_prompt, self.has_held_calls = bool(self._prompt) and not held.is_reopened, held.has_calls
         if held.is_reopened:
             yield from self._read_back(held)
         self._began_at = time.monotonic()
@@ -151,8 +160,9 @@ class TurnState:
                     rider=self._ahead,
                 )
                 if isinstance(answer, scripts.HeldTurn):
+                    self.waited = self.waited and time.monotonic() - self._sent_at
                     return answer
-                self._ahead = None
+                self._ahead, self.waited = None, 1
                 if left <= 0:
                     holder = holder_label(answer.holder) or "an earlier waiter"
                     raise TurnBusy(
@@ -169,13 +179,13 @@ class TurnState:
                 if row.turn == held.id:
                     self._track(row.message, row.reply)
                     if row.message["role"] == "assistant":
-                        self.handle.code_calls = calls_by_code(row.message)
+                        self.handle.code_calls, self.reply_seq = calls_by_code(row.message), row.seq
                     self._last_seq = row.seq
 
     def _fence_of(self, held: scripts.HeldTurn, key: str | None) -> scripts.Fence:
         return {"id": held.id, "lease": self._lease, "generation": held.generation, "key": key or False}
 
-    def _held(self) -> scripts.Fence:
+    def fence(self) -> scripts.Fence:
         if self._fence is None:
             raise TurnLost("this turn is not open; use it inside its `with` block")
         return self._fence
@@ -190,48 +200,70 @@ class TurnState:
     ) -> Op[int]:
         if role is None and any(isinstance(message, str) for message in messages):
             raise InvalidMessage("inside a turn a bare string needs its role: append(text, role='assistant')")
-        prepared, known = prepare_all(messages, role), self._last_seq
+        return self.store(prepare_all(messages, role), labels, key, context)
+
+    def store(
+        self,
+        prepared: list[Prepared],
+        labels: dict[str, Any],
+        key: str | None = None,
+        context: Context | Mapping[str, Any] | None = None,
+        *,
+        calls: list[tuple[str, int]] | None = None,
+        settles: str | None = None,
+    ) -> Op[int]:
+        known, fence = self._last_seq, self.fence()
         seq = yield from append(
-            self.handle, prepared, labels, key, None, context, self.receipts, self._held()
+            self.handle,
+            prepared,
+            labels,
+            key,
+            None,
+            context,
+            self.receipts,
+            fence,
+            calls=calls,
+            settles=settles,
         )
         if seq > known:  # Otherwise the key was a repeat, and its calls may have been answered since.
             for each in prepared:
                 self._track(each.message, each.reply)
+                if each.message["role"] == "assistant":
+                    self.reply_seq = seq
             self._last_seq = seq
         return seq
 
     def add_result(self, call_id: str, content: Any, is_error: bool) -> Op[int]:
-        self._held()
+        self.fence()
         call = self._calls.get(call_id) if isinstance(call_id, str) else None
         if call is None:
             raise InvalidArgument(
                 f"this turn has no open call {call_id!r}; append the reply first, and each result once"
             )
-        content, _ = to_json(content, f"the result of {call_id}")
-        is_blocks = (
-            isinstance(content, list) and content and all(_is_result_block(block) for block in content)
-        )
-        result: Block = {
-            "type": "tool_result",
-            "tool_use_id": call_id,
-            "content": content if is_blocks else json_text(content),
-        }
-        if is_error:
-            result["is_error"] = True
-        if call.get("toolset_name"):  # The API wants it repeated.
-            result["toolset_name"] = call["toolset_name"]
-        return (yield from self.append([[result]], "user", {}))
+        return self.append([[result_block(call, content, is_error)]], "user", {})
+
+    def take_up(self, reply: Row) -> None:
+        """Go on from an earlier turn's reply, as if it were this one's."""
+        self._track(reply.message, reply.reply)
+        self._calls, self.handle.code_calls = {}, calls_by_code(reply.message)
+
+    def catch_up(self) -> Op[None]:
+        """After a write was cut short: stop it if it is still on its way, and learn whether it was stored."""
+        held = yield from scripts.turn_seal(self.handle, lease=self._lease, entering=False, writer=None)
+        if held != "lost":
+            self._fence = self._fence_of(held, self._key)
+            yield from self._read_back(held)
 
     def rewind(self, seq: int, before: int | None) -> Op[int]:
-        count = yield from rewind(self.handle, seq, before, fence := self._held())
+        count = yield from rewind(self.handle, seq, before, fence := self.fence())
         last, self._calls, self.last_reply, self.stop_reason = self._last_seq, {}, None, None
         yield from self._read_back(
-            scripts.HeldTurn(fence["id"], fence["generation"], self._first_seq, last, True)
+            scripts.HeldTurn(fence["id"], fence["generation"], self._first_seq, last, True, False)
         )
         return count
 
     def rollback(self) -> Op[None]:
-        self._held()
+        self.fence()
         if not (yield from self._undo(only_if_unanswered=False)):
             raise TurnLost(
                 f"the turn's lease on session {self.handle.id!r} ran out, so it was not rolled back"
@@ -265,7 +297,7 @@ class TurnState:
             self._fence = None
             return
         try:
-            if failed and self.last_reply is None:
+            if failed and self.last_reply is None and not self.is_kept:
                 with contextlib.suppress(MemStoreError):
                     yield from self._undo(only_if_unanswered=True)
         finally:
@@ -280,6 +312,22 @@ class TurnState:
 def copied(value: T) -> T:
     """For the caller, who may change it."""
     return cast(T, decode(encode(value)))
+
+
+def result_block(call: Block, content: Any, is_error: bool) -> Block:
+    call_id = json_text(call.get("id"))
+    content, _ = to_json(content, f"the result of {call_id}")
+    is_blocks = isinstance(content, list) and content and all(_is_result_block(block) for block in content)
+    result: Block = {
+        "type": "tool_result",
+        "tool_use_id": call_id,
+        "content": content if is_blocks else json_text(content),
+    }
+    if is_error:
+        result["is_error"] = True
+    if call.get("toolset_name"):  # The API wants it repeated.
+        result["toolset_name"] = call["toolset_name"]
+    return result
 
 
 def _is_result_block(block: Any) -> bool:

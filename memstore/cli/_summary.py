@@ -52,7 +52,7 @@ def summary(
     if text is None:
         text = _read(file) if file else _edited(session, current)
     is_new = text.strip() != current.text.strip()
-    stored = session.set_summary(text.strip()) if is_new else current
+    stored = session.set_summary(text.strip(), end=current.end) if is_new else current
     if as_json:
         print_json(stored)
     else:

@@ -23,11 +23,14 @@ def _wait(awaitable):
 
 
 def _iterate(generator):
-    while True:
-        try:
+    try:
+        while True:
             yield blocking_facade(_wait(anext(generator)))
-        except StopAsyncIteration:
-            return
+    except StopAsyncIteration:
+        return
+    except GeneratorExit:
+        _wait(generator.aclose())
+        raise
 
 
 def blocking_facade(value):

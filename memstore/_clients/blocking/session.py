@@ -1,6 +1,6 @@
 """A conversation."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Generator, Iterator, Mapping
 from datetime import datetime
 from typing import Any, Unpack
 
@@ -15,16 +15,18 @@ from memstore._context.recover import recover
 from memstore._redis import scripts
 from memstore._redis.drivers import Driver
 from memstore._search import find, recall_tool
-from memstore._sessions import about, append, copying, listing, log, notes, status, undo
+from memstore._sessions import about, append, calls, copying, listing, log, notes, status, undo
 from memstore._sessions.about import UNCHANGED, Unchanged
 from memstore._sessions.handle import Handle
 from memstore._transcripts import exporting
-from memstore._turns.tool_loop import ToolLoop
+from memstore._turns.tool_loop import Plan, ToolLoop
+from memstore._turns.tools import Toolkit
 from memstore._turns.turn import TurnState
 from memstore._types import (
     Cache,
     File,
     Form,
+    Gate,
     Json,
     MessageInput,
     ModelClient,
@@ -33,7 +35,8 @@ from memstore._types import (
     System,
     Tools,
 )
-from memstore._values import Answer, Compaction, Context, Entry, Hit, SessionInfo, Status, Summary
+from memstore._values import Answer, Compaction, Context, Entry, Event, Hit, SessionInfo, Status, Summary
+from memstore._watch.watcher import Watcher
 from memstore.summarizers import Summarizer
 
 
@@ -151,6 +154,8 @@ class Session(SessionBase):
         max_rounds: int = 100,
         key: str | None = None,
         wait: float = 30,
+        live: bool = False,
+        needs_approval: Gate | None = None,
         **request: Any,
     ) -> Answer:
         """Run one turn to its end with an anthropic client, running the tools that the model calls.
@@ -159,12 +164,71 @@ class Session(SessionBase):
         as it finishes. Mail is delivered between rounds. With `on_text`, replies are streamed to it.
         `request` goes to `messages.create`, and must have `model` and `max_tokens`. It places cache
         markers unless `request` has a `cache_control`, and it calls `recover` when the API refuses a block.
+
+        With `live`, watchers get the text as it is written. A call that `needs_approval`, by its tool's name
+        or by a function of its block, is held back, and the turn ends as "pending". After a decision, run
+        again with no prompt.
         """
         check_client(client, is_async=False)
-        loop = ToolLoop(client, tools, system, recall, max_rounds, request, cache)
+        plan = Plan(client, Toolkit(tools, needs_approval), system, recall, max_rounds, request, cache, live)
         with self.turn(prompt, key=key, wait=wait) as turn:
-            steps = BlockingSteps(loop, turn._state, self._driver, on_text)
-            return self._driver.run(loop.run(turn._state, self._mail, steps))
+            loop = ToolLoop(plan, turn._state, self._mail, BlockingSteps(self._driver))
+            return self._driver.run(loop.run(on_text))
+
+    def stream(
+        self,
+        client: ModelClient,
+        prompt: MessageInput | None = None,
+        *,
+        tools: Tools = (),
+        system: System | None = None,
+        recall: str | None = None,
+        cache: Cache = True,
+        max_rounds: int = 100,
+        key: str | None = None,
+        wait: float = 30,
+        live: bool = False,
+        needs_approval: Gate | None = None,
+        **request: Any,
+    ) -> Generator[Event, None, None]:
+        """`run` as events: "text", "thinking", "call", "result", and last "done".
+
+        It starts at the first read. If it is closed or cancelled, the prompt and the text that it has given
+        stay in the history.
+        """
+        check_client(client, is_async=False)
+        plan = Plan(client, Toolkit(tools, needs_approval), system, recall, max_rounds, request, cache, live)
+        turn = TurnState(self._handle, prompt, key, wait)
+        return self._driver.stream(ToolLoop(plan, turn, self._mail, BlockingSteps(self._driver)).stream())
+
+    def interrupt(self) -> bool:
+        """Ask the running `run` or `stream`, in any process, to stop. Says whether a turn was open."""
+        return self._driver.run(scripts.interrupt(self._handle))
+
+    def watch(
+        self, after: str | int | None = None, timeout: float | None = None
+    ) -> Generator[Event, None, None]:
+        """What any process does to the session: from now on, or `after` an event's `cursor` or a `seq`.
+
+        It ends when the session is deleted, or after `timeout` quiet seconds.
+        """
+        watcher = Watcher(self._handle, after, timeout)
+        return self._driver.stream(watcher.events(), watcher.begin())
+
+    def pending_calls(self) -> list[dict[str, Any]]:
+        """The `tool_use` blocks that wait for approval, oldest first, each with a unique id."""
+        return self._driver.run(calls.pending_calls(self._handle))
+
+    def approve(self, call_id: str) -> bool:
+        """Let a pending call run at the next `run` or `stream`. Says whether this was the first decision.
+
+        The first stands, and a contrary one raises `Conflict`.
+        """
+        return self._driver.run(calls.decide(self._handle, call_id, "approved"))
+
+    def deny(self, call_id: str, reason: str = "") -> bool:
+        """As `approve`, but the call never runs. The model is told so, with the `reason`."""
+        return self._driver.run(calls.decide(self._handle, call_id, "denied", reason))
 
     def end_turn(self) -> bool:
         """Take the turn from a holder that hangs, who gets `TurnLost`. Says whether there was one."""

@@ -96,6 +96,10 @@ class CallIds:
                 # Calls that share an id in one message are answered in order.
                 block = block | {"tool_use_id": calls.pop(0) if len(calls) > 1 else calls[0]}
             blocks.append(block)
+        if item.held:
+            item = item.but(
+                held=tuple(sent for stored in item.held for sent in here.get(_key(stored, False), ()))
+            )
         return item.revised(blocks)
 
     def _fresh(self, stored: str, seq: int, by_server: bool) -> str:
@@ -133,6 +137,10 @@ UNKNOWN_OUTCOME = (
     "No result was recorded for this call: outcome unknown. It may or may not have taken effect, "
     "so check before repeating it."
 )
+NOT_RUN = (
+    "This call has not run, and nothing has been done: it needs a person's approval first. Do not repeat it. "
+    "If it is decided, a later message will give the outcome."
+)
 
 
 @dataclass
@@ -141,6 +149,7 @@ class _Slot:
 
     call: Block
     host: int
+    is_held: bool = False
     result: Block | None = None
     source: tuple[int, int] = (2**62, 0)
     """The indexes of the message and block that the result came from."""
@@ -173,12 +182,12 @@ def pair_in_place(items: list[Item], repairs: list[Repair]) -> list[Item]:
             repairs.append(
                 Repair(item.seq, "missing_result", "answered its open calls with 'outcome unknown'")
             )
-            paired.append(user_item([_unknown(call_id) for call_id in unanswered[index]]))
+            paired.append(user_item([_missing(id, id in item.held) for id in unanswered[index]]))
     return paired
 
 
-def _unknown(call_id: str) -> Block:
-    return {"type": "tool_result", "tool_use_id": call_id, "content": UNKNOWN_OUTCOME}
+def _missing(call_id: str, is_held: bool) -> Block:
+    return {"type": "tool_result", "tool_use_id": call_id, "content": NOT_RUN if is_held else UNKNOWN_OUTCOME}
 
 
 def _told(result: Block, item: Item, kind: str, label: str, repairs: list[Repair]) -> list[Block]:
@@ -214,7 +223,7 @@ class _Pairing:
                 host = max(host, self._host_of(index))
                 for block in item.blocks:
                     if block["type"] == "tool_use":
-                        self._open(block, host)
+                        self._open(block, host).is_held = block["id"] in item.held
             elif item.shape.results:
                 self._rest[index] = []
                 for position, block in enumerate(item.blocks):
@@ -280,8 +289,10 @@ class _Pairing:
         results = []
         for slot in slots:
             call_id = slot.call["id"]
-            results.append(answering(slot.call, slot.result or _unknown(call_id)))
-            if slot.result is None:
+            results.append(answering(slot.call, slot.result or _missing(call_id, slot.is_held)))
+            if slot.result is None and slot.is_held:
+                self._note(host, "pending_call", f"said that the call {call_id} has not run")
+            elif slot.result is None:
                 self._note(host, "missing_result", f"answered the call {call_id} with 'outcome unknown'")
             elif slot.source[0] != host + 1:
                 self._note(slot.source[0], "moved_result", f"moved the result of {call_id} next to its call")

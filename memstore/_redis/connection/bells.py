@@ -61,18 +61,30 @@ class Waiter(Bell):
 
     A ring says only that there may be news. The caller also looks every `poll` seconds, since nothing
     is published when a lease runs out, by the first release, or by a user who may not publish.
+    `patience` multiplies that pause.
     """
 
-    __slots__ = ("channel", "listener", "poll", "topics")
+    __slots__ = ("channel", "has_news", "listener", "patience", "poll", "topics")
 
-    def __init__(self, channel: bytes, *topics: str) -> None:
+    def __init__(self, channel: bytes, *topics: str, patience: float = 1) -> None:
         super().__init__()
         self.channel, self.topics = channel, [topic.encode() for topic in topics]
-        self.poll = _POLL_IF_HEARD
+        self.patience, self.poll = patience, patience * _POLL_IF_HEARD
+        self.has_news = False
         self.listener: _Listener | None = None
 
+    def ring(self) -> None:
+        self.has_news = True
+        super().ring()
+
+    def wake(self) -> None:
+        """For something that has happened in this process, and is no reason to look at Redis."""
+        super().ring()
+
     def pace(self, waiters: int, *, deaf: bool) -> None:
-        self.poll = max(_POLL_IF_DEAF if deaf else _POLL_IF_HEARD, waiters / _POLLS_A_SECOND)
+        self.poll = max(
+            self.patience * (_POLL_IF_DEAF if deaf else _POLL_IF_HEARD), waiters / _POLLS_A_SECOND
+        )
 
     def leave(self) -> None:
         if listener := self.listener:

@@ -15,8 +15,8 @@ from memstore._redis.effects import Call, Op, Send
 from memstore._redis.errors import REDIS_ERRORS
 
 # The part of a server's connections that each purpose may have. The rest is for the listener and redis-py.
-_SHARES = {"calls": 2, "replicas": 4, "upkeep": 8}
-_MOST_CONNECTIONS = 1024
+_SHARES = {"calls": 2, "replicas": 4, "upkeep": 8, "watching": 16}
+_MOST_CONNECTIONS, _MOST_TO_WATCH = 1024, 4
 _LEAST_TO_LISTEN = 8
 
 
@@ -48,7 +48,10 @@ class Connections:
         name = self.server_of(send.where) if self._on_cluster else "", send.purpose
         if gate := self._gates.get(name):
             return gate
-        return self._gates.setdefault(name, Gate(max(1, self._limit // _SHARES[send.purpose])))
+        size = max(1, self._limit // _SHARES[send.purpose])
+        return self._gates.setdefault(
+            name, Gate(min(size, _MOST_TO_WATCH) if name[1] == "watching" else size)
+        )
 
     def listen_for(self, waiter: Waiter) -> Listener | None:
         """Gives the waiter's listener if the caller must start it. A channel lies with its session."""

@@ -3,14 +3,13 @@
 import contextlib
 import signal
 from collections.abc import Iterator
-from functools import partial
-from typing import Any
 
-from memstore import Context, Entry, MemStoreError, Session, Turn, TurnBusy
+from memstore import Context, Entry, Event, MemStoreError, Session, Turn, TurnBusy
 from memstore._internal import SessionAdmin, budget_of
-from memstore._messages.blocks import Block, is_prompt
+from memstore._messages.blocks import is_prompt
 from memstore._messages.text import block_text
-from memstore._turns.tool_loop import Steps, ToolLoop
+from memstore._turns.tool_loop import Plan
+from memstore._turns.tools import Toolkit
 from memstore.cli._chat.model import ModelError, explain
 from memstore.cli._chat.screen import WARNING, preview
 from memstore.cli._chat.state import Chat
@@ -90,39 +89,31 @@ def _roll_back(chat: Chat, turn: Turn) -> None:
 def _run_rounds(chat: Chat, turn: Turn) -> str:
     options = chat.options
     request = {"model": options.model, "max_tokens": options.max_tokens}
-    loop = ToolLoop(chat.client, chat.tools, options.system, None, _MOST_ROUNDS, request)
-    shown = partial(_ShownSteps, chat, turn)
-    return SessionAdmin(chat.session).run_rounds(turn, loop, chat.screen.stream, shown).stop_reason
 
-
-class _ShownSteps:
-    def __init__(self, chat: Chat, turn: Turn, steps: Steps) -> None:
-        self._chat, self._turn, self._steps = chat, turn, steps
-
-    def show(self, text: str) -> None:
-        self._steps.show(text)
-
-    def ask(self, request: dict[str, Any]) -> Any:
-        chat = self._chat
+    def before_request(context: Context) -> None:
         chat.feed.catch_up(own_turn=True)
         chat.screen.show_waiting()
-        _show_fill(
-            chat, self._turn.context(system=chat.options.system, tools=chat.tools, model=chat.options.model)
-        )
-        try:
-            reply = self._steps.ask(request)
-        except BrokenPipeError:  # Standard output's; the SDK has errors of its own for its sockets.
-            raise
-        except Exception as error:
-            raise explain(error) from error
-        if reply.stop_reason == "refusal":  # Left in the history, it would draw more refusals.
-            raise ModelError("the model refused to answer")
-        return reply
+        _show_fill(chat, context)
 
-    def run_calls(self, calls: list[Block]) -> None:
-        for call in calls:
-            self._chat.screen.note(preview(block_text(call)))
-        self._steps.run_calls(calls)
+    def show(event: Event) -> None:
+        if event.kind == "text":
+            chat.screen.stream(event.text)
+        elif event.kind == "call" and event.call:
+            chat.screen.note(preview(block_text(event.call)))
+
+    toolkit = Toolkit(chat.tools)
+    plan = Plan(
+        chat.client, toolkit, options.system, None, _MOST_ROUNDS, request, before_request=before_request
+    )
+    try:
+        ending = SessionAdmin(chat.session).run_rounds(turn, plan, show).stop_reason
+    except (BrokenPipeError, MemStoreError):  # The SDK has errors of its own for its sockets.
+        raise
+    except Exception as error:
+        raise explain(error) from error
+    if ending == "refusal":  # Left in the history, it would draw more refusals.
+        raise ModelError("the model refused to answer")
+    return ending
 
 
 def _show_fill(chat: Chat, context: Context) -> None:

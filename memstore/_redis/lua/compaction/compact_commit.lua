@@ -8,6 +8,7 @@
 --include retractions
 --include bulk
 --include owner
+--include erasures
 local early = open_once(K.summaries, K.retractions, K.agents)
 if early then return early end
 if S.epoch ~= A.epoch then return {'changed'} end
@@ -26,7 +27,7 @@ if A.staged then
   redis.call('RENAME', session_key(A.staged.list), K.summaries)
   redis.call('PERSIST', K.summaries)
   set('folded_tokens', A.folded_tokens)
-  set('epoch', CALL.op)
+  new_epoch()
 else
   add('folded_tokens', A.folded_tokens)
   local head = '{"start":%d,"end":%d,"at":%.3f,"folded_tokens":%d,'

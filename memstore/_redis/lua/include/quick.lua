@@ -9,7 +9,7 @@
 local function quiet_state(more, overhead)
   local v = redis.pcall('HMGET', K.state, 'format', 'count', 'tokens', 'retracted_tokens', 'folded_tokens',
     'summary_tokens', 'overhead', 'scale', 'policy.compact_at_tokens', 'policy.ttl', 'version', 'prompt',
-    'turn_generation', 'revision', 'terms')
+    'turn_generation', 'revision', 'terms', 'watched')
   if v[10] ~= 'null' then return end
   if v[1] ~= '1' then
     v.owner = usual_owner(v[1])

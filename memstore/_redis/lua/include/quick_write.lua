@@ -3,6 +3,7 @@
 --include ops
 --include heads
 --include owner
+--include wake
 
 -- Appends one entry, with its row's tail. `turn` is a fence. With `lease`, {holder, ms, token}, it takes a free turn.
 local function quick_write(entry, tail, usage, spent, turn, lease)
@@ -31,12 +32,13 @@ local function quick_write(entry, tail, usage, spent, turn, lease)
   if lease then
     redis.call('SET', K.turn, lease[1], 'PX', lease[2])
     fields[n + 3], fields[n + 4], fields[n + 5], fields[n + 6] = 'turn_generation', generation + 1, 'turn_id', lease[3]
-    fields[n + 7], fields[n + 8], answer = 'turn_first', v[2], {'ok', lease[3], generation + 1, seq, seq, 0}
+    fields[n + 7], fields[n + 8], answer = 'turn_first', v[2], {'ok', lease[3], generation + 1, seq, seq, 0, 0}
     fields[n + 9], fields[n + 10] = 'turn_at', lease[3] .. ' ' .. clock[1]
   end
   redis.call('HSET', K.state, unpack(fields))
   if usage then count_usage(usage) end
   count_spent(spent)
+  if v[16] then tell_watchers(v[16], version) end
   if v.owner then tell_owner(v.owner, {at = now_text}) end
   return record_operation(answer, false)
 end

@@ -1,9 +1,11 @@
 -- Frees the turn, and wakes the next in line.
 --include due
 --include waiters
---include wake
+--include live
 local function pass_turn_on()
   redis.call('DEL', K.turn)
+  end_live()
+  save()
   local next_token = first_waiter()
   if next_token then
     announce('turn:' .. next_token)

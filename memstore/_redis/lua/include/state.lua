@@ -1,6 +1,7 @@
 -- The session's state hash, as S. A missing field is false. Changes are collected by set() and written
 -- by save(). The fields that an append needs are read at once, and any other when it is first used.
 --include base
+--include wake
 local LAZY = {__index = function(known, field)
   known[field] = redis.call('HGET', K.state, field)
   return known[field]
@@ -31,6 +32,7 @@ local function save(time)
   version = math.max(time or microseconds(), math.abs(version) + 1)
   redis.call('HSET', K.state, 'version', integer(version), unpack(changes, 1, changed))
   changed, has_saved = 0, true
+  tell_watchers(S.watched, version)
 end
 
 -- With CALL.confirm, the caller will WAIT for replicas, which covers only what its own connection has
@@ -61,6 +63,10 @@ local function wrong_format()
     if not known[feature] then return {'unknown_feature', feature} end
   end
   if S.bulk then return {'unfinished'} end
+end
+
+local function has_feature(feature)
+  return tonumber(S.format) == 2 and string.find(' ' .. S.features .. ' ', ' ' .. feature .. ' ', 1, true)
 end
 
 local function set_feature(feature, is_used)
@@ -108,12 +114,12 @@ end
 
 local function read_state()
   local v = redis.pcall('HMGET', K.state, 'format', 'count', 'tokens', 'prompt', 'retracted_tokens',
-    'folded_tokens', 'summary_tokens', 'overhead', 'scale', 'policy.compact_at_tokens', 'policy.ttl', 'version')
+    'folded_tokens', 'summary_tokens', 'overhead', 'scale', 'policy.compact_at_tokens', 'policy.ttl', 'version', 'watched')
   if v.err then return wrong_keys(K.state) or v end
   S = setmetatable({
     format = v[1], count = v[2], tokens = v[3], prompt = v[4], retracted_tokens = v[5], folded_tokens = v[6],
     summary_tokens = v[7], overhead = v[8], scale = v[9], ['policy.compact_at_tokens'] = v[10],
-    ['policy.ttl'] = v[11], version = v[12],
+    ['policy.ttl'] = v[11], version = v[12], watched = v[13],
   }, LAZY)
   if v[11] == 'null' then S.expires_ms = false end
   return wrong_state()

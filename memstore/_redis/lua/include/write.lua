@@ -60,6 +60,8 @@ local function take_policy(policy, is_own, changes, origin)
     for _, field in ipairs({'appended', 'updated', 'created'}) do set(field, now_text) end
     set('epoch', CALL.op)
     set('revision', CALL.op)
+    local watched = redis.pcall('GET', session_key('watched'))
+    if type(watched) == 'string' then set('watched', watched) end
     if origin then set('origin', origin) end
     for field, value in pairs(cjson.decode(policy)) do set(field, value) end
     if CALL.owner then return take_owner(CALL.owner) end

@@ -3,6 +3,9 @@
 --include write
 --include retire
 --include rows
+--include calls
+--include erasures
+--include live
 local early = begin_write(K.summaries)
 if early then return early end
 if not row_starts_with(A.seq, A.head) then return {'changed'} end
@@ -10,6 +13,8 @@ if not row_starts_with(A.seq, A.head) then return {'changed'} end
 replace_row(A.seq, ARGV[2])
 retire_summaries_after(A.seq)
 redis.call('HDEL', K.state, 'error', 'digest', 'opening') -- A summariser's error, the memo or the title may quote it.
-set('epoch', CALL.op)
+drop_calls({{A.seq, A.seq + 1}})
+end_live()
+new_epoch(A.seq)
 set('revision', CALL.op)
 return end_write({'ok'})

@@ -3,6 +3,8 @@
 --include write
 --include fence
 --include retire
+--include calls
+--include live
 local early = begin_write(K.retractions, K.summaries) or turn_lost(A.turn)
 if early then return early end
 if stamp_of_log() ~= A.stamp then return {'changed'} end
@@ -19,6 +21,8 @@ local tail = run_at(number('count') - 1)
 set('last', (tail and tail.start or number('count')) - 1)
 add('retracted_tokens', A.tokens)
 if owner() then redis.call('HDEL', K.state, 'opening') end
+drop_calls(A.runs)
+end_live()
 set('undo', CALL.op)
 set('revision', CALL.op)
 return end_write({'ok'})

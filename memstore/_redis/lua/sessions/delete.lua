@@ -21,5 +21,6 @@ for _, list in ipairs(redis.call('HKEYS', K.staging)) do redis.call('UNLINK', se
 for _, name in ipairs($passing) do redis.call('UNLINK', session_key(name)) end
 redis.call('UNLINK', unpack(lasting_keys(true)))
 if exists then version = -math.max(microseconds(), version + 1) end
+tell_watchers(S.watched, math.abs(version))
 forget_session()
 return (exists or A.created) and confirmed({'ok'}) or {'absent'}

@@ -1,7 +1,8 @@
 -- Takes the turn as A.lease for A.ms and appends the prompt in A.entries, if there is one.
 -- With A.key and A.digest, a known key reopens its turn. With A.patience (seconds), a caller who
 -- must wait joins the queue as A.token.
--- Answers {'ok', turn id, generation, first seq, last seq, 1 if reopened} or {'busy', holder, ms left}.
+-- Answers {'ok', turn id, generation, first seq, last seq, 1 if reopened, 1 if calls are open in `calls`},
+-- or {'busy', holder, ms left}.
 --include quick_write
 local is_free = A.entries and not A.key and redis.call('EXISTS', K.turn, K.waiters, K.waiting) == 0
 local quickly = is_free and quick_write(A.entries[1], ARGV[2], nil, nil, nil, {A.lease, A.ms, A.token})
@@ -10,6 +11,7 @@ if quickly then return quickly end
 --include write
 --include log
 --include waiters
+--include live
 local early = begin_write(K.turn, K.waiters, K.waiting)
   or A.key and wrong_keys(K.keys, K.retractions)
 if early then return early end
@@ -40,9 +42,11 @@ if not record then
   record.last = number('count') - 1
   if A.key then record_key('turn:' .. A.key, record) end
 end
+end_live() -- Of a holder that died.
 add('turn_generation', 1)
 set('turn_id', record.turn)
 set('turn_at', A.token .. ' ' .. clock[1])
 set('turn_first', record.first)
 set('turn_last', record.last)
-return end_write({'ok', record.turn, number('turn_generation'), record.first, record.last, reopened})
+local has_calls = has_feature('calls') and 1 or 0
+return end_write({'ok', record.turn, number('turn_generation'), record.first, record.last, reopened, has_calls})

@@ -1,6 +1,6 @@
 -- Refuses every write of the turn A.lease that is still on its way, so that it can be undone whole.
 -- With A.entering, the one on its way may be turn_begin, which this operation of the same writer outdates.
--- Answers {'ok', turn id, new generation, first seq, last seq, 1}, or {'lost'} without the lease.
+-- Answers {'ok', turn id, new generation, first seq, last seq, 1, 0}, or {'lost'} without the lease.
 --include once
 --include expiry
 local early = open_once(K.agents)
@@ -12,7 +12,7 @@ if S.format and redis.call('GET', K.turn) == A.lease then
   redis.call('PEXPIRE', K.turn, redis.call('PTTL', K.turn) + 1)
   add('turn_generation', 1)
   save()
-  answer = {'ok', S.turn_id, number('turn_generation'), number('turn_first'), number('turn_last'), 1}
+  answer = {'ok', S.turn_id, number('turn_generation'), number('turn_first'), number('turn_last'), 1, 0}
 elseif not A.entering then
   return answer
 end
