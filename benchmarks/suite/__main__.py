@@ -28,6 +28,7 @@ from benchmarks.suite.sections import (
     step,
     tail,
     tokens,
+    watchers,
     workers,
 )
 from memstore import MemStoreError
@@ -48,6 +49,7 @@ _MODULES = (
     tokens,
     race,
     owners,
+    watchers,
     sessions,
 )
 SECTIONS = {module.__name__.rpartition(".")[2]: module for module in _MODULES}

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 from memstore._compaction.guards import NotSmaller, error_text
-from memstore._compaction.mending import Rebuilder
+from memstore._compaction.mending import Corrected, Rebuilder
 from memstore._compaction.pauses import Pauses
 from memstore._compaction.retries import Caller, Cause, Rest, Tally, what_next
 from memstore._compaction.summarizing import Changed, LockLost, RangeSummarizer
@@ -254,6 +254,8 @@ class _Job:
         except Changed:
             yield from self._measure()  # It may have been deleted.
             return _Ending(Cause.CHANGED, "the history kept changing under the summary")
+        except Corrected:
+            return _Ending(Cause.INTERRUPTED, "the summary was corrected by hand meanwhile")
         except LockLost:
             yield from self._measure()  # The lock may have gone with the session.
             return _Ending(Cause.INTERRUPTED, "the lock ran out before the summary was committed", "commit")
@@ -305,7 +307,8 @@ class _Job:
     def _after_error(self, error: SummaryError) -> _Ending:
         assert self._last is not None
         ending = _Ending(Cause.FAILED, str(error), "summary", error.__cause__, error.retry_after or 0)
-        if isinstance(error, NotSmaller) and self._ranges.saved < summary_limit(self._policy):
+        is_small = self._ranges.saved < summary_limit(self._policy)
+        if isinstance(error, NotSmaller) and is_small and self._ranges.may_stop_short:
             # Too little to be worth a summary. More messages will cure that, so the cooldown can give way.
             if not self._ranges.summaries:
                 return ending._replace(cause=Cause.STUCK)

@@ -1,8 +1,9 @@
 """Mending a wrong summary: by hand, or by summarising the whole log again."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 
-from memstore._checks import check_count
+from memstore._checks import check_name
 from memstore._compaction import guards
 from memstore._compaction.summarizing import Changed, RangeSummarizer
 from memstore._context.fit.layout import summary_item
@@ -20,10 +21,19 @@ from memstore._sessions.status import require
 from memstore._values import Summary
 
 
-def set_summary(handle: Handle, text: str, end: int | None) -> Op[Summary]:
+def set_summary(
+    handle: Handle, text: str, replacing: Summary | None, identifiers: Iterable[str] | None
+) -> Op[Summary]:
     if not isinstance(text, str) or not text.strip():
         raise InvalidArgument("the summary must be a string that is not blank")
     text = to_json(text.strip(), "the summary")[0]
+    if not isinstance(replacing, Summary | None):
+        raise InvalidArgument(
+            f"replacing must be the Summary that was read, not a {type(replacing).__name__}"
+        )
+    if isinstance(identifiers, str) or not isinstance(identifiers, Iterable | None):
+        raise InvalidArgument(f"identifiers must be a list of strings, not a {type(identifiers).__name__}")
+    given = None if identifiers is None else tuple(check_name("an identifier", each) for each in identifiers)
     while True:
         state = (yield from require(handle)).state
         if (newest := (yield from read_newest_summary(handle))) is None:
@@ -31,23 +41,23 @@ def set_summary(handle: Handle, text: str, end: int | None) -> Op[Summary]:
                 f"session {handle.id!r} has no summary to correct; compact it first, or pin the text"
             )
         (old, covered), limit = newest, summary_limit(handle.policy_for(state))
-        if end is not None and check_count("end", end) != old.end:
+        if replacing not in (None, old):
             raise Conflict(
-                f"the summary of session {handle.id!r} now ends at {old.end}, not {end}; read it again"
+                f"the summary of session {handle.id!r} has changed since it was read; read it again"
             )
         if (tokens := summary_item(text).tokens) > limit:
             raise InvalidArgument(
                 f"the summary has about {tokens:,} tokens, over max_summary_tokens ({limit:,}); "
                 "shorten it, or raise that"
             )
-        identifiers = guards.fitting(text, old.identifiers, limit)
+        kept = guards.fitting(text, old.identifiers if given is None else given, limit)
         new = Summary(
             start=old.start,
             end=old.end,
             text=text,
-            identifiers=identifiers,
+            identifiers=kept,
             messages=old.messages,
-            tokens=summary_item(text, identifiers).tokens,
+            tokens=summary_item(text, kept).tokens,
             at=old.at,
         )
         stored = handle.backend.codec.stored_summary(new, covered)
@@ -55,6 +65,10 @@ def set_summary(handle: Handle, text: str, end: int | None) -> Op[Summary]:
             yield from scripts.set_summary(handle, stored, stamp=state.stamp, stop=new.end, tokens=new.tokens)
         ) == "ok":
             return new
+
+
+class Corrected(Exception):
+    """Someone has set the summary by hand since the rebuild began, and that stands."""
 
 
 class Rebuilder(RangeSummarizer):
@@ -65,12 +79,20 @@ class Rebuilder(RangeSummarizer):
         self._covered: list[int] = []
         """For each summary, the size of all that it stands in for."""
         self._epoch, self._is_stored = "", False
+        self._corrected: int | None = None
 
     @property
     def committed(self) -> list[Summary]:
         return self.summaries if self._is_stored else []
 
+    @property
+    def may_stop_short(self) -> bool:
+        return self.is_last_range
+
     def _start(self, snapshot: Snapshot) -> int:
+        if self._corrected not in (None, snapshot.state.corrected):
+            raise Corrected
+        self._corrected = snapshot.state.corrected
         if snapshot.state.epoch != self._epoch:  # What has been erased may be in them.
             was_begun, self._epoch = self.summaries, snapshot.state.epoch
             self.summaries, self._covered = [], []

@@ -50,6 +50,7 @@ class RangeSummarizer:
         self.spent: scripts.Spent = {}
         """Both are what is yet to be added to the session's."""
         self.range_tokens = self.read_up_to = 0
+        self.is_last_range = False
         self.saved = 0
         """The tokens that the range takes in contexts, and would not after a summary."""
 
@@ -61,6 +62,11 @@ class RangeSummarizer:
     @property
     def committed(self) -> list[Summary]:
         return self.summaries
+
+    @property
+    def may_stop_short(self) -> bool:
+        """Whether the job may end well although its last range was not worth a summary."""
+        return True
 
     def finish(self) -> Op[bool]:
         """After the last range. Says whether that has changed the session."""
@@ -106,6 +112,8 @@ class RangeSummarizer:
             wanted = 2 * sum(row.tokens for row in rows)  # These save too little, but more may save enough.
         self._range_end, self.saved = (rows[length].seq, savings[length]) if length else (0, 0)
         self.range_tokens = sum(row.tokens for row in rows[:length])
+        left = rows[length : len(rows) - policy.keep_recent]
+        self.is_last_range = scan.start >= scan.stop and sum(row.tokens for row in left) < chunk // 2
         return rows[:length], waits
 
     def summarize(

@@ -13,7 +13,7 @@ from memstore._sessions.about import cursor_at, describe, place_of
 from memstore._sessions.handle import Backend, Handle
 from memstore._sessions.log import END
 from memstore._sessions.spending import totals
-from memstore._sessions.sweep import entries_in, forget
+from memstore._sessions.sweep import entries_in, forget, may_yet_come
 from memstore._sessions.undo import erase
 from memstore._values import SessionInfo, Usage
 
@@ -101,6 +101,7 @@ class Account(BoundOwner):
         A fork that is made meanwhile has earlier text. So it goes through the list until it meets none.
         """
         erased, trouble = 0, None
+        now = yield from scripts.clock(self)
         for number in range(_MOST_PASSES):
             pages, has_met_a_copy = self.entries(), False
             while (entries := (yield from pages())) is not None:
@@ -110,9 +111,8 @@ class Account(BoundOwner):
                 erased += sum(each.created != "damaged" for each in found)
                 has_met_a_copy |= any(each.is_fork for each in found)
                 pairs = zip(entries, outcomes, strict=True)
-                yield from forget(
-                    self, [entry for entry, each in pairs if not isinstance(each, IncompatibleData)]
-                )
+                done = [entry for entry, each in pairs if not isinstance(each, IncompatibleData)]
+                yield from forget(self, [entry for entry in done if not may_yet_come(entry, now)])
             if number and not has_met_a_copy:
                 break
         else:

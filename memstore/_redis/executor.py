@@ -60,7 +60,7 @@ class Executor(Commands):
             except ClusterCrossSlotError:
                 yield from self._find_it_sharded()
                 continue
-            version, flags, *shared_changes = answer.pop() if script.is_framed else (0, 0)
+            version, flags, owner, *shared_changes = answer.pop() if script.is_framed else (0, 0, b"")
             if answer[0] == b"behind":
                 pauses = yield from self._look_again(trail, version, pauses)
             elif answer[0] == b"unfinished":
@@ -79,6 +79,12 @@ class Executor(Commands):
         writers.note_version(session, version)
         if writer and flags & _REMEMBERED:
             writer.last = nonce
+        if owner:
+            target.last_owner = owner
+        if (
+            too_few is not None
+        ):  # A failover may bring a deleted session back, so it stays on its owner's list.
+            shared_changes = [change for change in shared_changes if change[0] != b"GONE"]
         if shared_changes:
             yield from self._shared_sets.apply(shared_changes, self.prefix, session)
         if refusal := REFUSALS.get(answer[0]):
@@ -90,7 +96,7 @@ class Executor(Commands):
         if flags & _UNFINISHED:
             yield from self._finish_bulk(session)
         if too_few is not None:
-            raise self._not_replicated(session, too_few)
+            raise self._not_replicated(target, too_few)
         return answer
 
     def _evaluate(
@@ -138,7 +144,7 @@ class Executor(Commands):
         names = keys.of(script.keys)
         return ("EVALSHA", script.sha, len(names), *names, encode(args))
 
-    def _not_replicated(self, session: str, replicas: int | Exception) -> NotReplicated:
+    def _not_replicated(self, target: "Bound", replicas: int | Exception) -> NotReplicated:
         if isinstance(replicas, Exception):
             cause = "this Redis refuses WAIT, so no replica could confirm it"
             fix = "allow WAIT, or set min_replicas to 0"
@@ -148,8 +154,9 @@ class Executor(Commands):
                 f"{self._replica_timeout:g} s"
             )
             fix = "check the replicas"
+        what = f"the owner {target.name!r}" if isinstance(target, BoundOwner) else f"session {target.id!r}"
         return NotReplicated(
-            f"the write to session {session!r} is on the primary, but {cause}, and a failover may lose it; "
+            f"the write to {what} is on the primary, but {cause}, and a failover may lose it; "
             f"{fix}. Repeat it only under the same key"
         )
 
@@ -205,6 +212,8 @@ class Bound:
 
     owner: str | None = None
     """If it is set, scripts refuse a session that is not this owner's. It is spelt as in keys."""
+    last_owner = b""
+    """The owner that its session was seen to have."""
 
     def __init__(self, redis: Executor, session_id: str = "") -> None:
         self.redis, self.id, self.keys = redis, session_id, Keys(redis.prefix, session_id)

@@ -34,6 +34,7 @@ MOST_READERS = 16
 CALL_FIELDS = {
     "id": "The session's id.",
     "owner": "The owner that the handle came from.",
+    "last_owner": "With a first write, the owner that the handle has seen the session have.",
     "listed": "Set once that owner's list has a session that is yet to come.",
     "seen": "The newest version of the session that the caller has had.",
     "op": "The operation's id, for a script that must run only once.",

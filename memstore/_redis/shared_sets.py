@@ -46,7 +46,7 @@ class SharedSets:
     def apply(self, changes: list[list[bytes]], prefix: str, session: str) -> Op[None]:
         may_have_overwritten = False
         for command, name, *rest in changes:
-            if command == b"OWNER":
+            if command in (b"OWNER", b"GONE"):
                 key = OwnerKeys(prefix, name.decode())["sessions"]
                 place = b"owners " + (yield Locate([key]))[0].encode()
                 change = self._tell_owner(name.decode(), session, rest[0].decode())

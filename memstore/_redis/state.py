@@ -59,6 +59,7 @@ class State(msgspec.Struct, kw_only=True, frozen=True):
 
     attempts: int = 0
     compacted: int = 0
+    corrected: int = 0
     retries: int = 0
     failures: int = 0
     summary_input_tokens: int = 0

@@ -19,11 +19,12 @@ from memstore._sessions.notes import read_notes
 from memstore._sessions.staging import StagedList
 from memstore._sessions.status import require
 from memstore._sessions.tool_changes import note_changes
-from memstore._sessions.undo import delete, extend_runs
+from memstore._sessions.undo import extend_runs
 from memstore._values import Summary
 
 T = TypeVar("T")
 
+_MARK = "mark"
 TRIES = 5
 """For a copy of a session that is being rewound or redacted."""
 
@@ -38,6 +39,11 @@ class NewSession:
         self.runs: list[list[int]] = []
         self._tool_changes: dict[str, list[int]] = {}
         self.state: dict[str, Any] = {"last": -1, "retracted": 0, "retracted_tokens": 0}
+
+    def announce(self) -> Op[None]:
+        """Stage something at once, so that an owner's erasure, which takes it away, stops the installing."""
+        self._lists[_MARK] = StagedList(self._target, _MARK)
+        return self._lists[_MARK].extend([b""])
 
     def add_rows(self, rows: list[tuple[Row, bool]], stored: list[bytes]) -> Op[None]:
         """Each comes with whether it is retracted."""
@@ -108,6 +114,8 @@ def _copy(source: Handle, target: Handle, new: NewSession, at: int | None) -> Op
             f"session {source.id!r} has {state.count} messages, so it cannot be forked at {at}"
         )
 
+    if state.owner:
+        yield from new.announce()
     scan, summaries = Scan(source, 0, at), summary_pages(source)
     while page := (yield from scan.page()):
         yield from new.add_rows([(row, page.run_at(row.seq) is not None) for row in page.rows()], page.stored)
@@ -120,7 +128,4 @@ def _copy(source: Handle, target: Handle, new: NewSession, at: int | None) -> Op
         return False
     new.state.update(scale=f"{state.scale:g}", overhead=state.overhead, forked=1)
     yield from new.install(source.policy_for(state), state.origin, notes)
-    if state.owner and (yield from read_runs(source)) is None:  # The owner's erasure may have passed it by.
-        yield from delete(target)
-        raise source.not_found()
     return True

@@ -157,6 +157,8 @@ class Handle(Bound):
         if self._has_written and (answer := (yield from self._once(call)))[0] != b"absent":
             return answer
         call.args |= self.terms.first_write
+        if self.last_owner:  # Made anew without it, the session would be out of erasure's reach.
+            call.args["last_owner"] = self.last_owner.decode()
         if self.origin:
             call.args["origin"] = self.origin
         if (answer := (yield from self._once(call)))[0] == b"absent":

@@ -43,14 +43,25 @@ def _tidy(owner: BoundOwner) -> Op[None]:
             [("HGET", Keys(redis.prefix, id)["state"], "owner") for id, _ in entries]
         )
         gone = [entry for entry, name in zip(entries, owners, strict=True) if name != owner.name.encode()]
-        if any(float(score) < 0 for _, score in gone):
+        if gone:
             now = yield from scripts.clock(owner)
+            logs = yield from redis.send_each(
+                [("EXISTS", Keys(redis.prefix, id)["messages"]) for id, _ in gone]
+            )
+            is_anothers = {id for (id, _), name in zip(entries, owners, strict=True) if name}
             gone = [
-                (id, score) for id, score in gone if not -now - _COMING_FOR < float(score) < _COMING_FOR - now
+                entry
+                for entry, has_log in zip(gone, logs, strict=True)
+                if (entry[0] in is_anothers or not has_log) and not may_yet_come(entry, now)
             ]
         yield from forget(owner, gone)
         if 4 * len(gone) <= _SAMPLE:
             return
+
+
+def may_yet_come(entry: tuple[str, str], now: float) -> bool:
+    """Whether it was listed lately, for a session that was about to be made."""
+    return float(entry[1]) < min(0, _COMING_FOR - now)
 
 
 def entries_in(reply: Sequence[object]) -> list[tuple[str, str]]:

@@ -58,10 +58,12 @@ def delete(handle: Handle) -> Op[bool]:
 def erase(handle: Handle) -> Op[scripts.Found | None]:
     """Says what there was."""
     found = yield from scripts.delete(handle, created=None)
-    if not isinstance(found, scripts.Found):
-        return None
-    yield from scripts.delete(handle, created=found.created)
-    return found
+    if isinstance(found, scripts.Found):
+        yield from scripts.delete(handle, created=found.created)
+    elif handle.backend.settings.min_replicas:  # No replica may have confirmed an earlier try.
+        yield from scripts.delete(handle, created="none")
+    handle.last_owner = b""
+    return found if isinstance(found, scripts.Found) else None
 
 
 def set_aside(handle: Handle, seq: int, paths: Collection[Path], *, from_summaries: bool = False) -> Op[None]:

@@ -10,7 +10,8 @@ from pathlib import Path
 import pytest
 from redis import RedisError
 
-from memstore import Conflict, IncompatibleData, InvalidArgument, MemStore, SessionNotFound
+from memstore import Conflict, IncompatibleData, InvalidArgument, MemStore, NotReplicated, SessionNotFound
+from memstore._internal import StoreAdmin
 from memstore._redis.effects import Send
 from memstore._sessions import append, copying
 from support.messages import assistant, chat, stored
@@ -152,13 +153,70 @@ def test_a_fork_that_erasure_overtakes_at_any_step_leaves_nothing(sync_store, db
             def erase(_, steps=steps, moment=moment, erased=erased):
                 if next(steps) == moment:
                     erased.append(other.owner("ada").delete())
+                    other.owner("ada").session("first").append("Later.")
 
             with contextlib.suppress(SessionNotFound, Conflict):
                 in_steps(sync_store, operation, erase)
             if not erased:
                 break
             assert (moment, keys_holding(db, MARK)) == (moment, [])
+            ada.delete()
     assert moment > 4
+
+
+@pytest.mark.parametrize("size", [1, 2001])
+def test_a_first_write_that_an_erasure_overtakes_and_that_dies_is_found_by_the_next(sync_store, db, size):
+    ada = sync_store.owner("ada")
+    for moment, lives_on in itertools.product(range(5), (1, 2)):
+        target, steps = ada.session()._handle, itertools.count()
+        messages = append.prepare_all([MARK] * size, None)
+
+        def erase_then_die(_, steps=steps, moment=moment, lives_on=lives_on):
+            if (step := next(steps)) == moment:
+                ada.delete()
+            elif step == moment + lives_on:
+                raise Killed
+
+        with contextlib.suppress(Killed, Conflict):
+            in_steps(
+                sync_store,
+                append.append(target, messages, {}, None, None, None, target.receipts),
+                erase_then_die,
+            )
+        ada.delete()
+        assert (moment, keys_holding(db, MARK)) == (moment, [])
+
+
+@pytest.mark.parametrize("use", ["context", "status", "append"])
+def test_a_job_that_writes_on_after_an_erasure_leaves_nothing_ownerless(sync_store, db, use):
+    ada, job = sync_store.owner("ada"), sync_store.session("s")
+    ada.session("s").append(MARK)
+    getattr(job, use)(*["More."] * (use == "append"))
+    ada.delete()
+    job.append(f"As you said, {MARK}.")
+    assert (ada.delete(), keys_holding(db, MARK)) == (1, [])
+
+
+def test_what_is_left_of_a_session_that_lost_its_state_stays_listed_and_is_erased(sync_store, db):
+    ada = sync_store.owner("ada")
+    fill(ada, MARK)
+    db.delete("memstore:{ada 1}:state")
+    assert len(list(ada.sessions())) == 3
+    for _ in range(2):
+        cursor = 0
+        while cursor := StoreAdmin(sync_store).sweep(cursor):
+            pass
+    ada.delete()
+    assert keys_holding(db, MARK) == []
+
+
+@pytest.mark.standalone("it has no replica")
+def test_a_deletion_that_no_replica_confirms_is_not_taken_as_done(sync_store, url):
+    sync_store.owner("ada").session("s").append(MARK)
+    with MemStore(url, min_replicas=1, replica_timeout=0.05, sharded=True) as careful:
+        for _ in range(2):
+            with pytest.raises(NotReplicated, match="session 's'"):
+                careful.owner("ada").delete()
 
 
 def test_a_session_that_cannot_be_erased_is_named_and_stays_listed(sync_store, db):

@@ -1,6 +1,7 @@
 """Correcting a summary, making all of them again, and ending a turn that hangs."""
 
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import pytest
 
@@ -53,7 +54,7 @@ def test_what_cannot_be_a_summary_is_refused(sync_store, summarised):
         with pytest.raises(InvalidArgument, match=problem):
             summarised.set_summary(words)
     with pytest.raises(Conflict, match="read it again"):
-        summarised.set_summary("Right.", end=summarised.summaries()[-2].end)
+        summarised.set_summary("Right.", replacing=replace(summarised.summaries()[-1], text="As it was."))
     with pytest.raises(SessionNotFound):
         sync_store.session("new").set_summary("Right.")
     sync_store.session("new").append("Hello")
@@ -81,6 +82,23 @@ def test_the_old_summary_serves_until_the_rebuilt_one_is_whole(store, sync_store
     )
     assert is_sound(sync_store) and db.ttl("memstore:{s}:summaries") > 0
     assert list(db.scan_iter("*staging:*")) == []
+
+
+def test_a_correction_can_take_identifiers_away(summarised):
+    summarised.set_summary("Right.", replacing=summarised.summaries()[-1], identifiers=["PX-1"])
+    assert "PX-1" in (shown := dump(summarised.context().messages[1])) and "PX-4471" not in shown
+
+
+def test_a_correction_cancels_a_rebuild(summarised):
+    outcome = summarised.compact(lambda request: summarised.set_summary("Right.") and "Other.", rebuild=True)
+    assert (outcome.outcome, summarised.summaries()[-1].text) == ("cancelled", "Right.")
+
+
+def test_a_rebuild_never_ends_in_the_middle(summarised):
+    summarised.configure(max_summary_tokens=4000)
+    before = summarised.summaries()
+    outcome = summarised.compact(lambda request: FILLER * (100 if request.previous else 1), rebuild=True)
+    assert (outcome.outcome, summarised.summaries()) == ("failed", before)
 
 
 def test_a_rebuild_that_fails_changes_no_summary(summarised):

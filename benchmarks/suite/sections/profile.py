@@ -91,6 +91,9 @@ def _profile(
     parts = {part: spent[part] for part in (_SCRIPTS, *_PARTS)}
     parts[_REST] = totals[ours.name] - sum(parts.values())
     parts |= {"**memstore**": totals[ours.name], "Bare redis-py, in all": totals[Bare.name]}
+    parts["The fastest peer, in all"] = min(
+        (totals[each.name] for each in contenders if each.peer), default=0
+    )
     return {part: seconds / (sessions * length) for part, seconds in parts.items()}
 
 

@@ -1,7 +1,7 @@
 # `scripts/twin.py` makes this from its namesake in `blocking/`: change that.
 """A conversation."""
 
-from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterable, Mapping
 from datetime import datetime
 from typing import Any, Unpack
 
@@ -249,12 +249,15 @@ class AsyncSession(SessionBase):
         """
         return await self._driver.run(compact_now(self._handle, summarizer, dry_run, rebuild))
 
-    async def set_summary(self, text: str, *, end: int | None = None) -> Summary:
+    async def set_summary(
+        self, text: str, *, replacing: Summary | None = None, identifiers: Iterable[str] | None = None
+    ) -> Summary:
         """Replace the text of the current summary. Contexts and later summaries go on from it.
 
-        Give the `end` of the summary that you read, to get `Conflict` if a newer one has come since.
+        Give the summary that you read as `replacing`, to get `Conflict` if it has changed since. Its
+        `identifiers` stay unless you give others.
         """
-        return await self._driver.run(set_summary(self._handle, text, end))
+        return await self._driver.run(set_summary(self._handle, text, replacing, identifiers))
 
     async def summaries(self) -> list[Summary]:
         """The summaries in force, oldest first."""

@@ -1,6 +1,6 @@
 """A conversation."""
 
-from collections.abc import Callable, Generator, Iterator, Mapping
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from datetime import datetime
 from typing import Any, Unpack
 
@@ -244,12 +244,15 @@ class Session(SessionBase):
         """
         return self._driver.run(compact_now(self._handle, summarizer, dry_run, rebuild))
 
-    def set_summary(self, text: str, *, end: int | None = None) -> Summary:
+    def set_summary(
+        self, text: str, *, replacing: Summary | None = None, identifiers: Iterable[str] | None = None
+    ) -> Summary:
         """Replace the text of the current summary. Contexts and later summaries go on from it.
 
-        Give the `end` of the summary that you read, to get `Conflict` if a newer one has come since.
+        Give the summary that you read as `replacing`, to get `Conflict` if it has changed since. Its
+        `identifiers` stay unless you give others.
         """
-        return self._driver.run(set_summary(self._handle, text, end))
+        return self._driver.run(set_summary(self._handle, text, replacing, identifiers))
 
     def summaries(self) -> list[Summary]:
         """The summaries in force, oldest first."""

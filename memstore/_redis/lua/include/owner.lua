@@ -7,6 +7,7 @@ local function owners_keys(owner) return string.sub(K.sessions, 1, -#'sessions' 
 -- Call it once the state is saved. The usage goes along if it has changed, or if earlier news may have been lost.
 local function tell_owner(owner, news, with_usage)
   if not owner then return end
+  owned_by = owner
   if with_usage or has_spent or SHARDED then
     local flat = redis.call('HGETALL', K.state)
     for i = 1, #flat, 2 do
@@ -19,7 +20,7 @@ local function tell_owner(owner, news, with_usage)
     end
   end
   if SHARDED then
-    shared_changes[#shared_changes + 1] = {'OWNER', owner, cjson.encode(news)}
+    shared_changes[#shared_changes + 1] = {news.gone and 'GONE' or 'OWNER', owner, cjson.encode(news)}
   else
     pcall(take_news, owners_keys(owner), CALL.id, news)
   end

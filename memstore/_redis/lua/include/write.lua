@@ -64,7 +64,8 @@ local function take_policy(policy, is_own, changes, origin)
     if type(watched) == 'string' then set('watched', watched) end
     if origin then set('origin', origin) end
     for field, value in pairs(cjson.decode(policy)) do set(field, value) end
-    if CALL.owner then return take_owner(CALL.owner) end
+    local name = CALL.owner or CALL.last_owner
+    if name then return take_owner(name) end
   end
 end
 

@@ -4,7 +4,7 @@
 --include rows
 local refusal = read_state() or wrong_keys(K.about)
 if refusal then return refusal end
-if not S.format then return {'absent'} end
+if not S.format then return wrong_length() or {'absent'} end
 local about = redis.call('HMGET', K.about, 'title', 'meta')
 local v = redis.call('HMGET', K.state, 'updated', 'epoch', 'undo', 'opening', 'largest')
 S.epoch, S.undo, S.largest = v[2], v[3], v[5]

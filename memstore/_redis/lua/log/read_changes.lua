@@ -10,6 +10,7 @@
 --include usual_features
 local function about(name)
   if not name then return {} end
+  owned_by = name
   local key = string.match(K.state, '^[^{]*') .. 'owner:{' .. name .. '}:state'
   local w = not SHARDED and redis.pcall('HMGET', key, 'version', 'revision')
   if not w or w.err then return {name, 0, '?'} end

@@ -7,6 +7,7 @@
 local refusal = open_session(K.retractions)
 if refusal then return refusal end
 if not S.format then return {'absent'} end
+owned_by = owner() or ''
 local stop = math.min(A.stop, number('count'))
 local start, rows = math.min(A.start, stop), {}
 if A.reader then

@@ -1,5 +1,5 @@
 -- Makes a new session of the staging lists. A.staged maps 'messages' and 'summaries' to
--- {list, length}. A.state, A.runs and A.notes give the rest. Answers {'ok'}.
+-- {list, length}, and perhaps 'mark' to a list that only has to be there. A.state, A.runs and A.notes give the rest. Answers {'ok'}.
 --include write
 local early = begin_write(K.summaries, K.retractions, K.pins, K.reminder, K.about)
 if early then return early end
@@ -13,7 +13,7 @@ if A.notes.about then set_feature('about', true) end
 set('appended', seconds(now))
 save()
 for name, staged in pairs(A.staged) do
-  if staged[2] > 0 then
+  if staged[2] > 0 and name ~= 'mark' then
     redis.call('RENAME', session_key(staged[1]), session_key(name))
     redis.call('PERSIST', session_key(name))
   end

@@ -3,6 +3,7 @@
 local refusal = open_session(K.summaries, K.lock, K.turn)
 if refusal then return refusal end
 if not S.format then return {'absent'} end
+owned_by = owner() or ''
 local reason = verdict()
 return {
   'ok', flat_state(), seconds(now), size(), reason, redis.call('LLEN', K.summaries),
