@@ -1,4 +1,4 @@
-"""Many watchers in one process: its connections, and how soon a change that another process makes reaches one."""
+"""Many watchers in one process: its connections, and how soon another process's change reaches one."""
 
 import asyncio
 import random
