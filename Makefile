@@ -9,10 +9,14 @@ PYTHON ?= $(shell for name in python3 python3.14 python3.13 python3.12 python3.1
 # Tests start hundreds of processes, and each would compile the package anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-long lint topologies chaos soak bench live clean .venv-demo .venv-dev .venv-bench
+.PHONY: demo support-app test test-long lint topologies chaos soak bench live clean .venv-demo .venv-app .venv-dev .venv-bench
 
 demo: .venv-demo
 	@$</bin/python -m memstore demo $(ARGS)
+
+# Two replicas of examples/support_app and a worker, until Ctrl-C.
+support-app: .venv-app
+	@$</bin/python -m examples.support_app $(ARGS)
 
 test: .venv-dev
 	$</bin/python -m pytest --numprocesses 3 --dist worksteal -m "not long" $(ARGS)
@@ -44,18 +48,21 @@ lint: .venv-dev
 	$</bin/python -m ruff check .
 	$</bin/python -m ruff format --check .
 	$</bin/python -m mypy
+	$</bin/python -m mypy examples
 
 clean:
-	rm -rf .venv-demo .venv-dev .venv-bench dist .hypothesis .mypy_cache .pytest_cache .ruff_cache
+	rm -rf .venv-demo .venv-app .venv-dev .venv-bench dist .hypothesis .mypy_cache .pytest_cache .ruff_cache
 	find . -name ".?*" -prune -o -name __pycache__ -prune -exec rm -rf {} +
 
 # The file `made-from` is written last, so a failed or interrupted install is never reused.
 MADE_FROM = { pwd -P; echo "$(PYTHON)"; cat pyproject.toml $(PEERS); }
 .venv-demo: EXTRA = local
+.venv-app: EXTRA = local
+.venv-app: PEERS = examples/support_app/requirements.txt
 .venv-dev: EXTRA = dev
 .venv-bench: EXTRA = local
 .venv-bench: PEERS = benchmarks/requirements.txt
-.venv-demo .venv-dev .venv-bench:
+.venv-demo .venv-app .venv-dev .venv-bench:
 	@set -e; \
 	if [ -x $@/bin/python ] && [ "$$($(MADE_FROM))" = "$$(cat $@/made-from 2>/dev/null)" ]; then exit; fi; \
 	if ! "$(PYTHON)" $(NEW_ENOUGH) 2>/dev/null; then \

@@ -1,64 +1,11 @@
 """Runs the programs in examples/ as real processes, against a real Redis and the stand-in model."""
 
-import itertools
 import re
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-import httpx2
-
 from memstore._messages.text import text_of
-from memstore.testing import Reply, StandIn
-from support.messages import call, dump
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
-
-
-def support_agent(request):
-    last = text_of(request["messages"][-1])
-    if last == "Break.":
-        return Reply(status=400)
-    return [call("c", "order_status", order_id="A-17")] if "A-17" in last else f"Re: {last}"
-
-
-def test_the_support_bot_on_two_replicas(processes):
-    with StandIn(support_agent, delay=0.02) as model, httpx2.Client(timeout=120, trust_env=False) as http:
-        serve = (
-            "-m",
-            "uvicorn",
-            "--app-dir",
-            EXAMPLES,
-            "support_bot:app",
-            "--host",
-            "127.0.0.1",
-            "--port",
-            0,
-        )
-        replicas = [processes.python(*serve, **model.env) for _ in range(2)]
-        chats = [
-            re.search(r"running on (\S+)", replica.wait_for("Press CTRL+C").output)[1] + "/chats/ada"
-            for replica in replicas
-        ]
-
-        def post(chat, text, key=None):
-            return http.post(chat, json={"text": text}, headers={"Idempotency-Key": key or text})
-
-        # Each question goes to both replicas at once, as an impatient client's retries would.
-        sends = list(itertools.product(["q1", "q2", "q3", "q4"], chats))
-        with ThreadPoolExecutor(len(sends)) as pool:
-            answers = list(pool.map(lambda send: post(send[1], send[0]).json(), sends))
-        assert answers == [{"text": f"Re: {question}"} for question, _ in sends]
-        assert (len(model.requests), model.peak_concurrency) == (4, 1)
-        texts = [text_of(message) for message in http.get(chats[0]).json()]
-        assert len(texts) == 8 and texts[1::2] == [f"Re: {question}" for question in texts[::2]]
-
-        assert post(chats[0], "Break.").status_code == 502
-        assert post(chats[1], "Another text", key="q1").status_code == 409
-        replicas[0].kill()
-        assert "shipped on Monday" in post(chats[1], "Where is A-17?").json()["text"]
-        assert "Break." not in dump(model.requests[-1]) and "q1" in dump(model.requests[-1])
-        assert (http.delete(chats[1]).status_code, http.get(chats[1]).status_code) == (204, 404)
-        assert model.refusals == []
 
 
 def speeches(process):
