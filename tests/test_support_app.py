@@ -239,6 +239,7 @@ def test_the_page_in_two_tabs(browser, replicas, model, gate, sync_store):
     assert complaints == []
 
 
+@pytest.mark.long
 @pytest.mark.standalone("it starts the local server")
 def test_one_command_starts_it_all_and_ctrl_c_stops_it(processes, http, tmp_path):
     server = LocalServer(tmp_path / "data")

@@ -4,6 +4,7 @@ import shutil
 from contextlib import contextmanager
 
 import pytest
+from playwright.sync_api import expect, sync_playwright
 
 _NAMES = ("chromium", "chromium-browser", "google-chrome")
 _OFFLINE = [
@@ -20,7 +21,6 @@ def chromium():
     path = next(filter(None, map(shutil.which, _NAMES)), None)
     if path is None:
         pytest.skip(f"needs a browser: none of {', '.join(_NAMES)} is on PATH")
-    from playwright.sync_api import expect, sync_playwright
 
     expect.set_options(timeout=30_000)  # It only stops a hang.
     with (
