@@ -3,9 +3,8 @@
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, NamedTuple
 
-from memstore._admin import check_server, check_session, misplaced, overview, queue, salvage, turns
+from memstore._admin import approvals, check_server, check_session, misplaced, overview, queue, salvage, turns
 from memstore._admin.findings import Finding, Mendable
-from memstore._admin.follow import Change, Follower
 from memstore._clients.blocking import MemStore, Session, Turn
 from memstore._clients.model_calls import BlockingSteps
 from memstore._compaction import job
@@ -13,17 +12,21 @@ from memstore._compaction.pauses import Pauses
 from memstore._errors import MemStoreError
 from memstore._mail.stored import START, stored_mail
 from memstore._redis import scripts
+from memstore._redis.effects import Op
 from memstore._search import find
 from memstore._sessions import log, sweep, undo
 from memstore._transcripts import exporting, importing
 from memstore._transcripts.files import Progress
 from memstore._turns.tool_loop import Plan, ToolLoop
 from memstore._types import File, Form
-from memstore._values import Answer, Compaction, Context, Entry, Event, Mail, Summary
+from memstore._values import Answer, Compaction, Context, Event, Mail, Summary
+from memstore._watch.watcher import Watcher
 from memstore.summarizers import Summarizer
 
 if TYPE_CHECKING:
     from memstore._settings import Settings
+
+_PATIENCE = 4  # Seconds between looks that nothing has asked for, as for a watcher.
 
 
 class StoreAdmin:
@@ -136,20 +139,24 @@ class SessionAdmin:
         for summary, stored in self._driver.iterate(log.summary_pages(self._handle)):
             yield summary, self._handle.backend.codec.covered_tokens(stored)
 
-    def retracted_among(self, seqs: list[int]) -> set[int]:
-        page = self._driver.run(log.read_runs(self._handle, min(seqs), max(seqs) + 1))
-        return {seq for seq in seqs if page and page.run_at(seq)}
+    def held_calls(self) -> list[approvals.HeldCall]:
+        return self._driver.run(approvals.read_held(self._handle))
 
-    def tail(self, limit: int, pause: Callable[[], None] | None) -> Iterator[Entry | Change]:
-        """The last entries. With `pause`, which is called when there is no news, all that follows too."""
-        follower = Follower(self._handle)
-        self._driver.run(follower.start_before(limit))
-        end = follower.count
-        while pause or follower.position < end:
-            news = self._driver.run(follower.step())
-            yield from (each for each in news if pause or isinstance(each, Change) or each.seq < end)
-            if pause and follower.position >= follower.count:
-                pause()
+    def span_of_last(self, wanted: int) -> range:
+        """The seqs from the first of the last `wanted` live entries to the end of the log."""
+        if (page := self._driver.run(log.read_runs(self._handle, 0, log.END))) is None:
+            return range(0)
+        start = page.count
+        for run in reversed(page.runs):
+            if start - run.end >= wanted:
+                break
+            start, wanted = run.start, wanted - (start - run.end)
+        return range(max(0, start - wanted), page.count)
+
+    def watch_in_steps(self, after: str | int) -> Callable[[], Iterator[Event]]:
+        """One `watch` that any thread can take up. Each call gives the events so far, and does not wait."""
+        watcher = Watcher(self._handle, after, 0)
+        return lambda: self._driver.stream(watcher.events(), watcher.begin())
 
     def export(self, file: File, form: Form, show: Progress) -> int:
         return self._driver.run(exporting.export(self._handle, file, form, show))
@@ -189,10 +196,37 @@ class SessionAdmin:
         self._driver.run(self._mail.move_to_log())
 
     def run_rounds(self, turn: Turn, plan: Plan, on_event: Callable[[Event], object]) -> Answer:
-        """As `Session.run`, in a turn that is open."""
+        """As `Session.run`, in an open turn to which a prompt has been appended."""
+        turn._state.has_new_prompt = True
         return self._driver.run(
             ToolLoop(plan, turn._state, self._mail, BlockingSteps(self._driver)).show(on_event)
         )
+
+
+class Doorbell:
+    """Rings at each change to a session that is watched, those too for which `watch` has no event."""
+
+    def __init__(self, session: Session) -> None:
+        self._handle, self._driver = session._handle, session._driver
+        self._waiter, self._is_closed = self._handle.waiter("changed", patience=_PATIENCE), False
+
+    def rings(self) -> Iterator[None]:
+        """One comes at once, and one every few seconds anyway, until `close`."""
+        with self._waiter:
+            while not self._is_closed:
+                yield
+                self._driver.run(self._wait())
+
+    def _wait(self) -> Op[None]:
+        yield self._handle.wait(self._waiter, _PATIENCE)
+
+    def ring(self) -> None:
+        """From any thread, as is `close`."""
+        self._waiter.wake()
+
+    def close(self) -> None:
+        self._is_closed = True
+        self.ring()
 
 
 def budget_of(context: Context) -> int:

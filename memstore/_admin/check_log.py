@@ -4,12 +4,13 @@ It reads a page at a time, up to the lengths that went with the state, so append
 do not disturb it. An undo or an erasure does, and the caller must look for one afterwards.
 """
 
+import re
 from collections import deque
 from collections.abc import Callable, Mapping
 from typing import Any, Generic, TypeVar
 
 from memstore._errors import IncompatibleData
-from memstore._messages.blocks import is_prompt
+from memstore._messages.blocks import calls_in, is_prompt
 from memstore._redis.effects import Op
 from memstore._redis.rows import Row, Undone
 from memstore._redis.state import State
@@ -48,6 +49,20 @@ class _Items(Generic[T]):
             check = {"messages": "entries", "summaries": "checkpoints"}.get(self._name, self._name)
             said = f"item {index} of its {self._name} key was not written by memstore"
             raise Broken(check, said) from None
+
+
+def _wrong_field(row: Row) -> str | None:
+    if row.held and not row.redacted:
+        ids = [call.get("id") for call in calls_in(row.message)]
+        if any(id not in ids for id in row.held):
+            return "held"
+    if row.live and not re.fullmatch("[0-9a-f]+", row.live):
+        return "live"
+    if row.mails:
+        found = re.fullmatch(r"([0-9]{1,12}) .*:([0-9]{1,12})", row.mails)
+        if not (found and int(found[1]) <= int(found[2]) == row.seq):
+            return "mails"
+    return None
 
 
 class LogCheck:
@@ -111,6 +126,8 @@ class LogCheck:
         self._found["tokens"] += row.tokens
         if row.seq != seq:
             raise Broken("entries", f"the entry at index {seq} has seq {row.seq}")
+        if field := _wrong_field(row):
+            raise Broken("entries", f"message {seq} has a wrong {field} field")
         if row.total != self._found["tokens"]:
             said = (
                 f"message {seq} has the running total {row.total}, where the sum is {self._found['tokens']}"

@@ -6,6 +6,7 @@ from functools import partial
 from typing import NamedTuple
 from urllib.parse import unquote
 
+from memstore._admin.check_calls import check_calls
 from memstore._admin.check_log import Broken, LogCheck
 from memstore._admin.findings import Finding, command, memstore_command, mendable
 from memstore._admin.misplaced import misplaced
@@ -21,6 +22,7 @@ from memstore._redis.state import BadField, decode_state
 from memstore._sessions.handle import Backend, Handle
 
 _PROVEN = {"keys": "a repeated key stores again", "agents": "its mailboxes are no longer listed"}
+_BRIEF = {"lock": "held", "turn": "held", "live": "kept", "watched": "kept"}
 _TRIES = 3
 _UNCACHED_REPLIES = 5
 
@@ -109,6 +111,8 @@ def check_session(handle: Handle) -> Op[list[Finding] | None]:
             )
         else:
             findings += yield from _hung_turn(handle, moment)
+            if "calls" in moment.keys or decode_state(moment.state).pending:
+                findings += yield from check_calls(handle)
         return findings
     said = "it kept being rewound or redacted, so its log was not checked"
     return [
@@ -159,8 +163,8 @@ def _expiry(handle: Handle, moment: _Moment) -> Iterator[Finding]:
     state_ms = moment.keys["state"].ttl_ms if expires else -1
     for name, key in moment.keys.items():
         full = handle.keys.named(name)
-        if name in ("lock", "turn") and key.ttl_ms < 0:
-            said = f"its {name} key never expires, so it is held for ever"
+        if name in _BRIEF and key.ttl_ms < 0:
+            said = f"its {name} key never expires, so it is {_BRIEF[name]} for ever"
             end = partial(handle.redis.send, ("PEXPIRE", full, 0, "NX"))  # A newer lease has an expiry.
             yield mendable("problem", "leases", said, handle.id, "ends it", end)
         elif SESSION_KEYS.get(name, MAILBOX).lasts and (
@@ -207,7 +211,7 @@ def _troubles(handle: Handle, moment: _Moment) -> Iterator[Finding]:
         fix = f"{memstore_command('policy', handle.id, '--reset')} gives it the policy of a new session"
         yield Finding("problem", "policy", "its stored policy is not valid", fix, handle.id)
     for name, key in SESSION_KEYS.items():
-        # The check of the log finds the loss of the others.
+        # The checks of the log and of the calls find the loss of the others.
         if key.proof == f"has_{name}" and moment.state.get(key.proof) and name not in moment.keys:
             said = f"its {name} key is gone, and only a backup has what it held"
             remedy = f"accepts that {_PROVEN.get(name, 'it is lost')}"

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from functools import partial
 
+from memstore._admin.approvals import read_held
 from memstore._admin.queue import QueueState, WorkerProcess, processes, read_queue
 from memstore._errors import IncompatibleData
 from memstore._policy import threshold
@@ -12,9 +13,10 @@ from memstore._redis.drivers import Driver
 from memstore._redis.effects import Call, Op, Pager
 from memstore._redis.executor import Executor
 from memstore._redis.scripts import Pause, Snapshot
+from memstore._redis.state import FORMAT
 from memstore._sessions.handle import Backend, Handle
 from memstore._sessions.listing import session_ids
-from memstore._sessions.status import status
+from memstore._sessions.status import turn_seconds
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,6 +35,10 @@ class SessionLine:
     idle_seconds: float | None = None
     turn_seconds: float | None = None
     """For how long its turn has been held, if it is and that is known."""
+    pending: int = 0
+    """How many calls wait for approval."""
+    decided: int = 0
+    """How many have been decided, and have no outcome in the log yet."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -71,7 +77,7 @@ def session_line(handle: Handle) -> Op[SessionLine | None]:
         if (snapshot := (yield from scripts.status(handle))) is None:
             return None
         policy = snapshot.state.policy()
-        turn_seconds = (yield from status(handle)).turn_seconds if snapshot.turn else None
+        held = [] if snapshot.state.format == FORMAT else (yield from read_held(handle))
     except IncompatibleData:  # One bad session must not hide the others.
         return SessionLine(id=handle.id, state="unreadable")
     updated = snapshot.state.updated
@@ -86,7 +92,9 @@ def session_line(handle: Handle) -> Op[SessionLine | None]:
         fill=snapshot.size / policy.context_tokens,
         updated_at=updated,
         idle_seconds=snapshot.now - updated,
-        turn_seconds=turn_seconds,
+        turn_seconds=turn_seconds(snapshot),
+        pending=snapshot.state.pending,
+        decided=sum(not call.waits for call in held),
     )
 
 

@@ -10,7 +10,7 @@ from memstore._redis.effects import Op
 from memstore._redis.rows import Row
 from memstore._sessions.handle import Handle, holder_label
 from memstore._sessions.log import Scan
-from memstore._sessions.status import status
+from memstore._sessions.status import turn_seconds
 
 HUNG_AFTER = 600
 """Seconds without a write. The anthropic SDK gives up on a request after as long."""
@@ -33,6 +33,7 @@ class HeldTurn:
     quiet_seconds: float
     """Since it began or last stored a message."""
     open_calls: list[OpenCall]
+    """Those that it runs. It does not wait for one that is held back for approval."""
 
     @property
     def looks_hung(self) -> bool:
@@ -49,7 +50,7 @@ def held_turn(handle: Handle) -> Op[HeldTurn | None]:
     snapshot = yield from scripts.status(handle)
     if snapshot is None or not (holder := holder_label(snapshot.turn)):
         return None
-    state, seconds = snapshot.state, (yield from status(handle)).turn_seconds
+    state, seconds = snapshot.state, turn_seconds(snapshot)
     scan = Scan(handle, max(state.turn_first, state.turn_last + 1 - _MOST_ROWS), state.turn_last + 1)
     rows = [row for row in (yield from scan.all_live_rows()) if row.turn == state.turn_id]
     ages = [snapshot.now - row.at for row in rows[-1:]] + ([] if seconds is None else [seconds])
@@ -57,7 +58,7 @@ def held_turn(handle: Handle) -> Op[HeldTurn | None]:
         OpenCall(seq=rows[index].seq, id=json_text(call.get("id")), name=json_text(call.get("name")))
         for index, ids in open_calls(list(map(_shape, rows))).items()
         for call in calls_in(rows[index].message)
-        if json_text(call.get("id")) in ids
+        if json_text(call.get("id")) in ids and call.get("id") not in (rows[index].held or ())
     ]
     quiet = min(ages, default=snapshot.now - state.updated)
     return HeldTurn(id=state.turn_id, holder=holder, seconds=seconds, quiet_seconds=quiet, open_calls=calls)

@@ -5,6 +5,7 @@ import sys
 import typer
 
 from memstore.cli import (
+    _approvals,
     _changes,
     _chat,
     _demo,
@@ -20,6 +21,7 @@ from memstore.cli import (
     _service,
     _sessions,
     _summary,
+    _tail,
     _top,
     _transcripts,
     _turns,
@@ -41,6 +43,7 @@ for _group in (
     _transcripts,
     _sessions,
     _history,
+    _tail,
     _report,
     _mail,
     _changes,
@@ -48,6 +51,7 @@ for _group in (
     _policy,
     _pins,
     _turns,
+    _approvals,
     _owners,
     _top,
     _doctor,

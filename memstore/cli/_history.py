@@ -1,26 +1,27 @@
-"""`memstore show`, `tail`, `search` and `context`: a session's messages."""
+"""`memstore show`, `search` and `context`: a session's messages."""
 
-import select
-import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated, Any
 
 import msgspec
 import typer
 
-from memstore import Context, Entry, InvalidArgument, Session
-from memstore._admin.follow import Change
+from memstore import Context, Entry, IncompatibleData, InvalidArgument, Session
+from memstore._admin.approvals import HeldCall
 from memstore._internal import SessionAdmin
 from memstore._messages.blocks import blocks_of
 from memstore._messages.text import block_text, json_text
 from memstore._transcripts.markdown import time_text
+from memstore.cli._approvals import STAGES, call_name
 from memstore.cli._common import LOOK, AsJson, SessionId, open_session
 from memstore.cli._output import counted, moment, print_json, print_note, print_section
 
 app = typer.Typer()
 
-_POLL_MS = 200
+_CUT_SHORT = {"interrupted": "interrupted", "failed": "cut short by an error"}
 
 Agent = Annotated[str | None, typer.Option(metavar="NAME", help="The context as this agent would get it.")]
 SystemPrompt = Annotated[str | None, typer.Option(metavar="TEXT", help="The agent's system prompt.")]
@@ -39,16 +40,35 @@ def author(entry: Entry) -> str:
     return str(entry.message.get("role")) + (f" ({name})" if (name := entry.speaker or entry.agent) else "")
 
 
-def entry_heading(entry: Entry) -> str:
-    marks = "  [retracted]" * entry.retracted + "  [redacted]" * entry.redacted
-    return f"#{entry.seq}  {time_text(entry.when, None)}  {author(entry)}{marks}"
+def held_by_seq(session: Session) -> dict[int, list[HeldCall]]:
+    held: dict[int, list[HeldCall]] = {}
+    with suppress(IncompatibleData):  # The log can be read without them, and `doctor` names the damage.
+        for call in SessionAdmin(session).held_calls():
+            held.setdefault(call.seq, []).append(call)
+    return held
 
 
-def _print_entry(entry: Entry, as_json: bool) -> None:
+def unfinished(entry: Entry, held: Sequence[HeldCall]) -> list[str]:
+    """In words: whether it was cut short, and how far each of its `held` calls has come."""
+    ending = _CUT_SHORT.get(str((entry.reply or {}).get("stop_reason")))
+    return [
+        *([ending] if ending else []),
+        *(f"{call_name(call.name)}: {STAGES[call.stage]}" for call in held),
+    ]
+
+
+def entry_heading(entry: Entry, held: Sequence[HeldCall] = ()) -> str:
+    marks = ["retracted"] * entry.retracted + ["redacted"] * entry.redacted + unfinished(entry, held)
+    heading = f"#{entry.seq}  {time_text(entry.when, None)}  {author(entry)}"
+    return heading + "".join(f"  [{mark}]" for mark in marks)
+
+
+def print_entry(entry: Entry, held: Mapping[int, list[HeldCall]], as_json: bool) -> None:
+    calls = held.get(entry.seq, [])
     if as_json:
-        print_json(entry)
+        print_json(asdict(entry) | {"held": calls} if calls else entry)
     else:
-        print_section(entry_heading(entry), message_text(entry.message))
+        print_section(entry_heading(entry, calls), message_text(entry.message))
 
 
 @app.command(rich_help_panel=LOOK)
@@ -67,9 +87,9 @@ def show(
     if summaries:
         _print_summaries(session, start, limit, as_json)
         return
-    entry = None
+    entry, held = None, held_by_seq(session)
     for entry in session.history(start=start, retracted=retracted, limit=limit):
-        _print_entry(entry, as_json)
+        print_entry(entry, held, as_json)
     if entry is None and not as_json:
         print_note("There are no messages to show.")
 
@@ -84,44 +104,6 @@ def _print_summaries(session: Session, start: int, limit: int | None, as_json: b
             print_section(f"#{summary.start} to #{summary.end - 1}  {about}".rstrip(), summary.text)
     if not summaries and not as_json:
         print_note("There are no summaries to show.")
-
-
-@app.command(rich_help_panel=LOOK)
-def tail(
-    id: SessionId,
-    limit: Annotated[int, typer.Option("--limit", "-n", min=0, help="How many to start with.")] = 10,
-    follow: Annotated[bool, typer.Option("--follow", "-f", help="Print new ones until Ctrl-C.")] = False,
-    as_json: AsJson = False,
-) -> None:
-    """Print a session's last messages, and with -f those that follow."""
-    for item in SessionAdmin(open_session(id)).tail(limit, _pause if follow else None):
-        if isinstance(item, Change):
-            _print_change(item, as_json)
-        else:
-            _print_entry(item, as_json)
-
-
-def _print_change(change: Change, as_json: bool) -> None:
-    if as_json:
-        print_json(change)
-    elif change.end is None:
-        print_section("-- a message was redacted")
-    else:
-        span = (
-            f"#{change.start} was"
-            if change.start == change.end - 1
-            else f"#{change.start} to #{change.end - 1} were"
-        )
-        print_section(f"-- {span} undone")
-
-
-def _pause() -> None:
-    """Waits on the output, so that `tail -f | head` ends without another message having to come."""
-    sys.stdout.flush()
-    output = select.poll()
-    output.register(sys.stdout, 0)
-    if any(event & (select.POLLERR | select.POLLHUP) for _, event in output.poll(_POLL_MS)):
-        raise BrokenPipeError
 
 
 @app.command(rich_help_panel=LOOK)

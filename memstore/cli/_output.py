@@ -43,6 +43,13 @@ _UNSAFE = re.compile(
     "\u2028\u2029\ud800-\udfff"  # Line separators, and what cannot be encoded.
     "\U000e0000-\U000e007f]"  # Tags: text that a model reads and a person cannot see.
 )
+_BEYOND_ASCII = re.compile("[^\n -~]")
+# Python calls these printable, but they leave no mark: fillers, variation selectors and the like.
+_BLANK = re.compile(
+    "[\u034f\u115f\u1160\u17b4\u17b5\u180b-\u180f\u2800\u3164\ufe00-\ufe0f\uffa0\ufffc\U000e0100-\U000e01ef]"
+)
+# A Greek or Cyrillic letter beside a Latin one, other than that of an escape such as \n.
+_LOOK_ALIKE = re.compile(r"(?<=[A-Za-z])(?<!\\[nrt])[\u0370-\u052f]|[\u0370-\u052f](?=[A-Za-z])")
 _SIZING_ROWS = 200
 
 
@@ -57,6 +64,16 @@ def printable(text: str) -> str:
 
 def one_line(text: str) -> str:
     return printable(text).replace("\n", "\\n").replace("\t", "\\t")
+
+
+def exact_json(value: Any) -> str:
+    """Indented JSON, with an escape for each character that cannot be seen or may pass for another."""
+
+    def shown(found: re.Match[str]) -> str:
+        is_odd = _BLANK.match(found[0]) or _LOOK_ALIKE.match(found.string, found.start())
+        return found[0] if found[0].isprintable() and not is_odd else json.dumps(found[0])[1:-1]
+
+    return _BEYOND_ASCII.sub(shown, json.dumps(value, indent=2, ensure_ascii=False))
 
 
 def print_error(message: str) -> None:

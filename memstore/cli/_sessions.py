@@ -9,11 +9,13 @@ import msgspec
 import typer
 
 from memstore import InvalidArgument, SessionInfo, Status
+from memstore._admin.approvals import HeldCall
 from memstore._admin.findings import memstore_command
 from memstore._admin.overview import SessionLine
 from memstore._admin.turns import HeldTurn
 from memstore._internal import SessionAdmin, StoreAdmin
 from memstore._messages.text import json_text
+from memstore.cli._approvals import held_in_words
 from memstore.cli._common import CHANGE, LOOK, AsJson, SessionId, open_session, open_store
 from memstore.cli._output import counted, duration, moment, print_json, print_note, print_table
 from memstore.cli._turns import turn_text
@@ -56,17 +58,18 @@ def status(id: SessionId, as_json: AsJson = False) -> None:
     """Show a session's figures, and why it is or is not being compacted."""
     session = open_session(id)
     figures, about, turn = session.status(), session.info(), SessionAdmin(session).held_turn()
-    pins, reminder = session.pins(), session.reminder()
+    pins, reminder, held = session.pins(), session.reminder(), SessionAdmin(session).held_calls()
     boxes, dead = SessionAdmin(session).mailboxes()
     mail = sum(box.waiting + box.taken for box in boxes)
     if as_json:
         print_json(
             asdict(figures)
-            | {"title": about.title, "meta": about.meta, "turn": turn}
+            | {"title": about.title, "meta": about.meta, "turn": turn, "held": held}
             | {"pins": pins, "reminder": reminder, "unacknowledged_mail": mail, "dead_letters": dead}
         )
         return
-    rows = [*_rows(figures, about, turn), *((f"Pin {name}", text) for name, text in pins.items())]
+    rows = list(_rows(figures, about, turn, held))
+    rows += [(f"Pin {name}", text) for name, text in pins.items()]
     if reminder:
         rows.append(("Reminder", reminder))
     if boxes or dead:
@@ -111,7 +114,9 @@ def _about(about: SessionInfo) -> Iterator[tuple[str, str]]:
         yield "Meta", json_text(about.meta)
 
 
-def _rows(status: Status, about: SessionInfo, turn: HeldTurn | None) -> Iterator[tuple[str, str]]:
+def _rows(
+    status: Status, about: SessionInfo, turn: HeldTurn | None, held: list[HeldCall]
+) -> Iterator[tuple[str, str]]:
     policy = status.policy
     yield "Session", status.id + (f" (origin: {status.origin})" if status.origin else "")
     if status.owner is not None:
@@ -138,6 +143,8 @@ def _rows(status: Status, about: SessionInfo, turn: HeldTurn | None) -> Iterator
     yield "Turn", turn_text(turn) if turn else "free"
     if turn and turn.looks_hung:
         yield "", f"It looks hung; {memstore_command('end-turn', status.id)} ends it"
+    for number, line in enumerate(held_in_words(status.id, held)):
+        yield "" if number else "Calls", line
     if status.last_error:
         yield "Last error", f"{status.last_error.code}: {status.last_error.message}"
     counters = ("attempts", "compacted", "retries", "failures")

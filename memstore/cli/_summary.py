@@ -11,7 +11,7 @@ from typing import Annotated
 
 import typer
 
-from memstore import Conflict, InvalidArgument, Session, Summary
+from memstore import Conflict, InvalidArgument, Summary
 from memstore._internal import SessionAdmin
 from memstore.cli._changes import run_compaction
 from memstore.cli._common import CHANGE, AsJson, SessionId, open_session
@@ -32,6 +32,9 @@ def summary(
     ] = None,
     edit: Annotated[bool, typer.Option("--edit", help="Correct it in $VISUAL or $EDITOR.")] = False,
     rebuild: Annotated[bool, typer.Option("--rebuild", help="Summarise again from the log.")] = False,
+    clear_identifiers: Annotated[
+        bool, typer.Option("--clear-identifiers", help="Drop the identifiers that are sent with it.")
+    ] = False,
     summarizer: SummarizerOption = None,
     as_json: AsJson = False,
 ) -> None:
@@ -40,23 +43,42 @@ def summary(
         raise InvalidArgument("give only one of --set, --file, --edit and --rebuild")
     if summarizer and not rebuild:
         raise InvalidArgument("--summarizer goes with --rebuild")
+    if clear_identifiers and rebuild:
+        raise InvalidArgument("--rebuild collects the identifiers anew; use --clear-identifiers after it")
     session = open_session(id)
     if rebuild:
         run_compaction(session, summarizer, as_json, rebuild=True)
     current = SessionAdmin(session).newest_summary()
-    if text is None and file is None and not edit:
+    if text is None and file is None and not edit and not clear_identifiers:
         _show(current, as_json)
         return
     if current is None:
         raise InvalidArgument(f"session {id!r} has no summary to correct; `memstore compact` makes one")
     if text is None:
-        text = _read(file) if file else _edited(session, current)
-    is_new = text.strip() != current.text.strip()
-    stored = session.set_summary(text.strip(), end=current.end) if is_new else current
+        text = _read(file) if file else _edited(current) if edit else current.text
+    is_new = text.strip() != current.text.strip() or bool(clear_identifiers and current.identifiers)
+    stored, identifiers = current, () if clear_identifiers else None
+    try:
+        if is_new:
+            stored = session.set_summary(text.strip(), replacing=current, identifiers=identifiers)
+    except Conflict:
+        if not edit:
+            raise
+        print(printable(text))
+        raise Conflict(
+            "the summary changed while you edited it, so your text, above, was not stored; edit again"
+        ) from None
     if as_json:
         print_json(stored)
     else:
         print(f"Replaced the summary. {_about(stored)}" if is_new else "Nothing to do: the text is the same.")
+        _note_identifiers(stored)
+
+
+def _note_identifiers(found: Summary) -> None:
+    if found.identifiers:
+        listed = ", ".join(found.identifiers)
+        print_note(f"The model also gets these identifiers, which --clear-identifiers drops: {listed}")
 
 
 def _about(found: Summary) -> str:
@@ -74,6 +96,7 @@ def _show(found: Summary | None, as_json: bool) -> None:
             sys.stdout.reconfigure(encoding="utf-8")  # As it is read, whatever the locale.
         print(printable(found.text))
         print_note(_about(found))
+        _note_identifiers(found)
 
 
 def _read(path: Path) -> str:
@@ -95,7 +118,7 @@ def _read(path: Path) -> str:
     return text
 
 
-def _edited(session: Session, current: Summary) -> str:
+def _edited(current: Summary) -> str:
     if not sys.stdin.isatty():
         raise InvalidArgument("there is no terminal for an editor; use --set TEXT or --file FILE")
     editor = os.environ.get("VISUAL") or os.environ.get("EDITOR") or "vi"
@@ -107,10 +130,4 @@ def _edited(session: Session, current: Summary) -> str:
             raise InvalidArgument(
                 f"the editor {editor!r} ended with {code}, so nothing was changed; $EDITOR names another"
             )
-        text = _read(path)
-    if text.strip() != current.text.strip() and SessionAdmin(session).newest_summary() != current:
-        print(printable(text))
-        raise Conflict(
-            "the summary changed while you edited it, so your text, above, was not stored; edit again"
-        )
-    return text
+        return _read(path)

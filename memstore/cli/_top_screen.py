@@ -129,6 +129,11 @@ def _fill(line: SessionLine, ink: _Ink) -> Text:
     return _line((ink.filled * filled, colour), (ink.unfilled * (_BAR - filled), "dim"), f"{line.fill:5.0%}")
 
 
+def _calls(line: SessionLine) -> str:
+    counts = {"waiting": line.pending, "decided": line.decided}
+    return ", ".join(f"{count:,} {word}" for word, count in counts.items() if count)
+
+
 def _cells(line: SessionLine, ink: _Ink) -> dict[str, Text]:
     return {
         "SESSION": Text(one_line(line.id)),
@@ -139,6 +144,7 @@ def _cells(line: SessionLine, ink: _Ink) -> dict[str, Text]:
         "TREND": Text(" " * 8),  # It takes the room that is left.
         "STATE": Text(line.state, _STATE_STYLES.get(line.state, "yellow")),
         "TURN": Text("" if line.turn_seconds is None else duration(line.turn_seconds)),
+        "CALLS": Text(_calls(line), "yellow"),
         "IDLE": Text("" if line.idle_seconds is None else duration(line.idle_seconds)),
     }
 
@@ -147,8 +153,9 @@ def _table(frame: Frame, width: int, ink: _Ink) -> Table:
     """On a narrow screen the columns that matter least go first, and then ids are cut."""
     rows = [_cells(line, ink) for line, _ in frame.sessions]
     widths = {name: max(len(name), *(row[name].cell_len for row in rows)) for name in rows[0]}
-    if not any(row["TURN"] for row in rows):
-        del widths["TURN"]
+    for name in ("TURN", "CALLS"):
+        if not any(row[name] for row in rows):
+            del widths[name]
     widths["SESSION"] = min(widths["SESSION"], 40)
 
     def spare() -> int:

@@ -1,7 +1,8 @@
-"""`memstore end-turn`, and a held turn in words."""
+"""`memstore interrupt` and `end-turn`, and a held turn in words."""
 
 import typer
 
+from memstore._admin.findings import memstore_command
 from memstore._admin.turns import HeldTurn
 from memstore._internal import SessionAdmin
 from memstore.cli._common import CHANGE, AsJson, SessionId, Yes, confirm, open_session
@@ -14,6 +15,17 @@ def turn_text(turn: HeldTurn) -> str:
     age = "" if turn.seconds is None else f" for {duration(turn.seconds)}"
     quiet = f", and silent for {duration(turn.quiet_seconds)}" * turn.looks_hung
     return f"held by {turn.holder}{age}{quiet}" + f"; waiting for {turn.waits_for}" * bool(turn.open_calls)
+
+
+@app.command(rich_help_panel=CHANGE)
+def interrupt(id: SessionId, as_json: AsJson = False) -> None:
+    """Stop the reply that is being written, in whatever process. What it has said so far stays."""
+    asked = open_session(id).interrupt()
+    said = (
+        "Asked the turn's holder to stop. Tools that are running finish first. "
+        f"If the turn stays held, {memstore_command('end-turn', id)} takes it away."
+    )
+    print_result(as_json, said if asked else "Nothing to do: the turn is free.", id=id, asked=asked)
 
 
 @app.command(rich_help_panel=CHANGE)

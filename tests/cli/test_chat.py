@@ -12,7 +12,9 @@ from memstore import Policy, TranscriptManager
 from memstore._logging import logger
 from memstore._messages.text import text_of
 from memstore.cli import main
+from memstore.cli._chat.screen import Screen
 from memstore.testing import Reply
+from support.bridge import client_for
 from support.waiting import wait_until
 
 RECALL = [{"type": "tool_use", "name": "recall", "input": {"query": "order"}}]
@@ -93,7 +95,8 @@ def test_a_full_context_is_warned_of(chat, sync_store):
 def test_leaving_and_looking_store_nothing(chat, model, db, word):
     looks = ["/context", "/sessions", "/auto-compact", "/search x", "/pin", "/remind", "/remind off"]
     ran = chat("--session s", "", "  ", *looks, "/undo", "/save", "/compact", word, "not sent")
-    assert (ran.code, model.requests, db.keys()) == (0, [], [])
+    assert (ran.code, model.requests, db.keys()) == (0, [], ["memstore:{s}:watched"])
+    assert db.ttl("memstore:{s}:watched") > 0
 
 
 def test_search_says_which_hits_are_only_neighbours(chat, sync_store):
@@ -130,6 +133,27 @@ def test_a_cut_off_reply_is_kept_and_marked(chat, model, sync_store):
     model.script(Reply("It was a dark", stop_reason="max_tokens"))
     assert "--max-tokens" in chat("--session s", "a story").err
     assert said(sync_store) == ["a story", "It was a dark"]
+
+
+def test_an_interrupt_from_elsewhere_stops_the_reply_and_keeps_it(chat, model, sync_store, monkeypatch):
+    model.script(Reply("and on it goes. " * 2000, chunk_delay=0.05))
+    monkeypatch.setattr(Screen, "stream", lambda screen, text: sync_store.session("s").interrupt())
+    ran = chat("--session s", "a story")
+    prompt, reply = said(sync_store)
+    assert (ran.code, prompt) == (0, "a story") and "interrupted from elsewhere" in ran.err
+    assert reply.startswith("and") and len(reply) < 30_000
+
+
+def test_a_held_call_is_told_of_and_does_not_stop_the_chat(chat, model, sync_store):
+    session = sync_store.session("s")
+    model.script(RECALL)
+    options = {"tools": [session.recall_tool()], "needs_approval": ["recall"], "model": "m", "max_tokens": 99}
+    session.run(client_for(session, model), "Look it up.", **options)
+    (held,) = session.pending_calls()
+    changes = [lambda: session.approve(held["id"]), lambda: session.redact(0)]
+    ran = chat("--session s --no-recall", *changes, "hi")
+    assert "[1 call waiting for approval; see `memstore pending s`]" in ran.err
+    assert "[#0 was redacted]" in ran.err and (ran.code, ran.out) == (0, "Understood.\n")
 
 
 def test_a_mistake_gets_one_line_and_the_chat_goes_on(chat, sync_store):

@@ -81,6 +81,15 @@ def test_a_summary_is_shown_and_replaced(cli, summarised):
     assert cli("summary", "s", "--json").json["model"] == "extractive"
 
 
+def test_a_summarys_identifiers_are_shown_and_cleared(cli, summarised):
+    summarised.set_summary("Crates were moved.", identifiers=["ORD-4417"])
+    shown = cli("summary", "s")
+    assert shown.out == "Crates were moved.\n" and "ORD-4417" in shown.err
+    assert cli("summary", "s", "--set", "Sold.", "--json").json["identifiers"] == ["ORD-4417"]
+    assert cli("summary", "s", "--clear-identifiers").code == 0
+    assert (summarised.summaries()[-1].text, summarised.summaries()[-1].identifiers) == ("Sold.", ())
+
+
 def test_a_summary_stays_if_its_replacement_cannot_be_used(cli, summarised, sync_store, db):
     sync_store.session("new").append("Hi.")
     Path("wide.md").write_text("Crates.", "utf-16-le")
@@ -93,6 +102,7 @@ def test_a_summary_stays_if_its_replacement_cannot_be_used(cli, summarised, sync
         (["s", "--file", "-"], "blank"),
         (["s", "--edit"], "no terminal"),
         (["s", "--set", "x", "--rebuild"], "only one"),
+        (["s", "--clear-identifiers", "--rebuild"], "after it"),
         (["s", "--summarizer", "extractive"], "--rebuild"),
         (["new", "--set", "x"], "`memstore compact`"),
     ):

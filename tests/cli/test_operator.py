@@ -8,7 +8,6 @@ from pathlib import Path
 import pytest
 
 from memstore import MemStore, Policy
-from memstore._admin.follow import Change, Follower
 from support.commands import cli_fixture, everything_stored  # noqa: F401
 from support.messages import assistant, call, chat, stored, thinking, user
 from support.waiting import wait_until
@@ -27,6 +26,10 @@ ON_A_SESSION = [
     ["redact", 0, "--yes"],
     ["delete", "--yes"],
     ["report"],
+    ["pending"],
+    ["approve", "c"],
+    ["deny", "c"],
+    ["interrupt"],
     ["policy", "keep_recent=2"],
     ["pin", "rule", "Be brief."],
     ["summary", "--set", "Crates."],
@@ -110,33 +113,15 @@ def test_show_gives_summaries_calls_and_who_spoke(cli, talk, sync_store):
     assert body == ["    [thinking]", '    [call look] {"city":"Oslo"}']
 
 
-@pytest.mark.parametrize("seed", range(4))
-def test_following_keeps_up_with_any_mix_of_appends_and_rewinds(sync_store, seed):
-    dice, session = random.Random(seed), sync_store.session("s")
-    run, last = sync_store._driver.run, session.append("first")
-
-    def change():
-        nonlocal last
-        if dice.random() < 0.4:
-            session.rewind(max(0, last - dice.randrange(12)))
-        last = session.append(*["words"] * dice.choice([1, 2, 50]))
-
+def test_tail_finds_the_last_messages_among_any_rewinds(cli, sync_store):
+    dice, session = random.Random(0), sync_store.session("s")
     for _ in range(20):
-        change()
-    follower, shown = Follower(session._handle), []
-    run(follower.start_before(25))
-    start = [entry.seq for entry in session.history()][-25:][0]
-    for _ in range(30):
-        while follower.position <= last:
-            for item in run(follower.step()):
-                if isinstance(item, Change):
-                    for seq in range(item.start, item.end):
-                        shown.remove(seq)  # Fails if it was never shown, or is undone twice.
-                else:
-                    shown.append(item.seq)
-        assert shown == [entry.seq for entry in session.history(start=start)]
-        for _ in range(dice.randint(1, 3)):
-            change()
+        last = session.append(*["words"] * dice.choice([1, 2, 9]))
+        if dice.random() < 0.5:
+            session.rewind(max(0, last - dice.randrange(4)))
+    live = [entry.seq for entry in session.history()]
+    for limit in (1, 2, 5, 11, len(live) - 1, len(live) + 1):
+        assert [line["seq"] for line in cli("tail", "s", "-n", limit, "--json").lines] == live[-limit:]
 
 
 def test_tail_counts_only_live_messages(cli, talk):

@@ -112,7 +112,7 @@ def test_tail_follows_until_ctrl_c(cli, sync_store):
         session.rewind(2)
         terminal.expect("#2 to #3 were undone")
         session.redact(1)
-        terminal.expect("redacted")
+        terminal.expect("#1 was redacted")
         terminal.process.send_signal(signal.SIGINT)
         assert terminal.finish() == 130
     assert "one\r" not in terminal.screen.replace("undone", "") and "Traceback" not in terminal.screen

@@ -9,12 +9,11 @@ from typing import Any
 
 from memstore import Compaction, MemStoreError, Session
 from memstore._background import settled
-from memstore._internal import SessionAdmin
+from memstore._internal import Doorbell, SessionAdmin
 from memstore.cli._chat.feed import Feed
 from memstore.cli._chat.screen import DIM, WARNING, Screen
 from memstore.summarizers._protocol import Summarizer, SummaryRequest
 
-_POLL_S = 0.2
 _RELEASE_S = 2  # Only an unreachable Redis takes this long, and then the lock runs out by itself.
 
 
@@ -35,23 +34,32 @@ class Background:
         self._admin, self._summarizer, self._screen = SessionAdmin(session), summarizer, screen
         self._stopped = threading.Event()
         self._answers: queue.SimpleQueue[tuple[Any, BaseException | None]] = queue.SimpleQueue()
-        self._threads = [self._repeat("compaction", self._compact_if_due)]
+        steps: dict[str, Callable[[], None]] = {"compaction": self._compact_if_due}
         if feed:
-            self._threads.append(self._repeat("following the session", feed.catch_up))
+            steps["following the session"] = feed.catch_up
+        self._bells = {what: Doorbell(session) for what in steps}
+        self._threads = [self._at_each_change(what, step) for what, step in steps.items()]
+
+    def look_again(self) -> None:
+        """Redis does not announce the end of a turn, which a compaction may be waiting for."""
+        for bell in self._bells.values():
+            bell.ring()
 
     def stop(self) -> None:
         """Give up a summary that is being written, and wait only for its lock to be freed."""
         self._stopped.set()
         self._answers.put((None, _Abandoned()))
+        for bell in self._bells.values():
+            bell.close()
         deadline = time.monotonic() + _RELEASE_S
         for thread in self._threads:
             thread.join(max(0, deadline - time.monotonic()))
 
-    def _repeat(self, what: str, step: Callable[[], None]) -> threading.Thread:
+    def _at_each_change(self, what: str, step: Callable[[], None]) -> threading.Thread:
         def repeat() -> None:
             failing = False
             with contextlib.suppress(_Abandoned):
-                while not self._stopped.wait(_POLL_S):
+                for _ in self._bells[what].rings():
                     try:
                         step()
                     except MemStoreError as error:

@@ -2,12 +2,15 @@
 
 import threading
 from collections import deque
+from collections.abc import Callable, Iterator
+from itertools import groupby
 
-from memstore import Entry, Mail, Session
+from memstore import Entry, Event, InvalidArgument, Mail, Session
+from memstore._admin.findings import memstore_command
 from memstore._internal import SessionAdmin
 from memstore._messages.blocks import blocks_of
 from memstore._messages.text import block_text, json_text, text_of
-from memstore._redis.scripts import Snapshot
+from memstore.cli._approvals import STAGES
 from memstore.cli._chat.screen import DIM, PLAIN, WARNING, Screen, preview
 from memstore.cli._output import counted
 
@@ -26,61 +29,98 @@ class Feed:
         self._admin.pass_over_mail(mail_after)
         self.lock = threading.RLock()
         """Held during the chat's own turns, whose messages are on the screen already."""
-        self._next = 0
-        self._created: str | None = None
-        self._retracted = 0
+        self._after: str | int = -1
+        self._watch: Callable[[], Iterator[Event]] | None = None
         self._mail_id: str | None = None
         self._shown: deque[Entry] = deque(maxlen=_REMEMBERED)
 
     def start(self, recent: int) -> None:
         """Begin at the last few messages."""
-        if snapshot := self._admin.snapshot():
-            self._next = max(0, snapshot.state.last + 1 - recent)
+        self._after = self._admin.span_of_last(recent).start - 1
+        self._tell_news(own_turn=False)
 
     def catch_up(self, *, own_turn: bool = False) -> None:
         """With `own_turn`, whatever a turn wrote is passed over: only this chat's could have."""
         with self.lock:
-            snapshot = self._admin.snapshot()
-            if self._created and (snapshot is None or snapshot.state.created != self._created):
-                self._screen.later("[the session was deleted or has expired]", WARNING)
-                self._next, self._retracted, self._mail_id = 0, 0, None
-                self._shown.clear()
-            self._created = snapshot.state.created if snapshot else None
-            if snapshot is None:
+            self._tell_news(own_turn)
+            if not (mails := self._deliver(own_turn)):
                 return
-            if snapshot.state.retracted != self._retracted:
-                self._tell_undone(quietly=own_turn)
-                self._retracted = snapshot.state.retracted
-            shutdowns, count = self._deliver(snapshot, own_turn), snapshot.state.count
-            if shutdowns is not None or count > self._next:
-                self._tell_new(count, own_turn)
-            for notice in shutdowns or ():
+            self._tell_news(own_turn)
+            for notice in (mail for mail in mails if mail.kind == SHUTDOWN):
                 self._screen.later(
                     f"[{notice.sender} asks for a shutdown; the chat stays open] {json_text(notice.body)}",
                     WARNING,
                 )
 
-    def _deliver(self, snapshot: Snapshot, own_turn: bool) -> list[Mail] | None:
-        """Move new mail into the log, and give the shutdowns. None if the mailbox was not looked at."""
+    def _deliver(self, own_turn: bool) -> list[Mail]:
+        """Mail that is stored under a reply being written would look as if the model had read it."""
+        if own_turn or (snapshot := self._admin.snapshot()) is None:
+            return []
         newest = snapshot.state.mail_id
-        # Mail stored under a reply that is being written would look as if the model had read it.
-        replying = own_turn or (snapshot.turn or "").startswith(f"{self._session.agent}@")
-        if replying or newest == self._mail_id:
-            return None
+        if newest == self._mail_id or (snapshot.turn or "").startswith(f"{self._session.agent}@"):
+            return []
         mails = self._session.mailbox.deliver(after=self._mail_after)
         self._mail_id = newest
-        return [notice for notice in mails if notice.kind == SHUTDOWN]
+        return mails
 
-    def _tell_new(self, count: int, own_turn: bool) -> None:
-        if not own_turn and (skipped := count - self._next - _MOST_AT_ONCE) > 0:
-            self._screen.later(f"[{counted(skipped, 'message')} not shown; /search finds them]")
-            self._next += skipped
-        for entry in self._session.history(start=self._next):
-            if not (own_turn and entry.turn):
+    def _events(self) -> Iterator[Event]:
+        """A watch that fails is resumed from its last cursor. One that ends is begun again."""
+        while True:
+            watch, self._watch = self._watch or self._admin.watch_in_steps(self._after), None
+            is_deleted = False
+            try:
+                events = watch()
+            except InvalidArgument:  # The entry that it was to start after has gone, and so has its session.
+                events = iter([Event(kind="deleted")])
+            for event in events:
+                is_deleted = event.kind == "deleted"
+                self._after = -1 if is_deleted else event.cursor
+                yield event
+            if not is_deleted:
+                self._watch = watch
+                return
+
+    def _tell_news(self, own_turn: bool) -> None:
+        for are_entries, events in groupby(self._events(), lambda event: event.kind == "entry"):
+            if are_entries:
+                self._tell_entries((event.entry for event in events if event.entry), own_turn)
+            else:
+                for event in events:
+                    self._tell_change(event, own_turn)
+
+    def _tell_entries(self, entries: Iterator[Entry], own_turn: bool) -> None:
+        newest: deque[Entry] = deque(maxlen=_MOST_AT_ONCE)
+        count = 0
+        try:
+            for entry in (entry for entry in entries if not entry.retracted):
+                self._shown.append(entry)
+                if not (own_turn and entry.turn):
+                    newest.append(entry)
+                    count += 1
+        finally:
+            if skipped := count - len(newest):
+                self._screen.later(f"[{counted(skipped, 'message')} not shown; /search finds them]")
+            for entry in newest:
                 self._tell(entry)
-            self._shown.append(entry)
-            self._next = entry.seq + 1
-        self._next = max(self._next, count)
+
+    def _tell_change(self, event: Event, own_turn: bool) -> None:
+        gone = [entry for entry in self._shown if (event.start or 0) <= entry.seq < (event.end or 0)]
+        for entry in gone:
+            self._shown.remove(entry)
+        if event.kind == "retracted" and gone and not own_turn:
+            self._screen.later(f"[undone elsewhere: {describe_run(gone)}]", WARNING)
+        elif event.kind == "redacted":
+            self._screen.later(f"[#{event.start} was redacted]", WARNING)
+        elif event.calls:
+            calls, command = counted(len(event.calls), "call"), memstore_command("pending", self._session.id)
+            self._screen.later(f"[{calls} {STAGES['waiting']}; see {command}]", WARNING)
+        elif event.kind == "reset":
+            self._shown.clear()
+            self._screen.later("[the history has changed; /context shows it as it is now]", WARNING)
+        elif event.kind == "deleted":
+            self._shown.clear()
+            self._mail_id = None
+            self._screen.later("[the session was deleted or has expired]", WARNING)
 
     def _tell(self, entry: Entry) -> None:
         if entry.mail:
@@ -97,16 +137,6 @@ class Feed:
                 self._screen.later(f"{speaker}> {_clipped(text)}", PLAIN)
             else:
                 self._screen.later(preview(text), DIM)
-
-    def _tell_undone(self, *, quietly: bool) -> None:
-        if not self._shown:
-            return
-        retracted = self._admin.retracted_among([entry.seq for entry in self._shown])
-        undone = [entry for entry in self._shown if entry.seq in retracted]
-        for entry in undone:
-            self._shown.remove(entry)
-        if undone and not quietly:
-            self._screen.later(f"[undone elsewhere: {describe_run(undone)}]", WARNING)
 
 
 def describe_run(entries: list[Entry]) -> str:

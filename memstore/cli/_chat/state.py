@@ -60,6 +60,8 @@ class Chat:
         self._enter(session, mail_after)
 
     def history_changed(self) -> None:
+        if self._background:
+            self._background.look_again()
         if not self.options.snapshot:
             return
         try:

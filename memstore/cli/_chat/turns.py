@@ -20,6 +20,7 @@ _LONGEST_WAIT_S = 86_400
 _ENDINGS = {
     "max_tokens": "[the reply was cut off; --max-tokens allows longer ones]",
     "model_context_window_exceeded": "[the reply was cut off at the model's window; lower --context-tokens]",
+    "interrupted": "[the reply was interrupted from elsewhere; what it had said is kept]",
     "max_rounds": f"[stopped after {_MOST_ROUNDS} rounds of tool calls]",
 }
 

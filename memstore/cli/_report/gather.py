@@ -7,11 +7,12 @@ from itertools import islice
 from typing import Any, NamedTuple
 
 from memstore import Context, ContextTooLarge, Entry, MemStore, Session, Status, Summary
+from memstore._admin.approvals import HeldCall
 from memstore._admin.timeline import Mark, Timeline, marks_of
 from memstore._internal import SessionAdmin, cut_of
 from memstore._transcripts.files import Progress
 from memstore._transcripts.markdown import time_text
-from memstore.cli._history import author, message_text
+from memstore.cli._history import author, held_by_seq, message_text, unfinished
 
 MOST_MESSAGES, MOST_SUMMARIES = 2_000, 100
 MESSAGE_LENGTH, NOTE_LENGTH = 2_000, 20_000
@@ -37,6 +38,7 @@ class Line(NamedTuple):
     when: str
     tokens: int
     marks: list[Mark]
+    unfinished: list[str]
     excerpt: Excerpt
 
 
@@ -80,11 +82,11 @@ def gather(
 
     overhead = snapshot.state.overhead if snapshot else 0
     timeline = Timeline(status.messages, admin.summaries(), status.policy.context_tokens, overhead)
-    lines = []
+    lines, held = [], held_by_seq(session)
     for entry in session.history(retracted=True, before=status.messages):
         timeline.add(entry)
         if entry.seq in listed:
-            lines.append(_line(entry))
+            lines.append(_line(entry, held.get(entry.seq, [])))
         if entry.seq % 1000 == 0:
             show(entry.seq, status.messages)
     timeline.finish()
@@ -123,7 +125,7 @@ def _choose(
     return range(first, min(stop, kept[-1][1].end) if next(touching, None) else stop), kept
 
 
-def _line(entry: Entry) -> Line:
+def _line(entry: Entry, held: list[HeldCall]) -> Line:
     return Line(
         entry.seq,
         str(entry.message.get("role")),
@@ -131,5 +133,6 @@ def _line(entry: Entry) -> Line:
         time_text(entry.when, UTC),
         entry.tokens,
         marks_of(entry),
+        unfinished(entry, held),
         excerpt(message_text(entry.message), MESSAGE_LENGTH),
     )

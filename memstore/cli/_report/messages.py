@@ -49,6 +49,7 @@ def _card(role: str, heading: Child, body: Child, **attributes: str) -> Element:
 
 def _line(report: Report, line: Line, sent: set[int | None]) -> Element:
     badges = [tag("b.marked", mark) for mark in line.marks]
+    badges += [tag("b.omitted", words) for words in line.unfinished]
     if line.seq < report.omitted.stop and line.seq in sent:
         badges.append(tag("b.sent", "still sent"))
     elif line.seq in report.omitted and "retracted" not in line.marks:
