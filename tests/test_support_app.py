@@ -231,12 +231,12 @@ def test_the_page_in_two_tabs(browser, replicas, model, gate, sync_store):
     all_show(tabs, said := [*said, re.compile("€40 has been refunded")])
     expect(first.locator(".approval")).to_have_count(0)
     assert refunds() == 1
+    assert complaints == []  # From here on, a request that crosses the deletion may get a 404.
 
     second.on("dialog", lambda dialog: dialog.accept())
     press(second, "Delete")
     all_show(tabs, [])
     expect(first.locator("#chats a").first).to_have_text("Earlier 20")
-    assert complaints == []
 
 
 @pytest.mark.long
