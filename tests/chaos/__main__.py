@@ -33,6 +33,8 @@ def _show(title, report):
         f"{report.checkpoints:,} checkpoints; {report.lost_replies:,} replies were lost"
     )
     print(f"  {report.model_calls:,} model calls")
+    if report.live:
+        print(f"  live turns: {_listed(report.live)}")
     if report.stock_summaries or report.stock_restarts:
         print(
             f"  the stock RQ worker: {report.stock_summaries:,} summaries, {report.stock_restarts:,} restarts"
@@ -50,15 +52,21 @@ def _show(title, report):
 def long_run(options, directory):
     print(f"seed {options.seed}")
     topologies, passed = options.topology or list(STAGES), True
+    wanted = [
+        name for name in options.only or FAULTS if not options.only_live or FAULTS[name].lane != "agents"
+    ]
     for topology in topologies:
         plan = Plan(
             topology=topology,
             seed=options.seed,
-            faults=tuple(name for name in faults_for(topology) if name in (options.only or FAULTS)),
+            faults=tuple(name for name in faults_for(topology) if name in wanted),
             calls=math.ceil(options.calls / len(topologies)),
             least_faults=math.ceil(options.faults / len(topologies)),
-            round_calls=5000,
+            round_calls=options.round_calls,
+            agents=0 if options.only_live else 4,
             clients=4,
+            talkers=2,
+            watchers=2,
             stock_worker=not options.no_stock_worker,
             sessions=6,
             without=options.without,
@@ -104,6 +112,8 @@ def main():
     parser.add_argument(
         "--only", action="append", choices=FAULTS, metavar="FAULT", help="may be repeated (all)"
     )
+    parser.add_argument("--round-calls", type=int, default=5000, help="between like faults (%(default)s)")
+    parser.add_argument("--only-live", action="store_true", help="run talkers and watchers, but no agents")
     parser.add_argument("--no-stock-worker", action="store_true", help="run no stock RQ worker")
     parser.add_argument("--count", type=int, default=50, help="of the failovers (%(default)s)")
     parser.add_argument("--without", choices=MUTATIONS, help="take out a safeguard, to see the run fail")

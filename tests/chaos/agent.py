@@ -1,26 +1,21 @@
-"""An agent process: a few clients that share one store, and make random calls until SIGTERM.
-
-The calls are written once, as coroutines. With the blocking API they never suspend, and each client
-runs on a thread.
-"""
+"""An agent process: a few clients that share one store, and make random calls until SIGTERM."""
 
 import asyncio
 import contextlib
 import faulthandler
-import inspect
 import itertools
 import json
 import os
 import random
 import signal
-import threading
 import time
 
+from chaos.apis import done, run_clients, run_unsuspended
 from chaos.copies import AT_REST, WAYS, Copier
 from chaos.history import TAG, Recorder, checksum, tag_in
 from chaos.model import tally
 from chaos.patience import PATIENCE
-from memstore import AsyncMemStore, MemStore, MemStoreError, Unavailable
+from memstore import AsyncMemStore, MemStoreError, Unavailable
 from memstore.testing import check_request
 from memstore.testing._signing import Prefix
 from memstore.testing._usage import request_tokens
@@ -47,15 +42,6 @@ _TOOLS = [{"name": "look", "description": "Look a crate up.", "input_schema": {"
 
 class _Abandoned(Exception):
     """The application's own error, inside a turn."""
-
-
-async def _done(value):
-    return await value if inspect.isawaitable(value) else value
-
-
-def _run_unsuspended(coroutine):
-    with contextlib.suppress(StopIteration):
-        coroutine.send(None)
 
 
 def _summarise(request):
@@ -86,35 +72,35 @@ class Client:
     async def _act(self):
         (action,) = self._random.choices(list(WEIGHTS), WEIGHTS.values())
         await self._try(getattr(self, "_" + action)(self._pick_session()))
-        await _done(self._sleep(self._random.uniform(0, 2 * self._options.pause)))
+        await done(self._sleep(self._random.uniform(0, 2 * self._options.pause)))
 
     async def _try(self, action):
         try:
             await action
         except (MemStoreError, _Abandoned):  # Recorded, for the checker to judge.
-            await _done(self._sleep(0.02))
+            await done(self._sleep(0.02))
 
     async def _wait_for(self, condition):
         deadline = time.monotonic() + PATIENCE
         while not condition() and time.monotonic() < deadline:
-            await _done(self._sleep(0.02))
+            await done(self._sleep(0.02))
 
     async def _rest_if_asked(self):
         copier = self._copier
         while not copier.may_run.is_set():
             copier.resting.add(self)
-            await _done(self._sleep(0.02) if self._is_async else copier.may_run.wait())
+            await done(self._sleep(0.02) if self._is_async else copier.may_run.wait())
         copier.resting.discard(self)
 
     async def _copy(self, way, session, turn_block=None):
         """Outside a turn, both processes then append to one session, as a server's new workers would."""
-        copier, run = self._copier, asyncio.run if self._is_async else _run_unsuspended
+        copier, run = self._copier, asyncio.run if self._is_async else run_unsuspended
         id = f"{self._id}k{next(self._counter)}"
         try:
             if way in AT_REST:
                 copier.may_run.clear()
                 await self._wait_for(lambda: copier.is_at_rest(self._options.clients - 1))
-                await _done(self._sleep(0.02))  # For the last to rest to let go of the GIL.
+                await done(self._sleep(0.02))  # For the last to rest to let go of the GIL.
             copier.copy(way, lambda: run(self._live_as_a_copy(id, session, turn_block)))
             if not turn_block:
                 await self._try(self._append(session))
@@ -150,7 +136,7 @@ class Client:
 
     async def _record(self, kind, session, function, report=lambda answer: answer, **args):
         with self._recorder.call(kind, session.id, **args) as recorded:
-            answer = await _done(function())
+            answer = await done(function())
             recorded.value = report(answer)
         return answer
 
@@ -229,7 +215,7 @@ class Client:
                 self._options.directory / f"stalled-{os.getpid()}-{session.id}"
             )
             os.kill(os.getpid(), signal.SIGSTOP)
-        await _done(self._sleep(self._random.uniform(0, 0.005)))
+        await done(self._sleep(self._random.uniform(0, 0.005)))
         found = self._words(session, 45 if self._chance(0.02) else 2)  # The larger is clipped in contexts.
         await self._write(session, [user(result(id, found))], lambda: turn.add_result(id, found), **about)
 
@@ -279,31 +265,8 @@ class Client:
         await self._record("compact", session, lambda: session.compact(_summarise), report)
 
 
-def _run_blocking(make_clients, stopping):
-    def run(client):
-        try:
-            _run_unsuspended(client.run(stopping))
-        finally:
-            stopping.set()  # A client that crashes ends the process, which the harness reports.
-
-    with MemStore() as store:
-        first, *others = make_clients(store)
-        threads = [threading.Thread(target=run, args=(client,)) for client in others]
-        for thread in threads:
-            thread.start()
-        run(first)  # Here, so that no thread but a client's has to wake for signal handlers to run.
-        for thread in threads:
-            thread.join()
-
-
-async def _run_asyncio(make_clients, stopping):
-    async with AsyncMemStore() as store:
-        await asyncio.gather(*(client.run(stopping) for client in make_clients(store)))
-
-
 def main(options):
-    stopping, copier = threading.Event(), Copier(options.directory)
-    signal.signal(signal.SIGTERM, lambda *_: stopping.set())
+    copier = Copier(options.directory)
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # Nobody waits for a copy.
     faulthandler.enable()  # A copy that hangs gets SIGABRT.
     recorder = Recorder(options.directory / f"agent-{options.number}.jsonl")
@@ -311,8 +274,4 @@ def main(options):
     def make_clients(store):
         return [Client(store, recorder, copier, options, number) for number in range(options.clients)]
 
-    print("agent started", flush=True)
-    if options.api == "asyncio":
-        asyncio.run(_run_asyncio(make_clients, stopping))
-    else:
-        _run_blocking(make_clients, stopping)
+    run_clients(options, make_clients)

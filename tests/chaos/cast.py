@@ -9,7 +9,7 @@ import time
 from dataclasses import dataclass, field
 from functools import partial
 
-from chaos import model, stock
+from chaos import chat, model, stock
 from chaos.stages import STAGES
 from memstore import MemStore
 from support.processes import Processes
@@ -44,6 +44,9 @@ class Plan:
     agents: int = 4
     clients: int = 2
     """In each agent process."""
+    talkers: int = 0
+    watchers: int = 0
+    """At most one for each API."""
     workers: int = 2
     stock_worker: bool = False
     """Whether a stock `rq worker` runs beside them."""
@@ -57,6 +60,12 @@ class Plan:
     settings: dict = field(default_factory=dict)
     without: str | None = None
     """A safeguard to take out, from `sabotage.MUTATIONS`."""
+
+    @property
+    def session_ids(self):
+        """Those that are in use at the start."""
+        of_agents = [f"s{number}" for number in range(self.sessions if self.agents else 0)]
+        return of_agents + list(chat.SESSIONS if self.talkers else ())
 
 
 def _wait_for_start(processes):
@@ -72,6 +81,7 @@ class Cast(contextlib.ExitStack):
         super().__init__()
         self.plan, self.directory = plan, directory
         self.agents, self.workers, self.stock = [], [], None
+        self.talkers, self.watchers = [], []
         self.complaints = []
         """About processes that ended badly."""
         self.slowest_exit = 0
@@ -84,6 +94,7 @@ class Cast(contextlib.ExitStack):
             self.stage = STAGES[self.plan.topology](self.directory / "redis", stack)
             self.settings = SETTINGS | self.stage.settings | self.plan.settings
             self.model = stack.enter_context(model.Model())
+            self.chat = stack.enter_context(chat.Chat(self.plan.seed))
             self.store = stack.enter_context(MemStore(self.stage.url, **self.settings))
             self._processes = stack.enter_context(Processes(self.stage.url, self.directory))
             self.workers += [self._start("worker") for _ in range(self.plan.workers)]
@@ -92,7 +103,9 @@ class Cast(contextlib.ExitStack):
                 stack.callback(self.stock.stop)  # A kill would leave its job's process behind.
             _wait_for_start(self.workers)
             self.agents += [self._start("agent", _APIS[n % 2]) for n in range(self.plan.agents)]
-            _wait_for_start(self.agents)
+            self.talkers += [self._start("talker", _APIS[n % 2]) for n in range(self.plan.talkers)]
+            self.watchers += [self._start("watcher", api) for api in _APIS[: self.plan.watchers]]
+            _wait_for_start(self.agents + self.talkers + self.watchers)
             self.push(stack.pop_all())
         return self
 
@@ -100,6 +113,7 @@ class Cast(contextlib.ExitStack):
         plan, number = self.plan, next(self._numbers)
         options = {"role": role, "api": api, "number": number, "directory": str(self.directory)}
         options |= {"epoch": self._epoch, "lossy": "lose_replies" in plan.faults}
+        options |= {"chat_url": self.chat.url, "watched": plan.session_ids}
         for name in ("seed", "clients", "sessions", "new_session_every", "pause", "without"):
             options[name] = getattr(plan, name)
         name = f"{api or role}-{number}"
@@ -131,7 +145,7 @@ class Cast(contextlib.ExitStack):
         """Kill a process with SIGKILL, and wait until another has taken its place."""
         process.kill()
         self._note_end(process, -9)
-        peers = self.agents if process.role == "agent" else self.workers
+        peers = getattr(self, process.role + "s")
         peers[peers.index(process)] = new = self._start(process.role, process.api)
         _wait_for_start([new])
 

@@ -5,19 +5,19 @@ from bisect import bisect_left, bisect_right
 from collections import Counter, defaultdict
 from itertools import accumulate, groupby, pairwise
 
-from chaos import stock
+from chaos import chat, check_live, stock
+from chaos.check_live import TWO_PRIMARIES
 from chaos.history import checksum, says_full
 from chaos.model import tally
 
 _AT_ONCE = 0.005  # Seconds, as the guarantees page says.
-_TWO_PRIMARIES = ("split_brain", "fail_over_and_return_as_primary")
 _PAUSES_IN_A_WINDOW = 4
 
 
-def check(calls, faults, sessions, settings):
+def check(calls, faults, sessions, settings, totals=None):
     """`calls` are the agents' and the model's, and `sessions` maps each id to its `Stored`.
 
-    Gives a list of "rule: session: detail".
+    `totals` is the usage that the owner reports. Gives a list of "rule: session: detail".
     """
     by_session, found = defaultdict(list), []
     for call in calls:
@@ -25,19 +25,36 @@ def check(calls, faults, sessions, settings):
     for id, stored in sessions.items():
         own = by_session[id]
         for rule, detail in (
-            *_messages(own, stored.rows),
-            *_turns(own, stored.rows),
+            *(_of_talkers if id in chat.SESSIONS else _of_agents)(own, stored, faults, settings),
+            *_watchers(stored, faults),
             *_checkpoints(stored, settings),
-            *_mail(own, stored),
-            *_reads(own, stored.rows, faults, settings),
-            *_own_reads(own, stored.rows),
             *_model_calls(own, stored.summaries, settings),
-            *_errors(own, faults, settings),
+            *_errors(own, stored.rows, faults, settings),
         ):
             found.append(f"{rule}: {id}: {detail}")
+    found += [f"{rule}: all: {detail}" for rule, detail in check_live.usage(sessions, totals or {})]
     if settings["stock_worker"] and not stock_summaries(sessions):
         found.append("idle stock worker: all: it committed no summary")
     return found
+
+
+def _of_agents(calls, stored, faults, settings):
+    yield from _messages(calls, stored.rows)
+    yield from _turns(calls, stored.rows)
+    yield from _mail(calls, stored)
+    yield from _reads(calls, stored.rows, faults, settings)
+    yield from _own_reads(calls, stored.rows)
+
+
+def _of_talkers(calls, stored, faults, settings):
+    yield from check_live.streams(calls, stored.rows, faults, settings)
+    yield from check_live.approvals(calls, stored)
+
+
+def _watchers(stored, faults):
+    for name, notes in stored.watched.items():
+        for rule, detail in check_live.Watched(stored, faults).check(notes):
+            yield rule, f"the {name} watcher: {detail}"
 
 
 def stock_summaries(sessions):
@@ -128,7 +145,8 @@ def _checkpoints(stored, settings):
             yield "not tiled", f"the checkpoint from {span} follows one that ends at {end}"
             return
         end = summary["end"]
-        expected = tally([row["tag"] for row in stored.rows[summary["start"] : end] if row["live"]], expected)
+        folded = stored.rows[summary["start"] : end]
+        expected = tally([row["tag"] for row in folded if row["live"] and row["tag"]], expected)
         if summary["text"] != expected:
             yield "wrong summary", f"{span} says {summary['text'][:80]!r}, and should say {expected!r}"
             return
@@ -205,10 +223,10 @@ def _reads(calls, rows, faults, settings):
         turn = turns.get(call.args.get("first_of"))
         began = turn.began if turn and call.began - turn.ended < _AT_ONCE else call.began
         known = newest[bisect_left(written, (began,))]
-        if call.value["last_seq"] < known and not _during(call, faults, *_TWO_PRIMARIES):
+        if call.value["last_seq"] < known and not _during(call, faults, *TWO_PRIMARIES):
             yield "stale context", f"{known} had been acknowledged before {call}"
     for call in _of(calls, "search", "ok"):
-        if call.args["seq"] not in call.value and not _during(call, faults, *_TWO_PRIMARIES):
+        if call.args["seq"] not in call.value and not _during(call, faults, *TWO_PRIMARIES):
             yield "not found", call
 
 
@@ -264,18 +282,28 @@ def _model_calls(calls, summaries, settings):
             yield "runaway", f"{count} calls to the model in {seconds:g} s with no checkpoint; {most} may be"
 
 
-def _errors(calls, faults, settings):
+def _errors(calls, rows, faults, settings):
     """An error needs a cause. A lost reply, a restart, a moving slot or another's death is none."""
     turns_began = {call.args["turn"]: call.began for call in _of(calls, "turn")}
+    orders = {order for row in rows for order in check_live.orders_in(row)}
+    contested = {
+        kind: {call.args["order"] for call in _of(calls, other) if call.outcome != "fail"}
+        for kind, other in (("approve", "deny"), ("deny", "approve"))
+    }
 
     def is_expected(call):
         kind = call.error.partition(":")[0]
         if kind == "TurnLost":
-            return call.ended - turns_began[call.args["turn"]] >= settings["turn_ttl"]
+            began = call.began if call.kind == "stream" else turns_began[call.args["turn"]]
+            return call.ended - began >= settings["turn_ttl"]
         if says_full(call.error):
-            return call.kind not in ("context", "search", "agents") and _during(call, faults, "fill_memory")
+            is_read = call.kind in ("context", "search", "agents", "pending")
+            return not is_read and _during(call, faults, "fill_memory")
         if kind == "NotReplicated":
-            return _during(call, faults, "fail_over", "restart_redis", *_TWO_PRIMARIES)
+            return _during(call, faults, "fail_over", "restart_redis", *TWO_PRIMARIES)
+        if call.kind in ("approve", "deny"):  # A contrary decision, or a call that a failover has lost.
+            order = call.args["order"]
+            return order in contested[call.kind] if kind == "Conflict" else order not in orders
         return kind == "TurnBusy" or (kind == "Conflict" and "after" in call.args)
 
     for call in calls:

@@ -1,5 +1,6 @@
-"""Starts an agent, or the `memstore worker` command, with its sabotage in place."""
+"""Starts an agent, a talker, a watcher or the `memstore worker` command, with its sabotage in place."""
 
+import importlib
 import json
 import sys
 from pathlib import Path
@@ -14,10 +15,8 @@ if __name__ == "__main__":
         sabotage.lose_replies(options.directory)
     if options.without:
         sabotage.take_out(options.without)
-    if options.role == "agent":
-        from chaos import agent
-
-        agent.main(options)
+    if options.role != "worker":
+        importlib.import_module(f"chaos.{options.role}").main(options)
     else:
         from memstore import cli
 

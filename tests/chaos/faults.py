@@ -9,7 +9,7 @@ import signal
 import time
 from collections import Counter
 
-from chaos import model
+from chaos import chat, model
 from chaos.check import runaway_limit
 from chaos.copies import Copier
 from chaos.patience import PATIENCE, soon
@@ -28,8 +28,14 @@ def fault(lane, only_on=()):
     return register
 
 
-def faults_for(topology):
-    return tuple(name for name, function in FAULTS.items() if topology in (function.only_on or [topology]))
+def faults_for(topology, *, live=True):
+    """Without `live`, none that needs a talker or a watcher."""
+    return tuple(
+        name
+        for name, function in FAULTS.items()
+        if topology in (function.only_on or [topology])
+        and (live or function.lane not in ("talkers", "watchers"))
+    )
 
 
 def _freeze(process, seconds):
@@ -50,21 +56,63 @@ def freeze_agent(cast, random):
     return _freeze(random.choice(cast.agents), random.uniform(0.2, 2) * cast.settings["turn_ttl"])
 
 
-@fault("agents")
-def freeze_agent_in_a_tool(cast, random):
-    """Until another process has taken the turn from it."""
-    (cast.directory / "stall").touch()
-    if not soon(lambda: not (cast.directory / "stall").exists()):
+def _stall_a_tool(cast, request, answer):
+    """Have a tool freeze its process until another has taken the turn from it. Gives its pid, or None."""
+    (cast.directory / request).touch()
+    if not soon(lambda: not (cast.directory / request).exists()):
         with contextlib.suppress(FileNotFoundError):
-            (cast.directory / "stall").unlink()
-            return False
-    (marker,) = cast.directory.glob("stalled-*")
+            (cast.directory / request).unlink()
+            return None
+    (marker,) = cast.directory.glob(f"{answer}-*")
     _, pid, session_id = marker.name.split("-")
     marker.unlink()
     session = cast.store.session(session_id)
     soon(lambda: (holder := session.status().turn_holder) and not holder.endswith(f":{pid}"))
-    os.kill(int(pid), signal.SIGCONT)
+    return int(pid)
+
+
+@fault("agents")
+def freeze_agent_in_a_tool(cast, random):
+    if pid := _stall_a_tool(cast, "stall", "stalled"):
+        os.kill(pid, signal.SIGCONT)
+    return pid
+
+
+@fault("talkers")
+def kill_talker(cast, random):
+    cast.replace(random.choice(cast.talkers))
     return True
+
+
+@fault("talkers")
+def freeze_talker(cast, random):
+    return _freeze(random.choice(cast.talkers), random.uniform(0.2, 2) * cast.settings["turn_ttl"])
+
+
+@fault("talkers")
+def kill_talker_in_a_tool(cast, random):
+    """One that has been approved."""
+    if pid := _stall_a_tool(cast, "stall-refund", "refunding"):
+        cast.replace(next(talker for talker in cast.talkers if talker.pid == pid))
+    return pid
+
+
+@fault("talkers")
+def freeze_talker_in_a_tool(cast, random):
+    if pid := _stall_a_tool(cast, "stall-refund", "refunding"):
+        os.kill(pid, signal.SIGCONT)
+    return pid
+
+
+@fault("watchers")
+def kill_watcher(cast, random):
+    cast.replace(random.choice(cast.watchers))
+    return True
+
+
+@fault("watchers")
+def freeze_watcher(cast, random):
+    return _freeze(random.choice(cast.watchers), random.uniform(0.2, 3))
 
 
 def _copy_an_agent(cast, way):
@@ -174,6 +222,11 @@ def cut_connections(cast, random):
 
 
 @fault("redis")
+def cut_subscriptions(cast, random):
+    return any(_on_primaries(cast, "CLIENT", "KILL", "TYPE", "pubsub"))
+
+
+@fault("redis")
 def restart_redis(cast, random):
     """SIGKILL, and a start from the append-only file."""
     cast.stage.restart(random)
@@ -230,11 +283,11 @@ def split_brain(cast, random):
 
 @fault("redis", only_on=("cluster",))
 def move_slot(cast, random):
-    """A session's, with a pause while its keys are on two nodes; sometimes the due set's too."""
+    """A session's, with a pause while its keys are on two nodes; sometimes the due set's or the owner's."""
     pause = random.uniform(0.1, 0.6)
-    cast.stage.move_slot(f"{{s{random.randrange(cast.plan.sessions)}}}", lambda: time.sleep(pause))
+    cast.stage.move_slot(f"{{{random.choice(cast.plan.session_ids)}}}", lambda: time.sleep(pause))
     if random.random() < 0.3:
-        cast.stage.move_slot("memstore:due")
+        cast.stage.move_slot(random.choice(("memstore:due", f"{{{chat.OWNER}}}")))
     return True
 
 

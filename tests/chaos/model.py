@@ -51,8 +51,8 @@ class Model(StandIn):
         if bad := self.bad_replies:
             self.spoiled.set()
             return random.choice(bad)
-        if not tags:
-            return "A greeting."
+        if not tags:  # Of a talker's messages, only the prompts have tags.
+            return tally(tags, previous) if transcript else "A greeting."
         try:
             ambush = self.ambushes.popleft()
         except IndexError:

@@ -6,15 +6,17 @@ import threading
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor, wait
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 
-from chaos import stock
+from chaos import chat, stock
 from chaos.cast import Cast
 from chaos.check import check, stock_summaries
+from chaos.check_live import ended_cleanly
 from chaos.faults import FAULTS, wipe_queue_and_due_set
 from chaos.history import Recorder, read_calls
 from chaos.patience import soon
 from chaos.stored import read_session
+from chaos.watcher import read_notes
 
 _CATCH_UP_SECONDS = 60
 _LONGEST_RUN = 7200
@@ -36,6 +38,8 @@ class Report:
     model_calls: int
     stock_summaries: int
     stock_restarts: int
+    live: Counter
+    """How much of each kind the checks of live turns had to judge."""
 
     @property
     def rules_broken(self):
@@ -57,7 +61,7 @@ class _Schedule:
         with contextlib.closing(recorder), ThreadPoolExecutor(len(names)) as pool:
             running = [pool.submit(self._lane, name, recorder) for name in names]
             try:
-                while running and all(agent.poll() in (None, -9) for agent in self._cast.agents):
+                while running and self._none_has_crashed():
                     assert time.monotonic() < deadline, f"the run is stuck, after {Counter(self._hits)}"
                     ended, running = wait(running, timeout=0.1)
                     for lane in ended:
@@ -67,6 +71,10 @@ class _Schedule:
                         self._cast.stock.restart_if_ended()
             finally:
                 self._stopping.set()
+
+    def _none_has_crashed(self):
+        cast = self._cast
+        return all(process.poll() in (None, -9) for process in cast.agents + cast.talkers + cast.watchers)
 
     def _count_calls(self):
         for path in self._cast.histories():
@@ -96,8 +104,44 @@ class _Schedule:
                 self._hits += [name] * recorded.value
 
 
+def _stop_watchers(cast, sessions):
+    """Once no lease is left, and so no live text."""
+    for id in sessions if cast.watchers else ():
+        soon(lambda id=id: not cast.store.session(id).status().turn_holder)
+    cast.stop(cast.watchers)
+    for id, stored in sessions.items():
+        for watcher in cast.watchers:
+            stored.watched[watcher.api] = read_notes(cast.directory / f"watched-{id}-{watcher.api}.jsonl")
+
+
+def _read_usage(cast, sessions):
+    """Notes each session's, and gives the owner's."""
+
+    def plain(usage):
+        return {model: asdict(counts) for model, counts in usage.items()}
+
+    for id in sessions.keys() & chat.SESSIONS.keys():
+        session = chat.open_session(cast.store, id)
+        if cast.plan.topology == "cluster":  # There the totals may lag until a session's next write.
+            session.update(title="Over")
+        sessions[id].usage = plain(session.status().usage)
+    return plain(cast.store.owner(chat.OWNER).usage()) if cast.talkers else {}
+
+
+def _live_figures(calls, faults, sessions, settings):
+    streams = [call for call in calls if call.kind == "stream" and ended_cleanly(call, faults, settings)]
+    figures = Counter(f"streams {call.value['stop_reason'] or call.args['ending']}" for call in streams)
+    figures["refunds"] = sum(call.kind == "refund" for call in calls)
+    decisions = [call for call in calls if call.kind in ("approve", "deny")]
+    figures["decisions"] = sum(call.value is True for call in decisions)
+    figures["contrary decisions"] = sum(call.error.startswith("Conflict") for call in decisions)
+    for stored in sessions.values():
+        figures.update(f"watched {note['kind']}" for notes in stored.watched.values() for note in notes)
+    return +figures
+
+
 def judge(cast):
-    """With the agents stopped: wait for the workers to catch up, stop them, and check everything."""
+    """With the agents and talkers stopped: let the others catch up, stop them, and check everything."""
     calls = read_calls(cast.histories())
     faults = read_calls(cast.directory.glob("faults.jsonl"))
     ids = sorted({call.session for call in calls})
@@ -117,10 +161,13 @@ def judge(cast):
         if cast.stock:
             cast.stock.stop()
         sessions = {id: read_session(client, id) for id in ids}
+    _stop_watchers(cast, sessions)
+    totals = _read_usage(cast, sessions)
     lost = cast.directory / "lost"
     done = Counter(call.kind for call in calls if call.outcome == "ok")
     return Report(
-        violations=check(calls + cast.model.calls, faults, sessions, settings)
+        violations=check(calls + cast.model.calls + cast.chat.calls, faults, sessions, settings, totals)
+        + [f"refused context: a talker's: {refusal}" for refusal in cast.chat.refusals]
         + [f"process: {complaint}" for complaint in cast.complaints],
         outcomes=Counter(call.outcome for call in calls),
         errors=Counter(call.error.partition(":")[0] for call in calls if call.error),
@@ -133,12 +180,13 @@ def judge(cast):
         model_calls=len(cast.model.calls),
         stock_summaries=stock_summaries(sessions),
         stock_restarts=cast.stock.restarts if cast.stock else 0,
+        live=_live_figures(calls, faults, sessions, settings),
     )
 
 
 def _give_the_stock_worker_a_chance(cast):
     """It starts a process for each job, so on a busy machine the other workers are always there first."""
-    sessions = [cast.store.session(f"s{number}") for number in range(cast.plan.sessions)]
+    sessions = list(map(cast.store.session, cast.plan.session_ids))
 
     def has_committed():
         cast.stock.restart_if_ended()
@@ -154,7 +202,7 @@ def run(plan, directory):
         _Schedule(cast).follow()
         if cast.stock:
             _give_the_stock_worker_a_chance(cast)
-        cast.stop(cast.agents)
+        cast.stop(cast.agents + cast.talkers)
         if "wipe_queue_and_due_set" in plan.faults:  # With no write to come, only the sweep can mend it.
             wipe_queue_and_due_set(cast, None)
         return judge(cast)

@@ -1,4 +1,4 @@
-"""What is changed inside an agent or a worker: replies that get lost, and safeguards taken out."""
+"""What is changed inside a process: replies that get lost, and safeguards taken out."""
 
 import itertools
 import random
@@ -11,6 +11,8 @@ import redis.asyncio.connection
 import redis.connection
 
 from memstore._redis import loader, writers
+from memstore._turns.tool_loop import ToolLoop
+from memstore._turns.tools import Toolkit
 
 _LOSS = 0.1
 
@@ -25,6 +27,17 @@ def _count_nonces():
     for name, module in list(sys.modules.items()):
         if name.startswith("memstore") and getattr(module, "new_nonce", None) is real:
             module.new_nonce = lambda: f"{start}{next(numbers)}"
+
+
+def _skip(kind, step):
+    """Make one of a class's operations do nothing."""
+
+    def nothing(*arguments, **options):
+        yield from ()
+        return []
+
+    getattr(kind, step)  # It must be there.
+    setattr(kind, step, nothing)
 
 
 def replace_lua(replacements):
@@ -52,6 +65,13 @@ MUTATIONS = {
     "operation-ids": partial(replace_lua, {"'HGET', K.ops, writer": "'HGET', K.ops, 'nobody'"}),
     "fresh-nonces": _count_nonces,
     "cooldown": partial(replace_lua, {"number('cooldown_until') > now": "false"}),
+    "holding-calls": partial(_skip, Toolkit, "to_hold"),
+    "start-mark": partial(replace_lua, {"put_call(A.call, seq, index, 'started', '')": ""}),
+    "first-decision": partial(replace_lua, {"return {'decided', A.call, stage}": "return {'ok', 0}"}),
+    "keeping-text": partial(_skip, ToolLoop, "_keep_what_was_given"),
+    "live-offset": partial(replace_lua, {"id == A.live and A.pieces + 1 or 1": "1"}),
+    "watch-position": partial(replace_lua, {"math.min(A.position or count, count)": "count"}),
+    "telling-owners": partial(replace_lua, {"has_spent = true": ""}),
 }
 
 

@@ -102,7 +102,7 @@ class SentinelStage(StandaloneStage):
     def split_brain(self, random):
         """Freeze the primary until it has a successor. It then takes writes until the Sentinels demote it."""
         old = self._redis.primary()
-        with _frozen(old):
+        with frozen(old):
             self._wait_for_a_successor(old)
         self._settle()
 
@@ -129,8 +129,8 @@ class ClusterStage(StandaloneStage):
         self._redis.settle()
 
     def _pair(self, random):
-        """The primary of a session or of the due set, and its replica."""
-        primary = self._redis.node_of(random.choice(("{s0}", "{s1}", "memstore:due")))
+        """The primary of a session, of the owner or of the due set, and its replica."""
+        primary = self._redis.node_of(random.choice(("{s0}", "{s1}", "{s101}", "{ada}", "memstore:due")))
         return primary, self._redis.replicas[self._redis.nodes.index(primary)]
 
     def fail_over(self, random):
@@ -144,7 +144,7 @@ class ClusterStage(StandaloneStage):
     def split_brain(self, random):
         """Freeze a primary until it has a successor. It then answers until it hears of that."""
         old, replica = self._pair(random)
-        with _frozen(old):
+        with frozen(old):
             wait_until(lambda: is_primary(replica), "a failover", 120)
         self._redis.settle()
 
@@ -154,14 +154,14 @@ def _kill_ahead_of(primary, replicas, random):
 
     On loopback they would otherwise have everything, and no failover could lose anything.
     """
-    with _frozen(*replicas), primary.client() as client:
+    with frozen(*replicas), primary.client() as client:
         client.execute_command("CLIENT", "KILL", "TYPE", "replica")
         time.sleep(random.uniform(0.3, 0.8))
         primary.kill()
 
 
 @contextlib.contextmanager
-def _frozen(*servers):
+def frozen(*servers):
     for server in servers:
         server._process.send_signal(signal.SIGSTOP)
     try:

@@ -4,7 +4,8 @@ import json
 import time
 from dataclasses import dataclass, field
 
-from chaos.history import tag_in
+from chaos.check_live import orders_in
+from chaos.history import checksum, tag_in
 
 _RECENT = 20  # More messages than the newest rounds, which are never summarised, can hold.
 
@@ -12,11 +13,18 @@ _RECENT = 20  # More messages than the newest rounds, which are never summarised
 @dataclass
 class Stored:
     rows: list = field(default_factory=list)
-    """The log's entries, each with its `tag` added, and whether it is `live`."""
+    """The log's entries, each with its `tag` and `mark` added, whether it is `live` (not undone), and
+    whether its text `was_live`."""
     summaries: list = field(default_factory=list)
     """In these and in the rows, `at` is by the clock of the recorded calls."""
     waiting: list = field(default_factory=list)
     """(recipient, tag, id) for each mail in a mailbox or among the dead letters."""
+    held: dict = field(default_factory=dict)
+    """The stage of each order whose refund was held back, and has no outcome yet."""
+    usage: dict = field(default_factory=dict)
+    """For a talker's session, what `status` reports."""
+    watched: dict = field(default_factory=dict)
+    """Each watcher's notes."""
 
     def is_behind(self, threshold):
         folded = self.summaries[-1]["end"] if self.summaries else 0
@@ -29,7 +37,10 @@ def read_session(client, session_id):
     runs = map(json.loads, client.zrange(base + "retractions", 0, -1))
     retracted = {seq for run in runs for seq in range(run["start"], run["end"])}
     for seq, row in enumerate(map(json.loads, client.lrange(base + "messages", 0, -1))):
-        stored.rows.append(row | {"tag": tag_in(row["message"]), "live": seq not in retracted})
+        row |= {"tag": tag_in(row["message"]), "mark": [row["at"], checksum(row["message"])]}
+        stored.rows.append(row | {"was_live": "live" in row, "live": seq not in retracted})
+    for seq, place, stage, _ in (record.split(" ", 3) for record in client.hvals(base + "calls")):
+        stored.held[orders_in(stored.rows[int(seq)])[int(place)]] = stage
     stored.summaries += map(json.loads, client.lrange(base + "summaries", 0, -1))
     ahead = time.time() - time.monotonic()
     for entry in stored.rows + stored.summaries:

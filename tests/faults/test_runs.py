@@ -17,7 +17,7 @@ def assert_clean(report):
 
 
 def test_the_promises_hold_under_every_fault(tmp_path):
-    faults = faults_for("standalone")
+    faults = faults_for("standalone", live=False)
     report = run(Plan(faults=faults, **SMALL), tmp_path)
     assert_clean(report)
     assert set(report.faults) == set(faults)
@@ -91,3 +91,48 @@ def test_the_checker_catches_retries_without_a_pause(tmp_path):
 def test_a_safeguard_that_cannot_be_found_is_an_error():
     with pytest.raises(LookupError, match="no such Lua"):
         sabotage.replace_lua({"no such Lua": ""})
+
+
+LIVE = {"agents": 0, "talkers": 2, "watchers": 2, "pause": 0.02}
+
+
+def assert_live_turns_held(report):
+    assert report.violations == []
+    assert all(report.live[kind] for kind in ("refunds", "streams close", "watched entry", "watched text"))
+
+
+@pytest.mark.long
+def test_streams_and_approvals_hold_under_faults(tmp_path):
+    faults = ("kill_talker_in_a_tool", "freeze_talker_in_a_tool", "kill_talker", "freeze_talker")
+    faults += ("lose_replies", "restart_redis", "fill_memory")
+    report = run(Plan(faults=faults, calls=400, workers=1, **LIVE), tmp_path)
+    assert_live_turns_held(report)
+    assert set(report.faults) == set(faults)
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(("topology", "outage"), [("standalone", "restart_redis"), ("sentinel", "fail_over")])
+def test_a_watcher_that_is_cut_off_at_random_sees_every_entry_once(tmp_path, topology, outage):
+    faults = (outage, "cut_connections", "cut_subscriptions", "kill_watcher", "freeze_watcher")
+    plan = Plan(topology, faults=faults, calls=1000, workers=0, sessions=1, **LIVE | {"agents": 1})
+    report = run(plan, tmp_path)
+    assert_live_turns_held(report)
+    assert set(report.faults) == set(faults)
+
+
+@pytest.mark.parametrize(
+    ("safeguard", "fault", "rule"),
+    [
+        ("holding-calls", "flush_scripts", "ran unapproved"),
+        ("start-mark", "kill_talker_in_a_tool", "ran twice"),
+        ("first-decision", "flush_scripts", "decided twice"),
+        ("keeping-text", "flush_scripts", "other text"),
+        ("live-offset", "flush_scripts", "wrong live text"),
+        ("watch-position", "flush_scripts", "watched out of order"),
+        ("telling-owners", "flush_scripts", "usage"),
+    ],
+)
+@pytest.mark.long
+def test_the_checker_catches_a_missing_safeguard_of_live_turns(tmp_path, safeguard, fault, rule):
+    plan = Plan(faults=(fault,), calls=200, least_faults=2, workers=0, without=safeguard, **LIVE)
+    assert run(plan, tmp_path).rules_broken[rule]
