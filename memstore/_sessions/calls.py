@@ -4,6 +4,7 @@ import secrets
 from typing import NamedTuple
 
 from memstore._checks import check_name, check_text
+from memstore._errors import IncompatibleData
 from memstore._messages.blocks import Block, calls_in
 from memstore._messages.plain import ILLEGAL_IN_ID
 from memstore._messages.text import json_text
@@ -43,14 +44,20 @@ def new_id(call: Block) -> str:
 def held_calls(handle: Handle) -> Op[tuple[list[Held], scripts.OpenCalls]]:
     """Oldest first."""
     found = yield from scripts.read_calls(handle)
-    records = [(id, *record.split(" ", 3)) for id, record in found.records.items()]
-    seqs = sorted({int(record[1]) for record in records})
-    rows = {row.seq: row for row in (yield from read_rows(handle, seqs)) if not row.redacted}
-    held = [
-        Held(id, rows[int(seq)], int(place), stage, reason)
-        for id, seq, place, stage, reason in records
-        if int(seq) in rows
-    ]
+    try:
+        records = [(id, *record.split(" ", 3)) for id, record in found.records.items()]
+        seqs = sorted({int(record[1]) for record in records})
+        rows = {row.seq: row for row in (yield from read_rows(handle, seqs)) if not row.redacted}
+        held = [
+            Held(id, rows[int(seq)], int(place), stage, reason)
+            for id, seq, place, stage, reason in records
+            if int(seq) in rows and calls_in(rows[int(seq)].message)[int(place)]
+        ]
+    except (IndexError, ValueError):
+        raise IncompatibleData(
+            f"session {handle.id!r} has a pending call that memstore did not write; "
+            "`memstore doctor` says what to do"
+        ) from None
     return sorted(held, key=lambda each: (each.row.seq, each.place)), found
 
 

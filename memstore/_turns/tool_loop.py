@@ -108,8 +108,7 @@ class ToolLoop:
             except GeneratorExit:
                 raise
             except BaseException as error:
-                with contextlib.suppress(MemStoreError):
-                    yield from self._keep_what_was_given(has_failed=isinstance(error, Exception))
+                yield from self.keep_what_was_shown(error)
                 raise
             turn.is_kept = True
             yield from turn.end(failed=False)
@@ -120,16 +119,17 @@ class ToolLoop:
             raise
         yield Emit(Event(kind="done", answer=answer))
 
-    def _keep_what_was_given(self, *, has_failed: bool) -> Op[None]:
-        turn, request = self._turn, self._request
+    def keep_what_was_shown(self, error: BaseException) -> Op[None]:
+        """After the loop was cut short. The error is the caller's to see, whatever becomes of this."""
+        turn, request, has_failed = self._turn, self._request, isinstance(error, Exception)
         turn.is_kept |= not has_failed
-        if request:
-            yield from turn.catch_up()
-            if turn.reply_seq == request.follows:
-                yield from self._store_part(request, "failed" if has_failed else "interrupted")
-        yield from self._pass_over(
-            [call for call in self._unstarted if call in turn.open_calls], "it was stopped"
-        )
+        with contextlib.suppress(MemStoreError):
+            if request:
+                yield from turn.catch_up()
+                if turn.reply_seq == request.follows:
+                    yield from self._store_part(request, "failed" if has_failed else "interrupted")
+            unstarted = [call for call in self._unstarted if call in turn.open_calls]
+            yield from self._pass_over(unstarted, "it was stopped")
 
     def _rounds(self) -> Op[Answer]:
         """Calls that were open when a turn was reopened are not run again: they may have taken effect."""

@@ -6,7 +6,7 @@ from pathlib import Path
 import anthropic
 import pytest
 
-from memstore import Conflict, InvalidArgument, SessionNotFound
+from memstore import Conflict, IncompatibleData, InvalidArgument, SessionNotFound
 from memstore.testing import Reply, check_request
 from support.bridge import client_for
 from support.messages import blocks, call, chat, dump, text, thinking
@@ -181,6 +181,14 @@ def test_undoing_and_erasing_reach_a_call(sync_store, model, db, change, decisio
         session.approve(id)
     assert shop.run("Hello?").stop_reason == "end_turn" and shop.refunds == []
     assert "memstore:{s}:calls" not in contents(db)
+
+
+@pytest.mark.parametrize("record", ["nonsense", "1 9 waiting "])
+def test_a_garbled_record_is_named(sync_store, model, db, record):
+    id = Shop(sync_store.session("s"), model).ask()
+    db.hset("memstore:{s}:calls", id, record)
+    with pytest.raises(IncompatibleData, match="doctor"):
+        sync_store.session("s").pending_calls()
 
 
 def test_watchers_learn_what_waits(sync_store, model):

@@ -93,6 +93,15 @@ def test_a_stream_that_fails_keeps_what_it_gave_and_can_be_retried(session, stre
     assert list(stream("Go.", key="k"))[-1].answer.text == "The rest."
 
 
+def test_a_live_run_that_fails_keeps_what_watchers_have_read(sync_store, session, model):
+    events = sync_store.session("s").watch(timeout=0)
+    model.script(Reply(LONG, disconnect=True))
+    with pytest.raises(Exception, match=r"(?i)connection|stream"):
+        session.run(client_for(session, model), "Go.", live=True, **MODEL)
+    read = texts(events)
+    assert read and stored(session) == [user("Go."), assistant(text(read))]
+
+
 @pytest.mark.parametrize("way", ["task", "anyio", "dropped"])
 def test_a_reader_that_is_cancelled_at_any_moment_keeps_what_it_was_given_once(url, model, way):
     """anyio, and so FastAPI, cancels every further await too."""

@@ -178,7 +178,12 @@ class AsyncSession(SessionBase):
         plan = Plan(client, Toolkit(tools, needs_approval), system, recall, max_rounds, request, cache, live)
         async with self.turn(prompt, key=key, wait=wait) as turn:
             loop = ToolLoop(plan, turn._state, self._mail, AsyncSteps(self._driver))
-            return await self._driver.run(loop.run(on_text))
+            try:
+                return await self._driver.run(loop.run(on_text))
+            except BaseException as error:
+                if live:  # People have read it.
+                    await self._driver.clean_up(loop.keep_what_was_shown(error))
+                raise
 
     def stream(
         self,

@@ -173,7 +173,12 @@ class Session(SessionBase):
         plan = Plan(client, Toolkit(tools, needs_approval), system, recall, max_rounds, request, cache, live)
         with self.turn(prompt, key=key, wait=wait) as turn:
             loop = ToolLoop(plan, turn._state, self._mail, BlockingSteps(self._driver))
-            return self._driver.run(loop.run(on_text))
+            try:
+                return self._driver.run(loop.run(on_text))
+            except BaseException as error:
+                if live:  # People have read it.
+                    self._driver.clean_up(loop.keep_what_was_shown(error))
+                raise
 
     def stream(
         self,

@@ -66,7 +66,7 @@ local function wrong_format()
 end
 
 local function has_feature(feature)
-  return tonumber(S.format) == 2 and string.find(' ' .. S.features .. ' ', ' ' .. feature .. ' ', 1, true)
+  return tonumber(S.format) == 2 and string.find(' ' .. (S.features or '') .. ' ', ' ' .. feature .. ' ', 1, true)
 end
 
 local function set_feature(feature, is_used)

@@ -12,6 +12,7 @@ if quickly then return quickly end
 --include log
 --include waiters
 --include live
+--include calls
 local early = begin_write(K.turn, K.waiters, K.waiting)
   or A.key and wrong_keys(K.keys, K.retractions)
 if early then return early end
@@ -48,5 +49,6 @@ set('turn_id', record.turn)
 set('turn_at', A.token .. ' ' .. clock[1])
 set('turn_first', record.first)
 set('turn_last', record.last)
+if has_feature('calls') then count_calls(0) end -- An operator may have removed the last.
 local has_calls = has_feature('calls') and 1 or 0
 return end_write({'ok', record.turn, number('turn_generation'), record.first, record.last, reopened, has_calls})
