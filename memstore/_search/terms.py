@@ -1,90 +1,123 @@
-"""Prepares texts and queries for FTS5, whose own tokenizer stems only English and needs spaces."""
+"""The terms under which the index files a message. They only nominate it: `ranking` reads its text."""
 
+import datetime
 import re
-import threading
-from collections.abc import Iterator
-from typing import Any
+from collections import Counter
+from collections.abc import Sequence
+from functools import lru_cache
+from zlib import crc32
 
-_UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af\uf900-\ufaff"  # Thai, kana, Han, Hangul.
-_UNSPACED_RUN = re.compile(f"[{_UNSPACED}]+")
-_CYRILLIC_WORD = re.compile(r"([а-яё]+)")
-_PIECE = re.compile(r".{1,50000}\w{0,200}", re.DOTALL)  # So that a huge text is never a list of its words.
-_ESCAPED_LETTER = re.compile(r"\\u(?!d[89a-f])([0-9a-f]{4})", re.IGNORECASE)
-_AFTER_ESCAPED_SPACE = re.compile(r"\\[nrt]([^\s\\]+)")
-_BETWEEN_WORDS = re.compile(r"""['’]s\b|(?<!\d),|,(?!\d)|[\s;'’"“”«»(){}\[\]<>|，。、；：？！]""")
-_PART = re.compile(r"[^\W_]+")
-_IDENTIFIER = re.compile(r"[\d_/@\\]|\w\.\w")
-_LONGEST_PHRASE = 32
-_LONGEST_UNSPACED_WORD = 3
-_MOST_TERMS = 1000
-_STOP_WORDS = frozenset(
-    """a an the and or but if of to in on at by for with from as is are was were be been am do does did has
-    have had i you he she it we they me him her us them my your his its our their this that these those what
-    which who whom when where why how s t m d ll re ve can could would should will about there
-    и в во на с со а но что как это я ты он она мы вы они у к по из за о об от до ли же бы""".split()  # noqa: SIM905
+from memstore._search.spelling import (
+    LETTER,
+    SYLLABLES,
+    UNSPACED_RUN,
+    WORD,
+    folded,
+    language_of,
+    pieces,
+    stem,
 )
-_local = threading.local()
+
+VERSION = 1
+"""Raise it whenever `terms_in` changes its answer for any text, so that indexes are rebuilt."""
+MOST_TERMS = 200_000
+"""Of one message. Words that first occur after so many others do not find it."""
+
+_JOINED = r"{0}{{1,64}}+(?:[-_./@:\\]{{1,3}}+{0}{{1,64}}+){{0,31}}+"
+TOKEN = re.compile(_JOINED.format(LETTER))
+"""A word, or words that punctuation joins."""
+_ASCII_TOKEN = re.compile(_JOINED.format("[a-z0-9]"))  # The same, but faster.
+_IDENTIFIER = re.compile(r"[\d_/@\\.]")
+_AFTER_ESCAPED_SPACE = re.compile(r"\\[nrt]([^\s\\]+)")
+_SYLLABLE = re.compile(f"[{SYLLABLES}]")
+_LONGEST_TERM = 20
+_LONGEST_CACHED = 40
+_WORDS_PER_MENTION = 60  # A term is strong if it occurs once in so many words,
+_ALWAYS_STRONG = 5  # or this many times.
 
 
-def _russian_stemmer() -> Any:
-    if not hasattr(_local, "stemmer"):  # A stemmer is not safe to share between threads.
-        import Stemmer
+def terms_in(text: str, day: datetime.date, speaker: str | None = None) -> dict[str, bool]:
+    """Each term of a message, and whether the message is much about it.
 
-        _local.stemmer = Stemmer.Stemmer("russian")
-    return _local.stemmer
-
-
-def indexed_form(text: str) -> str:
-    """Russian words as their stems, each character of an unspaced script as a word, and the words
-    that JSON's escapes would hide."""
-    if text.isascii() and "\\" not in text:
-        return text
-    return "".join(_spelled(_unescaped(piece[0])) for piece in _PIECE.finditer(text))
-
-
-def _unescaped(text: str) -> str:
-    r"""`\nfoo` may be a new line or part of a Windows path, so both readings are kept."""
-    text = _ESCAPED_LETTER.sub(lambda letter: chr(int(letter[1], 16)), text)
-    return " ".join([text, *_AFTER_ESCAPED_SPACE.findall(text)])
-
-
-def _spelled(text: str) -> str:
-    if text.isascii():
-        return text
-    parts = _CYRILLIC_WORD.split(_UNSPACED_RUN.sub(lambda run: f" {' '.join(run[0])} ", lowered(text)))
-    if len(parts) > 1:
-        parts[1::2] = _russian_stemmer().stemWords(parts[1::2])
-    return "".join(parts)
+    Give `entry.speaker` as `speaker`, so that a query that names someone nominates what they said.
+    """
+    counts: dict[str, int] = {}
+    length, language = 0, ""
+    for piece in map(folded, pieces(text)):
+        language = language or language_of(piece)
+        tokens = _tokens(piece)
+        length += len(tokens)
+        for token, count in Counter(tokens).items():
+            for term in (_cached_terms if len(token) <= _LONGEST_CACHED else _terms)(token, language):
+                counts[term] = counts.get(term, 0) + count
+        if len(counts) >= MOST_TERMS:
+            break
+    enough = min(_ALWAYS_STRONG, length / _WORDS_PER_MENTION)
+    terms = {term: count >= enough for term, count in counts.items()}
+    terms[date_term(day.month)] = terms[date_term(day.month, day.day)] = True
+    if speaker:
+        terms.update((speaker_term(name), True) for name in names_in(speaker))
+    return terms
 
 
-def lowered(text: str) -> str:
-    """In lower case, and as long as it was: the Turkish İ alone would become two characters."""
-    return text.replace("İ", "i").lower()
+def _tokens(piece: str) -> list[str]:
+    if "\\" in piece:  # `\nfoo` may be a new line or part of a Windows path, so both readings are kept.
+        piece = " ".join([piece, *_AFTER_ESCAPED_SPACE.findall(piece)])
+    if piece.isascii():
+        return _ASCII_TOKEN.findall(piece)
+    tokens: list[str] = TOKEN.findall(piece) + _SYLLABLE.findall(piece)
+    for run in UNSPACED_RUN.findall(piece):
+        if len(run) > 1 or not _SYLLABLE.match(run):
+            tokens += pairs_in(run)
+    return tokens
 
 
-def _terms(query: str) -> Iterator[str]:
-    for word in _BETWEEN_WORDS.split(_UNSPACED_RUN.sub(" ", query)):
-        yield word.strip(".:!?*`-")
-        if not _IDENTIFIER.search(word):
-            yield from _PART.findall(word)
-    for run in _UNSPACED_RUN.findall(query):
-        yield from (run[i : i + 2] for i in range(max(1, len(run) - 1)))
-        if len(run) > _LONGEST_UNSPACED_WORD:  # A sentence, in which a word may be a single character.
-            yield from run
+def _terms(token: str, language: str) -> tuple[str, ...]:
+    parts = WORD.findall(token)
+    if not parts:  # Of an unspaced script.
+        return (token,)
+    terms = tuple(word_term(part, language) for part in parts)
+    return (*terms, identifier_term(parts)) if len(parts) > 1 and is_identifier(token) else terms
 
 
-def terms_of(query: str) -> list[str]:
-    """Words, whole identifiers, and pairs of neighbouring characters in unspaced scripts."""
-    terms = [term for term in dict.fromkeys(_terms(lowered(query))) if _PART.search(term)]
-    return ([term for term in terms if term not in _STOP_WORDS] or terms)[:_MOST_TERMS]
+_cached_terms = lru_cache(maxsize=32_768)(_terms)
 
 
-def phrases(query: str) -> list[str]:
-    """The query as quoted FTS5 phrases of letters and digits, so that nothing in it is syntax."""
-    spelled = (" ".join(_PART.findall(_spelled(term))[:_LONGEST_PHRASE]) for term in terms_of(query))
-    return [f'"{phrase}"' for phrase in dict.fromkeys(spelled)]
+def is_identifier(token: str) -> bool:
+    """Whether it means something only as a whole: `ord-117` and `app/main.py` do, `well-known` does not."""
+    return bool(_IDENTIFIER.search(token))
 
 
-def stem_of(term: str) -> str:
-    """Roughly what the forms of a term begin with, for finding it in a text."""
-    return term if _IDENTIFIER.search(term) else term[: max(4, len(term) - 3)]
+def pairs_in(run: str) -> list[str]:
+    """Neighbouring characters, which stand in for words in a script without spaces."""
+    return [run[i : i + 2] for i in range(max(1, len(run) - 1))]
+
+
+@lru_cache(maxsize=256)
+def names_in(speaker: str) -> tuple[str, ...]:
+    """The words by which a query may name a speaker."""
+    name = folded(speaker)
+    return (*WORD.findall(name), *(run[:2] for run in UNSPACED_RUN.findall(name)))[:3]
+
+
+def word_term(word: str, language: str) -> str:
+    term = stem(word, language)
+    return term if len(term) <= _LONGEST_TERM else _digest(term)
+
+
+def identifier_term(parts: Sequence[str]) -> str:
+    return _digest(" ".join(parts))
+
+
+def date_term(month: int, day: int | None = None) -> str:
+    """It has no year, because a query often has none."""
+    return f"/{month}/{day}" if day else f"/{month}"
+
+
+def speaker_term(name: str) -> str:
+    return f"@{name[:_LONGEST_TERM]}"
+
+
+def _digest(term: str) -> str:
+    """Short, to keep the index small. A collision only nominates a message in vain."""
+    return f"#{crc32(term.encode()):x}"

@@ -1,0 +1,103 @@
+"""Runs a sentence-transformers model that was exported to ONNX, from the Hugging Face hub or a folder."""
+
+import os
+import threading
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from memstore._errors import InvalidArgument
+
+_WEIGHTS = ("onnx/model_quantized.onnx", "onnx/model.onnx", "model_quantized.onnx", "model.onnx")
+_TOKENIZER = ("tokenizer.json",)
+_MOST_TOKENS = 256
+
+_loaded: dict[str | Path, tuple[Any, Any]] = {}
+_loading = threading.Lock()
+
+
+def _unlock() -> None:
+    """A child of `fork` lacks the thread that may have held the lock."""
+    global _loading
+    _loading = threading.Lock()
+
+
+os.register_at_fork(after_in_child=_unlock)
+
+
+class LocalModel:
+    """A function from texts to vectors. A process loads each model once, when it is first called.
+
+    It starts no threads, so it may be used on both sides of a `fork`.
+    """
+
+    def __init__(self, source: str | Path) -> None:
+        self._source = source
+
+    def __call__(self, texts: list[str]) -> list[Any]:
+        with _loading:
+            if self._source not in _loaded:
+                _loaded[self._source] = _load(self._source)
+        # One at a time: in a quantised model, a text's vector would depend on the rest of its batch.
+        return [_embed(*_loaded[self._source], text) for text in texts]
+
+
+def _embed(tokenizer: Any, network: Any, text: str) -> Any:
+    import numpy
+
+    tokens = tokenizer.encode(text)
+    known = {
+        "input_ids": tokens.ids,
+        "attention_mask": tokens.attention_mask,
+        "token_type_ids": tokens.type_ids,
+    }
+    inputs = {each.name: numpy.array([known[each.name]], numpy.int64) for each in network.get_inputs()}
+    [output] = network.run(None, inputs)[0]
+    return output.mean(axis=0) if output.ndim == 2 else output
+
+
+def _load(source: str | Path) -> tuple[Any, Any]:
+    import onnxruntime
+    from tokenizers import Tokenizer
+
+    tokenizer = Tokenizer.from_file(_file(source, _TOKENIZER))
+    tokenizer.no_padding()
+    tokenizer.enable_truncation(_MOST_TOKENS)
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = options.inter_op_num_threads = 1
+    network = onnxruntime.InferenceSession(_file(source, _WEIGHTS), options, ["CPUExecutionProvider"])
+    return tokenizer, network
+
+
+def _file(source: str | Path, names: tuple[str, ...]) -> str:
+    """The path of the first of these files that the model has."""
+    if isinstance(source, Path):
+        path = next((str(source / name) for name in names if (source / name).is_file()), None)
+    else:
+        path = _from_hub(source, names)
+    if path is None:
+        raise InvalidArgument(
+            f"the embedder's model {str(source)!r} has no {' or '.join(names)}; "
+            "choose one that was exported to ONNX"
+        )
+    return path
+
+
+def _from_hub(repository: str, names: tuple[str, ...]) -> str | None:
+    """A copy that is already on disk is used without asking the hub."""
+    from huggingface_hub import hf_hub_download, try_to_load_from_cache
+    from huggingface_hub.errors import RemoteEntryNotFoundError
+
+    for name in names:
+        if isinstance(path := try_to_load_from_cache(repository, name), str):
+            return path
+    try:
+        for name in names:
+            with suppress(RemoteEntryNotFoundError):
+                return str(hf_hub_download(repository, name))
+    except OSError as error:
+        raise InvalidArgument(
+            f"the embedder's model {repository!r} could not be downloaded ({type(error).__name__}); "
+            "check its name and the network, or give a folder as 'local:FOLDER'"
+        ) from error
+    return None
