@@ -58,15 +58,15 @@ def _embed(tokenizer: Any, network: Any, text: str) -> Any:
 
 def _load(source: str | Path) -> tuple[Any, Any]:
     import onnxruntime
-    from tokenizers import Tokenizer
+    from tokenizers import Tokenizer, Truncation
 
     tokenizer = Tokenizer.from_file(_file(source, _TOKENIZER))
-    tokenizer.no_padding()
-    tokenizer.enable_truncation(_MOST_TOKENS)
+    tokenizer.padding = None
+    tokenizer.truncation = Truncation(_MOST_TOKENS)
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = options.inter_op_num_threads = 1
     network = onnxruntime.InferenceSession(_file(source, _WEIGHTS), options, ["CPUExecutionProvider"])
-    return tokenizer, network
+    return tokenizer.compile(), network
 
 
 def _file(source: str | Path, names: tuple[str, ...]) -> str:

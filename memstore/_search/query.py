@@ -4,7 +4,6 @@ import re
 from collections.abc import Iterator
 from functools import cached_property
 from itertools import islice
-from os.path import commonprefix
 
 from memstore._search.dates import periods_in
 from memstore._search.spelling import (
@@ -64,7 +63,7 @@ class Stemmed(Word):
         self.terms = list(dict.fromkeys(word_term(text, each) for each in (language, *LANGUAGES)))
         self._stem = stem(text, language)
         self._reach = _ARABIC_PREFIX if script_of(text) == "ARABIC" else 0
-        shared = commonprefix([text, *(stem(text, each) for each in LANGUAGES)])
+        shared = text[: min(_shared(text, stem(text, each)) for each in LANGUAGES)]
         root = self._stem if self._reach else shared if len(shared) > 2 else text[:2]
         self._root = root[:2] if root[2:] in ("i", "y") else root[:_ROOT]  # "try" and "tried"
 
@@ -173,5 +172,11 @@ def _starts_word(text: str, place: int) -> bool:
 
 
 def _are_kin(one: str, other: str) -> bool:
-    shared = len(commonprefix([one, other]))
+    shared = _shared(one, other)
     return shared >= max(_ROOT, min(len(one), len(other)) - 1) and one.isalpha() and other.isalpha()
+
+
+def _shared(one: str, other: str) -> int:
+    """How many characters they start with in common."""
+    pairs = enumerate(zip(one, other, strict=False))
+    return next((i for i, (a, b) in pairs if a != b), min(len(one), len(other)))
