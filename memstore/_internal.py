@@ -13,7 +13,8 @@ from memstore._compaction.pauses import Pauses
 from memstore._errors import MemStoreError
 from memstore._mail.stored import START, stored_mail
 from memstore._redis import scripts
-from memstore._search import find
+from memstore._search import find, indexing
+from memstore._search.index import Scope, embedder_of
 from memstore._sessions import log, sweep, undo
 from memstore._transcripts import exporting, importing
 from memstore._transcripts.files import Progress
@@ -80,6 +81,17 @@ class StoreAdmin:
     def sweep(self, cursor: int) -> int:
         return self._driver.run(sweep.sweep(self._backend, cursor))
 
+    def claim_reindex(self, limit: int) -> list[str]:
+        return self._driver.run(scripts.claim_reindex(self._backend.shared, limit=limit))
+
+    def reindex(self, mark: str, stopping: Callable[[], bool]) -> bool:
+        """Says whether that search index is now up to date."""
+        return self._driver.run(indexing.update_marked(self._backend, mark, stopping))
+
+    def embedder_tag(self) -> str | None:
+        embedder = embedder_of(self._backend)
+        return embedder.tag if embedder else None
+
     def pauses(self) -> dict[str, scripts.Pause]:
         return self._driver.run(self._pauses.read())
 
@@ -126,7 +138,7 @@ class SessionAdmin:
         return self._driver.run(check_session.check_session(self._handle))
 
     def find(self, query: str, limit: int, length: int = find.HIT_LENGTH) -> list[find.Found]:
-        return self._driver.run(find.find(self._handle, query, limit, length))
+        return self._driver.run(find.find(Scope(self._handle.backend, self._handle), query, limit, length))
 
     def newest_summary(self) -> Summary | None:
         return self._driver.run(log.read_summary(self._handle))

@@ -51,6 +51,7 @@ Json: TypeAlias = str | float | bool | Mapping[str, Any] | Sequence[Any] | Model
 File: TypeAlias = str | os.PathLike[str] | IO[bytes] | IO[str]
 Cache: TypeAlias = bool | Literal["5m", "1h"]
 Gate: TypeAlias = Iterable[str] | Callable[[dict[str, Any]], object]
+RecallFrom: TypeAlias = Literal["session", "owner"]
 Form: TypeAlias = Literal["full", "messages", "markdown"]
 
 
@@ -101,6 +102,7 @@ class ServiceSettings(PolicyFields, total=False):
     summary_timeout: float
     anthropic_api_key: str | None
     anthropic_base_url: str | None
+    embedder: str | None
     concurrency: int
     metrics: bool
     metrics_host: str

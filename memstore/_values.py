@@ -180,6 +180,7 @@ class Hit:
     seq: int
     score: float
     text: str
+    session_id: str = ""
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)

@@ -52,7 +52,7 @@ waking="+publish +subscribe +unsubscribe &$prefix:*"
 
 # The sweep, the check of the server, and RQ. SCAN shows the name of every key, others' too.
 working='+scan +zrandmember +zcard +info +multi +exec +blpop +sadd +srem +smembers +zremrangebyscore
-    +xadd +zscore'
+    +xadd +zscore +zscan'
 queue="~rq:queues ~rq:queue:$prefix ~rq:queue:$prefix:* ~rq:job:* ~rq:workers ~rq:workers:$prefix ~rq:worker:*
     ~rq:wip:$prefix ~rq:finished:$prefix ~rq:failed:$prefix ~rq:execution:* ~rq:executions:* ~rq:results:*
     %R~rq:suspended"

@@ -10,6 +10,7 @@ from memstore._mail.mailbox import MailboxState
 from memstore._messages.blocks import Block, Message
 from memstore._owners.account import Account
 from memstore._redis.connection.clients import client_from_url, configured_url, started_local_url
+from memstore._search.index import Scope
 from memstore._sessions.handle import Backend, Handle
 from memstore._turns.turn import TurnState
 
@@ -55,6 +56,10 @@ class OwnerBase:
         """The owner's name, as given."""
         return self._account.given_name
 
+    @property
+    def _scope(self) -> Scope:
+        return Scope(self._account.backend, self._account)
+
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self.name!r}>"
 
@@ -73,6 +78,10 @@ class SessionBase:
     def agent(self) -> str | None:
         """The name under which this handle writes and reads mail, if it has one."""
         return self._handle.agent
+
+    @property
+    def _scope(self) -> Scope:
+        return Scope(self._handle.backend, self._handle)
 
     def _fork_target(self, id: str | None) -> Handle:
         return Handle(

@@ -35,6 +35,7 @@ class Wanted(NamedTuple):
     native: str | None = None
     cache: object = False
     model: str | None = None
+    recall_from: object = "session"
     top_level_marker: Any = None
     has_mcp_servers: bool = False
 
@@ -69,6 +70,7 @@ def build_context(
 ) -> Op[Context]:
     arguments, native = encode_arguments(wanted.system, wanted.tools), wanted.native
     recall = None if wanted.recall is None else check_query(wanted.recall)
+    from_owner = wanted.recall_from != "session" and is_from_owner(wanted.recall_from)
     model = None if wanted.model is None else _checked_model(wanted.model)
     marker = None if wanted.cache is False else marker_for(wanted.cache)
     cache, key = handle.backend.cache, handle.cache_key
@@ -79,14 +81,15 @@ def build_context(
         try:
             yield from cached.refresh(handle, ahead, may_fold=recall is None)
             budget = cached.budget_for(handle, arguments, wanted.prefill, model)
+            owner = _owner_to_recall(handle, cached) if recall and from_owner else None
             try:
-                planner = Planner(handle, cached, budget, recall)
+                planner = Planner(handle, cached, budget, recall, owner)
                 rendering, sent, request, repairs = yield from _write(
                     planner, cached, wanted, marker, receipts
                 )
             except Unfold:
                 cached.unfold()
-                planner = Planner(handle, cached, budget, recall)
+                planner = Planner(handle, cached, budget, recall, owner)
                 rendering, sent, request, repairs = yield from _write(
                     planner, cached, wanted, marker, receipts
                 )
@@ -152,6 +155,20 @@ def read_ahead(handle: Handle) -> Rider:
     """The read that this handle's next context will make, to go along with a write."""
     cached: SessionCache = handle.backend.cache.peek(handle.cache_key) or SessionCache(handle, None)
     return changes_rider(cached.question)
+
+
+def is_from_owner(recall_from: object) -> bool:
+    if recall_from not in ("session", "owner"):
+        raise InvalidArgument(f"recall_from must be 'session' or 'owner', not {recall_from!r:.80}")
+    return recall_from == "owner"
+
+
+def _owner_to_recall(handle: Handle, cached: SessionCache) -> str | None:
+    if cached.settings and not cached.owner:
+        raise InvalidArgument(
+            f"session {handle.id!r} has no owner to recall from; open it through an owner, or adopt it"
+        )
+    return cached.owner
 
 
 def _checked_model(model: object) -> str:

@@ -55,6 +55,7 @@ class SessionCache:
         self.scale = 1.0
         self.last_seq = -1
         self.pins: Item | None = None
+        self.owner: str | None = None
         self._owners_pins: dict[str, str] = {}
         self.reminder: Item | None = None
         self.newest = Start()
@@ -143,7 +144,7 @@ class SessionCache:
             yield from self._take_owners_pins(handle, Owned(handle.owner, 0, "?") if handle.owner else None)
             return
         page, self.last_seq, first_page, settings, newest_summary, owned = changes
-        if owned or self._owners_pins:
+        if owned or self.owner:
             yield from self._take_owners_pins(handle, owned)
         may_fold = may_fold and self.settings is None
         if settings:
@@ -209,6 +210,7 @@ class SessionCache:
         self.newest = Start(settings.summaries, newest)
 
     def _take_owners_pins(self, handle: Handle, owned: Owned | None) -> Op[None]:
+        self.owner = owned.owner if owned else None
         pins = (yield from owners_pins(handle.backend, owned)) if owned else {}
         if pins != self._owners_pins:
             self._owners_pins = pins

@@ -7,6 +7,7 @@ from operator import attrgetter
 
 from memstore._context.cache import SessionCache, Start
 from memstore._context.fit.budget import UNLIMITED, Budget, Rendering
+from memstore._context.fit.cuts import Load
 from memstore._context.fit.layout import Head, Parts, omission_item
 from memstore._context.items import UNSTORED, Item, user_item
 from memstore._context.render import Renderer
@@ -14,7 +15,7 @@ from memstore._context.repair.compaction import from_its_summary
 from memstore._context.runs import Unfold
 from memstore._messages.models import is_other_model
 from memstore._redis.effects import Op
-from memstore._search.find import recall_passages
+from memstore._search.recall import Asked, recall_passages
 from memstore._sessions.handle import Handle
 
 _UNCLIPPED = attrgetter("unclipped")
@@ -27,7 +28,13 @@ _STUCK_SCALE = 2  # A cut that was made at over this many times today's scale is
 class Planner:
     """Plans one context."""
 
-    def __init__(self, handle: Handle, cached: SessionCache, budget: Budget, recall: str | None) -> None:
+    def __init__(
+        self, handle: Handle, cached: SessionCache, budget: Budget, recall: str | None, owner: str | None
+    ) -> None:
+        """With an `owner`, it recalls from all that one's sessions."""
+        self._owner = owner
+        if owner:  # Another session may have been erased since.
+            cached.recalled = (None, None)
         self._handle, self._cached, self._budget, self._recall = handle, cached, budget, recall
         self._recall_room = budget.recall_room if recall else 0
         self.start = cached.newest
@@ -176,6 +183,7 @@ class Planner:
         if is_cut := head.end > self._floor or self.start.item:
             recall_room = self._recall_room
         else:
+            recall_room = self._recall_room if self._owner else 0
             intact_before = next((row.seq for row in cached.window.unseen if row.repairs), UNLIMITED)
             if head.pins and tail and cached.opening and tail[0].seq == cached.opening.seq:
                 head, tail, load = replace(head, opening=tail[0]), tail[1:], cached.window.load_from(cut + 1)
@@ -184,7 +192,23 @@ class Planner:
             load = load.plus(item)
         if by_estimate and load.tokens - (head.pins.tokens if head.pins else 0) + recall_room > budget.room:
             return None
-        recalled = (yield from self._recalled(head, recall_room)) if recall_room else None
+        spare = budget.spare_room(load.tokens - (head.pins.tokens if head.pins else 0)) if recall_room else 0
+        for room in [spare] * (spare > recall_room) + [recall_room]:
+            recalled = (yield from self._recalled(head, room)) if room else None
+            if rendering := self._rendered(head, brought, tail, load, intact_before, recalled):
+                return rendering
+        return None
+
+    def _rendered(
+        self,
+        head: Head,
+        brought: list[Item],
+        tail: list[Item],
+        load: Load,
+        intact_before: int,
+        recalled: Item | None,
+    ) -> Rendering | None:
+        cached, budget = self._cached, self._budget
         attempt = partial(budget.attempt, load=load, intact_before=intact_before, recalled=recalled)
         if cached.native and not head.omitted and any(map(_UNCLIPPED, tail)):
             unclipped = list(map(_whole_native, tail))
@@ -211,13 +235,12 @@ class Planner:
 
     def _recalled(self, head: Head, room: int) -> Op[Item | None]:
         cached = self._cached
-        shown = frozenset(
-            item.seq for item in (*cached.leading, head.opening, head.prompt) if item and item.as_stored
-        )
-        key = (self._recall or "", head.end, room, shown)
-        if cached.recalled[0] != key:
-            text = yield from recall_passages(self._handle, *key)
-            cached.recalled = key, user_item(text).but(moves=True) if text else None
+        shown = {item.seq for item in (*cached.leading, head.opening, head.prompt) if item and item.as_stored}
+        turn = cached.stamp, cached.window.prompt.seq if cached.window.prompt else UNSTORED
+        asked = Asked(self._recall or "", self._owner, head.end, tuple(sorted(shown)), room, turn)
+        if cached.recalled[0] != asked:
+            text = yield from recall_passages(self._handle, asked)
+            cached.recalled = asked, user_item(text).but(moves=True) if text else None
         return cached.recalled[1]
 
     def _brought(self, cut: int, head: Head) -> Op[list[Item]]:

@@ -57,7 +57,7 @@ class Preamble:
         self.tokens = estimate_overhead(request["system"], tools, budget) + sum(item.tokens for item in kept)
         self.given_tokens = estimate_overhead(system, tools, 0)
         """Of the caller's own `system` and `tools`."""
-        self.toolbox = toolbox_of(tools)
+        self.toolbox, self.has_tools = toolbox_of(tools), bool(tools)
         self.has_connector = any(tool.get("type") == "mcp_toolset" for tool in tools or ())
         """Whether the API adds tools that memstore does not see."""
         self.markers = sum(part.get("cache_control") is not None for part in blocks + (tools or []))

@@ -13,7 +13,7 @@ from memstore._sessions.about import cursor_at, describe, place_of
 from memstore._sessions.handle import Backend, Handle
 from memstore._sessions.log import END
 from memstore._sessions.spending import totals
-from memstore._sessions.sweep import entries_in, forget, may_yet_come
+from memstore._sessions.sweep import entries_in, forget, listed, may_yet_come
 from memstore._sessions.undo import erase
 from memstore._values import SessionInfo, Usage
 
@@ -57,8 +57,8 @@ class Account(BoundOwner):
             if not left:
                 return None
             length = _PAGE if limit is None else min(left, _LARGEST_PAGE)
-            listed = entries_in((yield from scripts.owner_page(self, score=score, limit=length)))
-            entries = [(id, at) for id, at in listed if float(at) < float(score) or id < member][:length]
+            read = entries_in((yield from scripts.owner_page(self, score=score, limit=length)))
+            entries = [(id, at) for id, at in read if float(at) < float(score) or id < member][:length]
             described = yield from together(self._describe(*entry) for entry in entries)
             yield from forget(
                 self, [entry for entry, info in zip(entries, described, strict=True) if not info]
@@ -79,22 +79,6 @@ class Account(BoundOwner):
             cursor = cursor_at(score, session_id)
             return SessionInfo(id=session_id, title="", meta=None, updated_at=float(score), cursor=cursor)
 
-    def entries(self) -> Pager[tuple[str, str]]:
-        """Ids and scores in no order, however they move meanwhile. One may come twice, or have no session."""
-        cursor: int | None = 0
-
-        def page() -> Op[list[tuple[str, str]] | None]:
-            nonlocal cursor
-            if cursor is None:
-                return None
-            place, found = yield from self.redis.send(
-                ("ZSCAN", self.keys["sessions"], cursor, "COUNT", _PAGE)
-            )
-            cursor = int(place) or None
-            return entries_in(found)
-
-        return page
-
     def delete(self) -> Op[int]:
         """An entry leaves the list only after its session has gone, so it can be run again after a crash.
 
@@ -103,7 +87,7 @@ class Account(BoundOwner):
         erased, trouble = 0, None
         now = yield from scripts.clock(self)
         for number in range(_MOST_PASSES):
-            pages, has_met_a_copy = self.entries(), False
+            pages, has_met_a_copy = listed(self), False
             while (entries := (yield from pages())) is not None:
                 outcomes = yield from together(self._erase(id) for id, _ in entries)
                 trouble = next((each for each in outcomes if isinstance(each, IncompatibleData)), trouble)
@@ -121,6 +105,7 @@ class Account(BoundOwner):
             )
         while (yield from scripts.owner_erase(self)) == "more":
             pass
+        yield from self.redis.send(("ZREM", self.backend.shared.keys["reindex"], f"owner {self.name}"))
         if trouble:
             raise IncompatibleData(f"all else of the owner's was erased, but {trouble}")
         return erased

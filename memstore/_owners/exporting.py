@@ -20,6 +20,7 @@ from memstore._sessions.about import info
 from memstore._sessions.copying import TRIES
 from memstore._sessions.handle import Handle
 from memstore._sessions.status import status
+from memstore._sessions.sweep import listed
 from memstore._transcripts.exporting import export as export_session
 from memstore._transcripts.files import is_for_text, scratch_file, writing_to
 from memstore._transcripts.lines import json_line
@@ -33,7 +34,7 @@ def export(account: Account, file: str | os.PathLike[str] | IO[bytes]) -> Op[int
     with ExitStack() as stack:
         opened = stack.enter_context(writing_to(Path(file))) if isinstance(file, str | os.PathLike) else file
         archive = stack.enter_context(zipfile.ZipFile(opened, "w"))
-        pages = account.entries()
+        pages = listed(account)
         sessions: dict[str, dict[str, Any]] = {}
         while (entries := (yield from pages())) is not None:
             for session_id in (id for id, _ in entries if id not in sessions):
@@ -60,7 +61,7 @@ def _add_session(archive: zipfile.ZipFile, handle: Handle, name: str) -> Op[dict
     while True:
         with scratch_file() as log, scratch_file() as mail:
             try:
-                listed, figures = (yield from info(handle)), (yield from status(handle))
+                shown, figures = (yield from info(handle)), (yield from status(handle))
                 messages = yield from export_session(handle, log, "full")
                 yield from _write_mail(handle, mail)
             except SessionNotFound:
@@ -73,7 +74,7 @@ def _add_session(archive: zipfile.ZipFile, handle: Handle, name: str) -> Op[dict
             for source, member in zip((log, mail), files.values(), strict=True):
                 if member:
                     yield Call(partial(_add, archive, source, member))
-        about = {name: getattr(listed, name) for name in ("id", "title", "meta", "updated_at")}
+        about = {name: getattr(shown, name) for name in ("id", "title", "meta", "updated_at")}
         return about | files | {"messages": messages, "usage": figures.usage}
 
 

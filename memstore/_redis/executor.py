@@ -14,7 +14,7 @@ from memstore._messages.text import json_text
 from memstore._messages.validate import encode
 from memstore._redis import scripts, writers
 from memstore._redis.commands import Commands
-from memstore._redis.effects import Command, Op, Reconnect, Send, Sleep
+from memstore._redis.effects import Command, Keep, Op, Reconnect, Send, Sleep
 from memstore._redis.errors import REFUSALS
 from memstore._redis.keys import Keys, OwnerKeys
 from memstore._redis.loader import Script, load_script
@@ -234,6 +234,14 @@ class Bound:
 
     def return_writer(self, writer: writers.Writer) -> None:
         self.redis.trails.of(self.id).idle_writers.append(writer)
+
+    def keep(self, key: str, holder: str, ttl: float) -> Keep:
+        """Ask the driver to keep renewing a lease."""
+        return Keep(lambda: self.renew(key, holder, ttl, patient=False), ttl / 3, self.keys[key])
+
+    def renew(self, key: str, holder: str, ttl: float, *, patient: bool = True) -> Op[bool]:
+        keys, ms = {"lease": self.keys[key]}, round(ttl * 1000)
+        return (yield from scripts.renew(self, holder=holder, ms=ms, keys=keys, patient=patient)) == "ok"
 
 
 class BoundOwner(Bound):

@@ -32,6 +32,9 @@ SESSION_KEYS = {
     "dead": Key("stream"),
     "bulk": Key("list"),
     "calls": Key("hash", proof="pending"),
+    "search": Key("hash"),
+    "indexing": Key("string", lasts=False),
+    "recalled": Key("hash", lasts=False),
     "live": Key("list", lasts=False),
     "watched": Key("string", lasts=False),
     "ops": Key("hash", lasts=False),
@@ -44,7 +47,7 @@ SESSION_KEYS = {
 MAILBOX = Key("stream")
 """There is one, `mail:NAME`, for each name in `agents`."""
 
-SHARED = ("sessions", "due", "limits")
+SHARED = ("sessions", "due", "limits", "reindex")
 
 # Braces would end or empty the Cluster hash tag, and let one name spell another's keys.
 _ESCAPES = {code: f"%{code:02X}" for code in (*b"%{}\x7f", *range(32))}
@@ -109,19 +112,17 @@ def state_pattern(prefix: str) -> str:
 
 
 def sweep_pattern(prefix: str) -> str:
-    """It matches every session's state and every owner's list, among a few other keys."""
+    """It matches every session's state, every owner's list and every search index, among a few others."""
     return f"{prefix}:*}}:s[te][as]*"
 
 
-def owner_in(prefix: str, list_key: bytes) -> str | None:
-    """The escaped name of the owner whose list of sessions this is, if it is one."""
-    found = re.fullmatch(
-        rf"{re.escape(prefix)}:owner:\{{([^{{}}]+)\}}:sessions", list_key.decode(errors="replace")
-    )
+def owner_in(prefix: str, key: bytes, name: str = "sessions") -> str | None:
+    """The escaped name of the owner whose key `name` this is, if it is one."""
+    found = re.fullmatch(rf"{re.escape(prefix)}:owner:\{{([^{{}}]+)\}}:{name}", key.decode(errors="replace"))
     return found and found[1]
 
 
-def session_id_in(prefix: str, state_key: bytes) -> str | None:
-    """The id whose `state` key this is, if it is one."""
-    session_id = unquote(state_key[len(prefix) + 2 : -len("}:state")].decode(errors="replace"))
-    return session_id if Keys(prefix, session_id)["state"] == state_key else None
+def session_id_in(prefix: str, key: bytes, name: str = "state") -> str | None:
+    """The id whose key `name` this is, if it is one."""
+    session_id = unquote(key[len(prefix) + 2 : -len(f"}}:{name}")].decode(errors="replace"))
+    return session_id if Keys(prefix, session_id)[name] == key else None

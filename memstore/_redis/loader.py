@@ -21,7 +21,15 @@ from typing import NamedTuple
 from memstore._errors import MemStoreError
 from memstore._policy import STATE_FIELDS, Policy
 from memstore._redis.keys import MAILBOX, SESSION_KEYS, SHARED
-from memstore._redis.state import FEATURES, MOST_MODELS, MOST_PENDING, TOOL_CHANGES_KEPT
+from memstore._redis.state import (
+    FEATURES,
+    INDEX_FROM,
+    INDEX_STEP,
+    MOST_MODELS,
+    MOST_PENDING,
+    ROW_WEIGHT,
+    TOOL_CHANGES_KEPT,
+)
 
 STEP_BYTES, STEP_ITEMS = 2 * 2**20, 1000
 """About the most that one script is given, or gives."""
@@ -74,6 +82,9 @@ _CONSTANTS = {
     "step_items": STEP_ITEMS,
     "policy_fields": _table(STATE_FIELDS)[1:-1],
     "max_request_bytes": Policy.max_request_bytes,
+    "row_weight": ROW_WEIGHT,
+    "index_from": INDEX_FROM,
+    "index_step": INDEX_STEP,
     "most_models": MOST_MODELS,
     "most_pending": MOST_PENDING,
     "tool_changes_kept": TOOL_CHANGES_KEPT,

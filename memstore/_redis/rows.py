@@ -85,6 +85,10 @@ class Row(msgspec.Struct, kw_only=True, omit_defaults=True, gc=False):
     def stop_reason(self) -> Any:
         return (self.reply or self.message).get("stop_reason")
 
+    @property
+    def said_at(self) -> datetime:
+        return self.when or datetime.fromtimestamp(self.at, UTC)
+
     def entry(self, *, retracted: bool = False) -> Entry:
         return Entry(
             seq=self.seq,
@@ -92,7 +96,7 @@ class Row(msgspec.Struct, kw_only=True, omit_defaults=True, gc=False):
             agent=self.agent,
             message=self.message,
             tokens=self.tokens,
-            when=self.when or datetime.fromtimestamp(self.at, UTC),
+            when=self.said_at,
             speaker=self.speaker,
             meta=self.meta,
             turn=self.turn,

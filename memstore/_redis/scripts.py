@@ -120,6 +120,18 @@ class LogNews(NamedTuple):
     pieces: list[str]
 
 
+class Source(NamedTuple):
+    """A session, as far as a search index cares. For the erasures, see `include/erasures.lua`."""
+
+    created: str
+    length: int
+    weight: int
+    head: str
+    erasures_base: str
+    erasures: int
+    erased: str
+
+
 @script("log", creates=True, confirmed=True)
 def append(
     session: Target,
@@ -170,6 +182,8 @@ def read_news(
     pieces: int,
 ) -> Op[LogNews | Literal["same"] | None]: ...
 @script("log")
+def read_source(session: Target, /, *, position: int) -> Op[Source | None]: ...
+@script("log")
 def read_about(session: Target, /) -> Op[About | None]: ...
 @script("log")
 def read_summaries(session: Target, /, *, start: int, last: int) -> Op[list[bytes]]: ...
@@ -208,6 +222,7 @@ class Snapshot(NamedTuple):
 class Found(NamedTuple):
     created: str
     is_fork: bool
+    owner: str
 
 
 @script("sessions")
@@ -250,7 +265,7 @@ def install(
 def carry_on(session: Target, /) -> Op[Literal["ok", "more", "not_allowed"]]: ...
 @script("sessions")
 def relist(
-    session: Target, /, *, restoring: bool = False, patient: bool = True
+    session: Target, /, *, restoring: bool = False, index_from: int | None = None, patient: bool = True
 ) -> Op[Literal["ok"] | None]: ...
 @script("sessions")
 def list_sessions(
@@ -317,6 +332,76 @@ def memory_change(
     tree: str | None = None,
     moves: Sequence[Sequence[str]] | None = None,
 ) -> Op[Literal["ok", "changed", "full"]]: ...
+
+
+# Search
+
+
+class Unindexed(NamedTuple):
+    session: str
+    mark: str
+    coverage: bytes
+
+
+class SomePostings(NamedTuple):
+    segment: int
+    stored: bytes
+
+
+class StoredTerm(NamedTuple):
+    frequency: int
+    parts: list[SomePostings]
+
+
+class StoredIndex(NamedTuple):
+    manifest: bytes
+    sessions: list[Unindexed]
+    terms: list[StoredTerm]
+
+
+class Located(NamedTuple):
+    session: str
+    seq: int
+    before: int
+    after: int
+
+
+@script("search")
+def index_read(
+    scope: Target,
+    /,
+    *,
+    session: str | None,
+    terms: Sequence[str],
+    hashes: Sequence[int],
+    most: int,
+    newest: int,
+    voiding: bool,
+) -> Op[StoredIndex]: ...
+@script("search")
+def index_locate(
+    scope: Target, /, *, messages: Sequence[tuple[str, int]]
+) -> Op[list[Located] | Literal["changed"]]: ...
+@script("search")
+def index_holders(scope: Target, /, *, segments: Sequence[str], needles: Sequence[str]) -> Op[list[str]]: ...
+@script("search")
+def index_lock(scope: Target, /, *, holder: str, ms: int) -> Op[Literal["ok", "busy"]]: ...
+@script("search", confirmed=True)
+def index_commit(
+    scope: Target,
+    /,
+    *fields: bytes,
+    version: str,
+    holder: str | None,
+    created: str | None,
+    emptied: bool,
+    removed: Sequence[str],
+    done: Sequence[tuple[str, str]],
+) -> Op[Literal["ok", "changed"]]: ...
+@script("search")
+def claim_reindex(shared: Target, /, *, limit: int) -> Op[list[str]]: ...
+@script("search")
+def keep_recalled(session: Target, /, *passages: bytes, name: str) -> Op[bytes]: ...
 
 
 # Turns

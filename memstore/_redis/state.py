@@ -25,6 +25,10 @@ MOST_MODELS = 64
 MOST_PENDING = 1000
 """Calls that wait for approval in one session."""
 
+ROW_WEIGHT, INDEX_FROM, INDEX_STEP = 40, 40_000, 8000
+"""A log's weight is its tokens and so many for each row. Below the second figure a search just reads it
+all."""
+
 _USAGE = "usage."
 _REPORTED = ("summary_input_tokens", "summary_output_tokens")
 

@@ -1,44 +1,49 @@
-"""Searching the whole log, through an index that each process keeps current."""
+"""A search from end to end: the index and the newest messages nominate, and the log's own text is ranked."""
 
-import re
-from bisect import bisect
-from contextlib import suppress
+import contextlib
+import heapq
+import logging
+from bisect import bisect_right
+from collections.abc import Callable, Iterable, Mapping
 from functools import partial
-from itertools import pairwise
+from itertools import accumulate, islice
 from typing import NamedTuple
 
 from memstore._checks import check_count
-from memstore._errors import InvalidArgument, SessionNotFound
-from memstore._messages.blocks import Message, blocks_of
-from memstore._messages.text import block_text, escape_tag, quoted
-from memstore._messages.tokens import estimate_message, estimate_text
+from memstore._errors import IncompatibleData, InvalidArgument, SessionNotFound, Unavailable
+from memstore._logging import log
 from memstore._messages.validate import whole_characters
+from memstore._redis import scripts
 from memstore._redis.effects import Call, Op
 from memstore._redis.rows import Row
-from memstore._search.index import Index, Ranked
+from memstore._redis.together import together
+from memstore._search import indexing, ranking
+from memstore._search.index import (
+    AT_ONCE,
+    MOST_POSTINGS,
+    NEWEST_POSTINGS,
+    Look,
+    Scope,
+    embedder_of,
+    look_at,
+    read_lacking,
+    searchable,
+)
 from memstore._search.passages import Passage, locate_passage
-from memstore._sessions.handle import Handle
+from memstore._search.query import Query
+from memstore._search.ranking import Candidate, Corpus, Ranked
+from memstore._search.segments import Contents, decoded
 from memstore._sessions.labels import day, source
-from memstore._sessions.log import Page, Scan, read_page, read_rows, read_runs
+from memstore._sessions.log import read_rows
 from memstore._values import Entry, Hit
 
 MAX_QUERY_LENGTH = 4_000
 HIT_LENGTH = 2_000
-_PASSAGE_LENGTH = 800
-_FETCH = 50
-_SHORTEST_LINE = 12  # Tokens.
-_RECALL_INTRO = (
-    "A record of earlier messages that may be relevant, word for word, "
-    "each after its number and under its date:\n"
-)
-_LIKE_A_LABEL = re.compile(
-    r"(?<=[\n\r\v\f\x1c-\x1e\x85\u2028\u2029])"
-    r"(?=\d++ [^\n:]{1,600}+:|(?:\w{3} )?\d{4}-\d\d-\d\d(?![ \t]*+\w))"
-)
+_INDEXES_FROM = 100_000  # The weight of unindexed log at which a reader stops waiting for a worker.
+_MOST_REFILLS = 3
 
-TOOL_NAME = "recall"
-TOOL_TAG = "message"
-_TOOL_TRAFFIC = (f"[call {TOOL_NAME}] ", f'[result] <{TOOL_TAG} seq="')
+Place = tuple[str, int]
+"""A session's id and a seq."""
 
 
 def check_query(query: object) -> str:
@@ -50,87 +55,176 @@ def check_query(query: object) -> str:
     return whole_characters(query)
 
 
-def _searchable(message: Message) -> str:
-    """The message's text without the recall tool's calls, which would match themselves, and without its
-    results, whose copies would outlive a redaction."""
-    if isinstance(content := message.get("content"), str):
-        return content
-    texts = ((block.get("type"), block_text(block)) for block in blocks_of(message))
-    return "\n".join(
-        text for kind, text in texts if text and (kind == "text" or not text.startswith(_TOOL_TRAFFIC))
-    )
+class _Merged(Exception):
+    """A segment has been replaced since its postings were read."""
 
 
-class _Current:
-    """An index of exactly the live rows before `bound`, so that it ranks alike in every process."""
+class _Search:
+    """Messages are numbered through the segments, and then through those that the index lacks."""
 
-    def __init__(self, epoch: str) -> None:
-        self.index = Index()
-        self.epoch, self.stamp, self.head = epoch, "", ""
-        self.holds = bytearray()
-        """For each seq before the bound, whether its row is in the index."""
+    def __init__(self, scope: Scope, query: Query, look: Look, is_wanted: Callable[[Place], bool]) -> None:
+        self._scope, self._query, self._look, self._is_wanted = scope, query, look, is_wanted
+        self._segments = look.manifest.segments
+        self._void = {each.id for each in look.sources if each.erased is None}
+        if self._void and not scope.is_owners:
+            self._segments = []
+        self._starts = [0, *accumulate(segment.messages for segment in self._segments)]
+        self._newest = Contents()
+        self._similarity: dict[int, float] = {}
 
-    def update(self, handle: Handle, start: int, stop: int, bound: int) -> Op[bool]:
-        """Make the index right for a range. False if the session was redacted or deleted meanwhile."""
-        scan = Scan(handle, start, stop, length=256)
-        self.holds.extend(bytes(max(0, stop - len(self.holds))))
-        while page := (yield from scan.page()):
-            if page.epoch != self.epoch:
-                return False
-            changes: dict[bool, list[tuple[int, str]]] = {True: [], False: []}
-            for row in page.rows():
-                if row.redacted and self.holds[row.seq]:
-                    return False  # Just after the page's epoch was read.
-                wanted = row.seq < bound and not row.redacted and not (page.runs and page.run_at(row.seq))
-                if wanted != self.holds[row.seq] and (text := _searchable(row.message)):
-                    self.holds[row.seq] = wanted
-                    changes[wanted].append((row.seq, text))
-            yield Call(partial(self.index.change, changes[True], changes[False]))
-        return scan.start >= stop
-
-    def catch_up(self, handle: Handle, now: Page, bound: int) -> Op[bool]:
-        known = len(self.holds)
-        ranges = [(min(known, bound), max(known, bound))] if known != bound else []
-        if now.stamp != self.stamp and known:
-            undone = yield from read_runs(handle, 0, known)
-            ranges += [
-                (r.start, min(r.end, known))
-                for r in (undone.runs if undone else ())
-                if 1 in self.holds[r.start : r.end]
-            ]
-        for start, stop in ranges:
-            if not (yield from self.update(handle, start, stop, bound)):
-                return False
-        del self.holds[bound:]
-        self.stamp = now.stamp
-        if known != bound:
-            last = yield from read_page(handle, max(0, bound - 1), bound)
-            self.head = last.last_head if last else ""
-        return True
-
-
-def _ranked(handle: Handle, query: str, bound: int | None, limit: int) -> Op[list[Ranked]]:
-    """The best seqs before `bound`, or in the whole log, with their scores."""
-    cache, key = handle.backend.cache, ("index", handle.id)
-    current: _Current | None = cache.take(key)
-    while True:
-        known = len(current.holds) if current else 0
-        now = yield from read_page(handle, max(0, known - 1), known)
-        if now is None:
-            return []
-        if current is None or current.epoch != now.epoch or current.head != now.last_head:
-            current = _Current(now.epoch)
-        stop = now.count if bound is None else min(bound, now.count)
-        with suppress(SessionNotFound):
-            if (yield from current.catch_up(handle, now, stop)):
+    def ranked(self, by_words: int, by_vector: int) -> Op[list[Ranked]]:
+        query, lacking = self._query, [each for each in self._look.sources if each.unread]
+        for start in range(0, len(lacking), AT_ONCE):
+            reads = (
+                read_lacking(self._scope, each, set(query.terms)) for each in lacking[start : start + AT_ONCE]
+            )
+            for contents, _ in (yield from together(reads)):
+                self._newest.extend(contents)
+        corpus, postings = yield Call(self._postings)
+        if by_vector:
+            yield from self._compare_vectors()
+        rows: dict[Place, Row | None] = {}
+        for times in range(_MOST_REFILLS + 1):  # Nominees may turn out to be undone, or not wanted.
+            count = by_words * 3**times
+            nominees: list[int] = yield Call(partial(ranking.nominate, query, corpus, postings, count))
+            alike = heapq.nlargest(
+                by_vector, self._possible(self._similarity), key=self._similarity.__getitem__
+            )
+            located = yield from self._locate({*nominees, *alike})
+            numbers = self._with_neighbours([nominees, alike], located)
+            unread = [place for place in numbers if place not in rows]
+            rows |= dict.fromkeys(unread) | (yield from rows_at(self._scope, unread))
+            if len(nominees) < count or 2 * sum(bool(rows.get(located[n][:2])) for n in nominees) >= by_words:
                 break
-        current = None
-    ranked: list[Ranked] = yield Call(partial(current.index.search, query, current.holds, limit))
-    cache.put(key, current, current.index.size + len(current.holds))
-    return ranked
+        candidates = [
+            Candidate(place[0], row.entry(), searchable(row.message), self._similarity.get(numbers[place]))
+            for place in sorted(numbers)
+            if (row := rows[place])
+        ]
+        found: list[Ranked] = yield Call(partial(ranking.rank, query, corpus, candidates))
+        return found
+
+    def _possible(self, numbers: Iterable[int]) -> Iterable[int]:
+        """In a session's own index a number is a seq, so what is not wanted need never be nominated."""
+        own = self._scope.target.id
+        return numbers if self._scope.is_owners else (n for n in numbers if self._is_wanted((own, n)))
+
+    def _postings(self) -> tuple[Corpus, dict[str, dict[int, bool]]]:
+        """The same however the messages are spread over segments."""
+        frequencies, postings = {}, {}
+        for term, stored in zip(self._query.terms, self._look.terms, strict=True):
+            newest = self._newest.postings.get(term, [])
+            parts = [(self._starts[-1], reversed(newest))]
+            parts += [(self._starts[at], decoded(part)) for at, part in stored.parts if self._segments]
+            frequencies[term] = len(newest) + stored.frequency * bool(self._segments)
+            most = None if frequencies[term] <= MOST_POSTINGS else NEWEST_POSTINGS
+            pairs = ((start + (each >> 1), bool(each & 1)) for start, some in parts for each in some)
+            strengths = dict(islice(pairs, most))
+            postings[term] = {number: strengths[number] for number in self._possible(strengths)}
+        return Corpus(self._starts[-1] + self._newest.messages, frequencies), postings
+
+    def _compare_vectors(self) -> Op[None]:
+        """Whatever is wrong with the embedder, there are still the words."""
+        backend, target = self._scope
+        embedder, numbers, vectors = embedder_of(backend), list[int](), []
+        for start, segment in zip(self._starts, self._segments, strict=False):
+            if embedder and segment.model == embedder.tag:
+                key = ("vectors", segment.id, segment.model)
+                read = ("HMGET", target.keys["search"], f"{segment.id} vectors")
+                if not (stored := backend.cache.take(key) or (yield from target.redis.send(read))[0]):
+                    raise _Merged
+                backend.cache.put(key, stored, len(stored))
+                vectors.append(stored)
+                numbers += range(start, start + segment.messages)
+        if embedder and numbers and self._query.text.strip():
+            try:
+                compare = partial(embedder.similarities, self._query.text, b"".join(vectors), len(numbers))
+                self._similarity = dict(zip(numbers, map(float, (yield Call(compare))), strict=True))
+            except Exception as error:
+                log(
+                    logging.WARNING,
+                    "embedder_failed",
+                    "searching by words alone",
+                    reason=type(error).__name__,
+                )
+
+    def _locate(self, numbers: Iterable[int]) -> Op[dict[int, scripts.Located]]:
+        indexed, own = self._starts[-1], self._scope.target.id
+        if not self._scope.is_owners:
+            return {number: scripts.Located(own, number, number, 2**40) for number in numbers}
+        newest = list(self._newest.places())
+        found = {n: scripts.Located(*newest[n - indexed], 0, 0) for n in numbers if n >= indexed}
+        if stored := [number for number in numbers if number < indexed]:
+            places = (bisect_right(self._starts, number) - 1 for number in stored)
+            asked = [
+                (self._segments[at].id, n - self._starts[at]) for n, at in zip(stored, places, strict=True)
+            ]
+            if (
+                located := (yield from scripts.index_locate(self._scope.target, messages=asked))
+            ) == "changed":
+                raise _Merged
+            for number, each in zip(stored, located, strict=True):
+                found[number] = each._replace(seq=-(2**40)) if each.session in self._void else each
+        return found
+
+    def _with_neighbours(
+        self, lists: list[list[int]], located: Mapping[int, scripts.Located]
+    ) -> dict[Place, int]:
+        """Each with its number, or -1 if that is not known."""
+        numbers: dict[Place, int] = {}
+        for nominees in lists:
+            for rank, number in enumerate(nominees):
+                session, seq, before, after = located[number]
+                for offset in (0, *ranking.neighbours(rank, len(nominees))):
+                    place, is_known = (session, seq + offset), -before <= offset <= after
+                    if place[1] >= 0 and self._is_wanted(place):
+                        numbers[place] = number + offset if is_known else numbers.get(place, -1)
+        return numbers
+
+
+def rows_at(scope: Scope, places: Iterable[Place]) -> Op[dict[Place, Row | None]]:
+    """Those that are live and not redacted. So what was undone or erased just now is never found."""
+    seqs: dict[str, list[int]] = {}
+    for session_id, seq in sorted(places):
+        seqs.setdefault(session_id, []).append(seq)
+
+    def read(session_id: str) -> Op[list[Row]]:
+        try:
+            return (yield from read_rows(scope.handle(session_id), seqs[session_id]))
+        except (SessionNotFound, IncompatibleData):
+            if scope.is_owners:
+                return []
+            raise
+
+    found = zip(seqs, (yield from together(map(read, seqs))), strict=True)
+    return {(session_id, row.seq): row for session_id, rows in found for row in rows if not row.redacted}
+
+
+def ranked(
+    scope: Scope,
+    query: Query,
+    by_words: int,
+    by_vector: int,
+    is_wanted: Callable[[Place], bool] = lambda _: True,
+) -> Op[list[Ranked]]:
+    has_indexed = False
+    while True:
+        look = yield from look_at(scope, query.terms)
+        if (
+            look.unread >= _INDEXES_FROM and not has_indexed
+        ):  # It must read all that anyway, so it spares others.
+            has_indexed = True
+            with contextlib.suppress(Unavailable):  # A full Redis can still be searched.
+                yield from indexing.update(scope)
+            continue
+        try:
+            return (yield from _Search(scope, query, look, is_wanted).ranked(by_words, by_vector))
+        except _Merged:
+            yield from indexing.discard(scope, look)
 
 
 class Found(NamedTuple):
+    session: str
     seq: int
     score: float
     matches: bool
@@ -140,93 +234,35 @@ class Found(NamedTuple):
     """The speaker, as a model is told."""
     day: str | None
     recallable: bool
+    """Whether its text may go back to a model."""
 
 
-def may_recall(row: Row) -> bool:
-    """Whether its text may go back to a model, as a passage or from the recall tool."""
-    return not (row.redacted or row.aside)
-
-
-def _found(handle: Handle, query: str, ranked: list[Ranked], length: int) -> Op[list[Found]]:
-    """The passages come from Redis and not from the index, so what was undone just now is not among them."""
-    by_seq = {hit.seq: hit for hit in ranked}
-    rows = [row for row in (yield from read_rows(handle, by_seq)) if not row.redacted]
-    found = []
-    for row in rows:
-        entry, passage = row.entry(), locate_passage(_searchable(row.message), query, length)
-        found.append(
-            Found(*by_seq[row.seq], speaker(entry), passage, source(entry), day(entry), may_recall(row))
+def find(scope: Scope, text: str, limit: int, length: int = HIT_LENGTH) -> Op[list[Found]]:
+    text, limit = check_query(text), check_count("limit", limit, 1)
+    best = (yield from ranked(scope, Query(text), 30 + 2 * limit, 10 + limit))[:limit]
+    return [
+        Found(
+            session,
+            entry.seq,
+            score,
+            matches,
+            speaker(entry),
+            locate_passage(whole, text, length),
+            source(entry),
+            day(entry),
+            not entry.set_aside,
         )
-    return found
+        for (session, entry, whole, _), score, matches in best
+    ]
 
 
-def find(handle: Handle, query: str, limit: int, length: int = HIT_LENGTH) -> Op[list[Found]]:
-    query, limit = check_query(query), check_count("limit", limit, 1)
-    ranked, found = (yield from _ranked(handle, query, None, limit)), []
-    for start in range(0, len(ranked), _FETCH):
-        found += yield from _found(handle, query, ranked[start : start + _FETCH], length)
-    return found
-
-
-def search(handle: Handle, query: str, limit: int) -> Op[list[Hit]]:
-    found = yield from find(handle, query, limit)
-    return [Hit(hit.seq, hit.score, hit.passage.text) for hit in found]
-
-
-def fitting_length(query: str, tokens: int) -> int:
-    """How many characters in the query's script are likely to fit, with a margin."""
-    return max(20, min(2 * tokens, tokens * len(query) // max(1, estimate_text(query)) * 2 // 3))
+def search(scope: Scope, query: str, limit: int) -> Op[list[Hit]]:
+    return [
+        Hit(hit.seq, hit.score, hit.passage.text, hit.session)
+        for hit in (yield from find(scope, query, limit))
+    ]
 
 
 def speaker(entry: Entry) -> str:
     """As people are told, with the name as it was given."""
     return source(entry, str)
-
-
-def recall_passages(
-    handle: Handle, query: str, before: int, room: int, shown: frozenset[int]
-) -> Op[str | None]:
-    """The best passages from before the context's start that fit in `room` tokens, in their order."""
-    room -= estimate_message({"role": "user", "content": _recalled([])})
-    if room < _SHORTEST_LINE:
-        return None
-    ranked = yield from _ranked(handle, query, before, room // _SHORTEST_LINE + _FETCH)
-    ranked = [hit for hit in ranked if hit.seq not in shown]
-    length = min(_PASSAGE_LENGTH, fitting_length(query, room))
-    chosen: list[Found] = []
-    taken: set[str] = set()
-    for start in range(0, len(ranked), _FETCH):
-        for hit in (yield from _found(handle, query, ranked[start : start + _FETCH], length)):
-            if not hit.recallable or hit.passage.text in taken:
-                continue
-            place = bisect(chosen, hit.seq, key=lambda other: other.seq)
-            earlier, later = chosen[max(0, place - 1) : place], chosen[place : place + 1]
-            dates = _dates_cost([*earlier, hit, *later]) - _dates_cost(earlier + later)
-            cost = estimate_text(_line(hit)) + dates
-            if cost <= room:
-                chosen.insert(place, hit)
-                taken.add(hit.passage.text)
-                room -= cost
-        if room < 2 * _SHORTEST_LINE:
-            break
-    lines = [date + _line(hit) for date, hit in zip(_dates(chosen), chosen, strict=True)]
-    return _recalled(lines) if lines else None
-
-
-def _line(hit: Found) -> str:
-    """A line of the text that looks like a label is indented, so it cannot pass for a message or a date."""
-    return escape_tag("recalled", f"{hit.seq} {hit.by}: {_LIKE_A_LABEL.sub('  ', hit.passage.text)}\n")
-
-
-def _dates(hits: list[Found]) -> list[str]:
-    """The line that goes before each: its date, if that is not the date of the one before."""
-    days = [None, *(hit.day for hit in hits)]
-    return ["" if this == last else f"{this or 'No date'}\n" for last, this in pairwise(days)]
-
-
-def _dates_cost(hits: list[Found]) -> int:
-    return sum(estimate_text(line) for line in _dates(hits) if line)
-
-
-def _recalled(lines: list[str]) -> str:
-    return _RECALL_INTRO + quoted("recalled", "\n" + "".join(lines))

@@ -1,120 +1,188 @@
-"""A BM25 index in memory, on SQLite's FTS5. It holds words and seqs, not the texts."""
+"""Reading the search index of a session or of an owner, and the messages that it lacks."""
 
-import heapq
-import sqlite3
-import weakref
-from collections import defaultdict
-from operator import itemgetter
+import logging
+from collections.abc import Collection, Sequence
+from functools import partial
 from typing import NamedTuple
 
-from memstore._search.terms import indexed_form, phrases
+import msgspec
 
-_COMMON = 1000  # Matches. Scoring all those of a commoner word would cost more the longer the history.
-_MOST_TERMS = 32
-_LENDERS = 200
-# The share of a word's score that a message lends, by distance. An answer follows its question.
-_LENT = {1: 0.6, -1: 0.5, 2: 0.5, -2: 0.5, 3: 0.3, -3: 0.3, 4: 0.3, -4: 0.3}
-_BUFFER_BYTES = 16 * 2**20  # With FTS5's own 1 MiB, half of a long history's indexing goes on merging.
+from memstore._errors import IncompatibleData, SessionNotFound
+from memstore._logging import log
+from memstore._messages.blocks import Message, blocks_of
+from memstore._messages.text import block_text
+from memstore._redis import scripts
+from memstore._redis.effects import Call, Op
+from memstore._redis.executor import Bound, BoundOwner
+from memstore._redis.together import together
+from memstore._search import terms
+from memstore._search.embeddings import Embedder, EmbedderMissing, resolve_embedder
+from memstore._search.segments import Contents, Coverage, Manifest, term_hash
+from memstore._sessions.handle import Backend, Handle
+from memstore._sessions.log import Page, Scan, read_source
+from memstore._sessions.sweep import listed
 
-_Scores = dict[int, float]
-_SCORE_THEN_SEQ = itemgetter(1, 0)
+TOOL_NAME, TOOL_TAG = "recall", "message"
+MOST_POSTINGS, NEWEST_POSTINGS = 4000, 1000
+"""Of a term that has more than the first, only the newest nominate."""
+AT_ONCE = 100
+"""Sessions that are read side by side."""
+_TOOL_TRAFFIC = (f"[call {TOOL_NAME}] ", f'[result] <{TOOL_TAG} seq="')
 
 
-class Ranked(NamedTuple):
-    seq: int
-    score: float
-    matches: bool
-    """False if all its score is lent by its neighbours."""
+def searchable(message: Message) -> str:
+    """The message's text without the recall tool's calls, which would match themselves, and without its
+    results, whose copies would outlive a redaction."""
+    if isinstance(content := message.get("content"), str):
+        return content
+    texts = ((block.get("type"), block_text(block)) for block in blocks_of(message))
+    return "\n".join(
+        text for kind, text in texts if text and (kind == "text" or not text.startswith(_TOOL_TRAFFIC))
+    )
 
 
-class Index:
-    def __init__(self) -> None:
-        self._db = sqlite3.connect(":memory:", check_same_thread=False)
-        weakref.finalize(self, self._db.close)
-        self._db.execute(
-            "CREATE VIRTUAL TABLE words USING fts5(text, content='', tokenize='porter unicode61')"
-        )
-        self._db.execute("INSERT INTO words(words, rank) VALUES ('hashsize', ?)", (_BUFFER_BYTES,))
+def embedder_of(backend: Backend) -> Embedder | None:
+    name, known = backend.settings.embedder, backend.embedders
+    if name and name not in known:
+        try:
+            known[name] = resolve_embedder(name)
+        except EmbedderMissing as error:
+            known[name] = None
+            log(logging.WARNING, "no_embedder", "searching by words alone", reason=str(error))
+    return known.get(name or "")
+
+
+class Scope(NamedTuple):
+    """What an index is of."""
+
+    backend: Backend
+    target: Bound
+    """Where it lies: a session's handle, or an owner."""
+
+    @classmethod
+    def of_owner(cls, backend: Backend, escaped_name: str) -> "Scope":
+        return cls(backend, BoundOwner(backend.redis, escaped_name))
 
     @property
-    def size(self) -> int:
-        """The bytes held, as of the last search."""
-        pages, page_size = (
-            self._db.execute(f"PRAGMA {name}").fetchone()[0] for name in ("page_count", "page_size")
-        )
-        return int(pages * page_size) + 100_000
+    def is_owners(self) -> bool:
+        return isinstance(self.target, BoundOwner)
 
-    def change(self, added: list[tuple[int, str]], removed: list[tuple[int, str]]) -> None:
-        """Removing needs the very text that was added. The next search commits, which empties the buffer."""
-        for statement, rows in (
-            ("INSERT INTO words(words, rowid, text) VALUES ('delete', ?, ?)", removed),
-            ("INSERT INTO words(rowid, text) VALUES (?, ?)", added),
-        ):
-            self._db.executemany(statement, [(seq, indexed_form(text)) for seq, text in rows])
+    def handle(self, session_id: str) -> Handle:
+        """The index grants nothing: each session is read through the owner's guard."""
+        if isinstance(self.target, Handle):
+            return self.target
+        assert isinstance(self.target, BoundOwner)
+        return Handle(self.backend, session_id, owner=self.target.name)
 
-    def search(self, query: str, holds: bytearray, limit: int) -> list[Ranked]:
-        """The best seqs with their scores. `holds` says which seqs are in the index.
 
-        For each word a message takes its own score or the most that a neighbour lends, so it gains
-        from the words that it lacks, and not from a run of messages that repeat the same one.
-        """
-        self._db.commit()
-        by_word = self._scores_by_word(phrases(query))
-        own: defaultdict[int, float] = defaultdict(float)
-        for word in by_word:
-            for seq, score in word.items():
-                own[seq] += score
-        if not own:
+class Source(NamedTuple):
+    """A session of which the index may be out of date."""
+
+    id: str
+    mark: str
+    coverage: Coverage
+    now: scripts.Source | None
+
+    @property
+    def erased(self) -> list[int] | None:
+        """The indexed entries that have been redacted since, or None if nothing of it in the index holds."""
+        had, now = self.coverage, self.now
+        if not had.count:
             return []
-        lenders = dict(heapq.nlargest(_LENDERS, own.items(), key=_SCORE_THEN_SEQ))
+        if not now or (now.created, now.head, now.erasures_base) != (
+            had.created,
+            had.head,
+            had.erasures_base,
+        ):
+            return None
+        seqs, new = list(map(int, now.erased.split())), now.erasures - had.erasures
+        return [seq for seq in seqs[len(seqs) - new :] if seq < had.count] if 0 <= new <= len(seqs) else None
 
-        scores = own.copy()
-        for word in by_word:
-            for seq, lent in _lent(word, lenders).items():
-                if 0 <= seq < len(holds) and holds[seq] and (gain := lent - word.get(seq, 0)) > 0:
-                    scores[seq] += gain
-        # The best match itself stays first, whatever others have borrowed.
-        best = max(lenders, key=lambda seq: (own[seq], scores[seq], seq))
-        scores[best] = max(scores.values()) * 1.001
-        ranked = heapq.nlargest(limit, scores.items(), key=_SCORE_THEN_SEQ)
-        return [Ranked(seq, score, seq in own) for seq, score in ranked]
+    @property
+    def holding(self) -> Coverage:
+        return Coverage() if self.erased is None else self.coverage
 
-    def _scores_by_word(self, terms: list[str]) -> list[_Scores]:
-        """The scores for each of the rarest terms. All the common ones together count as one."""
-        counts = {term: count for term in terms if (count := self._count(term))}
-        terms = sorted(counts, key=counts.__getitem__)[:_MOST_TERMS]
-        rare = {term: self._scores(term) for term in terms if counts[term] <= _COMMON}
-        common = [term for term in terms if term not in rare]
-        if not common:
-            return list(rare.values())
-
-        # Common words are scored beside a rare one, in the newest messages that have all of them,
-        # and in the newest that have any.
-        any_common = " OR ".join(common)
-        shared: _Scores = {}
-        if rare:
-            shared = self._scores(f"({' OR '.join(rare)}) AND ({any_common})")
-            for word in rare.values():
-                for seq in word.keys() & shared.keys():
-                    shared[seq] -= word[seq]
-        for match in dict.fromkeys((" AND ".join(common), any_common)):
-            shared |= self._scores(match, newest=_COMMON)
-        return [*rare.values(), shared]
-
-    def _count(self, match: str) -> int:
-        """The number of matches, or one more than `_COMMON`."""
-        count = "SELECT count(*) FROM (SELECT 1 FROM words WHERE words MATCH ? LIMIT ?)"
-        return int(self._db.execute(count, (match, _COMMON + 1)).fetchone()[0])
-
-    def _scores(self, match: str, newest: int = -1) -> _Scores:
-        scored = "SELECT rowid, -bm25(words) FROM words WHERE words MATCH ? ORDER BY rowid DESC LIMIT ?"
-        return dict(self._db.execute(scored, (match, newest)))
+    @property
+    def unread(self) -> int:
+        """The weight of what the index lacks."""
+        return self.now.weight - self.holding.weight if self.now else 0
 
 
-def _lent(word: _Scores, lenders: _Scores) -> _Scores:
-    lent: _Scores = {}
-    for seq in word.keys() & lenders.keys():
-        for distance, share in _LENT.items():
-            if (score := share * word[seq]) > lent.get(seq + distance, 0):
-                lent[seq + distance] = score
-    return lent
+class Look(NamedTuple):
+    """An index at one moment, and its sessions a moment later."""
+
+    manifest: Manifest
+    """It has no segments if they were made with other terms."""
+    sources: list[Source]
+    terms: list[scripts.StoredTerm]
+
+    @property
+    def unread(self) -> int:
+        return sum(source.unread for source in self.sources)
+
+
+def look_at(scope: Scope, wanted: Sequence[str] = (), *, erasing: str | None = None) -> Op[Look]:
+    """With `erasing`, it looks at that session alone, if the index has any of it, and voids work under
+    way."""
+    stored = yield from scripts.index_read(
+        scope.target,
+        session=erasing or (None if scope.is_owners else scope.target.id),
+        terms=wanted,
+        hashes=list(map(term_hash, wanted)),
+        most=MOST_POSTINGS,
+        newest=NEWEST_POSTINGS,
+        voiding=bool(erasing),
+    )
+    manifest = msgspec.json.decode(stored.manifest or b"{}", type=Manifest)
+    marks, found = {each.session: each.mark for each in stored.sessions}, stored.terms
+    covered = {each.session: each.coverage for each in stored.sessions if each.coverage}
+    if manifest.terms != terms.VERSION:
+        manifest, covered, found = Manifest(manifest.version), {}, [scripts.StoredTerm(0, [])] * len(wanted)
+        pages = listed(scope.target) if isinstance(scope.target, BoundOwner) and not erasing else None
+        while pages and (entries := (yield from pages())) is not None:
+            marks = {id: "" for id, _ in entries} | marks
+    ids, sources = list(covered if erasing else marks), []
+    for start in range(0, len(ids), 10 * AT_ONCE):
+        some = ids[start : start + 10 * AT_ONCE]
+        sources += yield from together(_source(scope, id, marks[id], covered.get(id)) for id in some)
+    return Look(manifest, sorted(sources, key=lambda s: (float(s.now.created) if s.now else 0, s.id)), found)
+
+
+def _source(scope: Scope, session_id: str, mark: str, stored: bytes | None) -> Op[Source]:
+    coverage = msgspec.json.decode(stored, type=Coverage) if stored else Coverage()
+    try:
+        return Source(
+            session_id, mark, coverage, (yield from read_source(scope.handle(session_id), coverage.count))
+        )
+    except (SessionNotFound, IncompatibleData):
+        if not scope.is_owners:
+            raise
+        return Source(session_id, mark, coverage, None)  # It is another's by now, or damaged.
+
+
+def read_lacking(
+    scope: Scope, source: Source, only: Collection[str] | None = None, room: tuple[int, int] | None = None
+) -> Op[tuple[Contents, Page | None]]:
+    """The session's messages that the index lacks, with `only` some terms, and the last page that was read.
+
+    With `room`, it stops at that many messages, or at about that size.
+    """
+    contents, last, start = Contents(), None, source.holding.count
+    stop = source.now.length if source.now else 0
+    scan = Scan(scope.handle(source.id), start, min(stop, start + room[0]) if room else stop, length=256)
+    try:
+        while not (room and contents.size >= room[1]) and (page := (yield from scan.page())):
+            if source.now and page.created == source.now.created:
+                yield Call(partial(_add_page, contents, source.id, last := page, only))
+    except SessionNotFound:
+        return Contents(), None
+    return contents, last
+
+
+def _add_page(contents: Contents, session_id: str, page: Page, only: Collection[str] | None) -> None:
+    for row in page.rows():
+        is_gone = row.redacted or (page.runs and page.run_at(row.seq))
+        found = {} if is_gone else terms.terms_in(searchable(row.message), row.said_at.date())
+        contents.add(
+            session_id, row.seq, found if only is None else {t: found[t] for t in found.keys() & only}
+        )

@@ -17,7 +17,7 @@ from memstore._messages.stand_ins import NOTHING_ASIDE, Aside
 from memstore._policy import Policy, check_fields
 from memstore._redis import scripts
 from memstore._redis.connection.bells import Waiter
-from memstore._redis.effects import Keep, Op, Wait
+from memstore._redis.effects import Op, Wait
 from memstore._redis.errors import REFUSALS
 from memstore._redis.executor import Bound, Executor
 from memstore._redis.rows import Codec
@@ -45,6 +45,7 @@ class Backend:
         self._cache = PerProcess(lambda: Cache(settings.cache_bytes))
         self.preambles: dict[Any, Any] = {}
         self.summarizers: dict[str, Any] = {}
+        self.embedders: dict[str, Any] = {}
 
     @property
     def cache(self) -> Cache:
@@ -165,14 +166,6 @@ class Handle(Bound):
             self.terms.if_new()  # It raises why there is no policy for a new session.
         self._has_written = answer[0] == b"ok"
         return answer
-
-    def keep(self, key: str, holder: str, ttl: float) -> Keep:
-        """Ask the driver to keep renewing a lease."""
-        return Keep(lambda: self.renew(key, holder, ttl, patient=False), ttl / 3, self.keys[key])
-
-    def renew(self, key: str, holder: str, ttl: float, *, patient: bool = True) -> Op[bool]:
-        keys, ms = {"lease": self.keys[key]}, round(ttl * 1000)
-        return (yield from scripts.renew(self, holder=holder, ms=ms, keys=keys, patient=patient)) == "ok"
 
     def waiter(self, *topics: str, patience: float = 1) -> Waiter:
         """For the topics that scripts announce: see `include/wake.lua`."""

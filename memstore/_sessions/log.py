@@ -293,6 +293,10 @@ def read_news(handle: Handle, asked: Asked) -> Op[News | Literal["same"] | None]
     return News(found, codec.rows(found.rows), heads, runs, list(map(codec.summary, found.summaries)))
 
 
+def read_source(handle: Handle, position: int) -> Op[scripts.Source | None]:
+    return scripts.read_source(handle, position=position)
+
+
 def read_about(handle: Handle) -> Op[tuple[scripts.About, list[Row]] | None]:
     """With the first rows, if the script gave them."""
     about = yield from scripts.read_about(handle)

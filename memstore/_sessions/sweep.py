@@ -5,58 +5,83 @@ from collections.abc import Sequence
 
 from memstore._errors import IncompatibleData, InvalidArgument, MemStoreError
 from memstore._redis import scripts
-from memstore._redis.effects import Op
+from memstore._redis.effects import Op, Pager
 from memstore._redis.executor import BoundOwner
 from memstore._redis.keys import Keys, owner_in, session_id_in, sweep_pattern
+from memstore._redis.state import INDEX_FROM
 from memstore._sessions.handle import Backend, Handle
 
-_KEYS, _SAMPLE, _MOST_SAMPLES = 200, 20, 50
+EMBED_FROM = 1000
+"""The weight of log for which workers that have an embedder make a segment."""
+_KEYS, _LAST = 200, 2**40
 _COMING_FOR = 7200  # Seconds. What is staged for a session that never came has expired by then.
 
 
 def sweep(backend: Backend, cursor: int) -> Op[int]:
-    """One small step: list some sessions again, and drop some that are gone. Gives the next cursor."""
+    """One small step: list some sessions again, drop some that are gone, and have their search indexes
+    looked at. Gives the next cursor."""
     prefix, redis = backend.settings.prefix, backend.redis
     cursor, keys = yield from redis.scan(cursor, sweep_pattern(prefix), _KEYS)
     ids = [session_id for key in keys if (session_id := session_id_in(prefix, key)) is not None]
-    for member in (yield from redis.send(("ZRANDMEMBER", backend.shared.keys["sessions"], _SAMPLE))):
+    for member in (yield from redis.send(("ZRANDMEMBER", backend.shared.keys["sessions"], _KEYS // 10))):
         listed = member.decode(errors="replace")
         if not (yield from redis.send(("EXISTS", Keys(prefix, listed)["state"]))):
             ids.append(listed)
+    index_from = EMBED_FROM if backend.settings.embedder else INDEX_FROM
     for session_id in ids:
         # That is reported to whoever uses the session. It must not stop the sweep.
         with contextlib.suppress(IncompatibleData, InvalidArgument):
-            yield from scripts.relist(Handle(backend, session_id))
-    for owner in filter(None, (owner_in(prefix, key) for key in keys)):
-        with contextlib.suppress(MemStoreError):
+            yield from scripts.relist(Handle(backend, session_id), index_from=index_from)
+    owners = {owner_in(prefix, key, name) for key in keys for name in ("sessions", "search")}
+    marks = [f"session {id}" for key in keys if (id := session_id_in(prefix, key, "search"))]
+    with contextlib.suppress(MemStoreError):
+        for owner in filter(None, owners):
+            marks.append(f"owner {owner}")
             yield from _tidy(BoundOwner(redis, owner))
+    if marks:
+        with contextlib.suppress(MemStoreError):
+            yield from mark_for_indexing(backend, marks)
     return cursor
 
 
+def mark_for_indexing(backend: Backend, marks: list[str]) -> Op[object]:
+    """Those that writers set come first."""
+    scored = [part for mark in marks for part in (_LAST, mark)]
+    return backend.redis.send(("ZADD", backend.shared.keys["reindex"], "NX", *scored))
+
+
+def listed(owner: BoundOwner) -> Pager[tuple[str, str]]:
+    """Its ids and scores in no order, however they move meanwhile. One may come twice, or have no session."""
+    cursor: int | None = 0
+
+    def page() -> Op[list[tuple[str, str]] | None]:
+        nonlocal cursor
+        if cursor is None:
+            return None
+        place, found = yield from owner.redis.send(("ZSCAN", owner.keys["sessions"], cursor, "COUNT", 100))
+        cursor = int(place) or None
+        return entries_in(found)
+
+    return page
+
+
 def _tidy(owner: BoundOwner) -> Op[None]:
-    """Takes samples of an owner's list for as long as they hold many that are gone."""
-    redis = owner.redis
-    for _ in range(_MOST_SAMPLES):
-        flat = yield from redis.send(("ZRANDMEMBER", owner.keys["sessions"], _SAMPLE, "WITHSCORES"))
-        entries = entries_in(flat)
-        owners = yield from redis.send_each(
+    """A session that has lost only its state stays, so that erasure finds the rest."""
+    redis, pages = owner.redis, listed(owner)
+    while (entries := (yield from pages())) is not None:
+        names = yield from redis.send_each(
             [("HGET", Keys(redis.prefix, id)["state"], "owner") for id, _ in entries]
         )
-        gone = [entry for entry, name in zip(entries, owners, strict=True) if name != owner.name.encode()]
-        if gone:
+        others = [
+            (entry, name) for entry, name in zip(entries, names, strict=True) if name != owner.name.encode()
+        ]
+        if others:
             now = yield from scripts.clock(owner)
             logs = yield from redis.send_each(
-                [("EXISTS", Keys(redis.prefix, id)["messages"]) for id, _ in gone]
+                [("EXISTS", Keys(redis.prefix, id)["messages"]) for (id, _), _ in others]
             )
-            is_anothers = {id for (id, _), name in zip(entries, owners, strict=True) if name}
-            gone = [
-                entry
-                for entry, has_log in zip(gone, logs, strict=True)
-                if (entry[0] in is_anothers or not has_log) and not may_yet_come(entry, now)
-            ]
-        yield from forget(owner, gone)
-        if 4 * len(gone) <= _SAMPLE:
-            return
+            gone = [entry for (entry, name), has_log in zip(others, logs, strict=True) if name or not has_log]
+            yield from forget(owner, [entry for entry in gone if not may_yet_come(entry, now)])
 
 
 def may_yet_come(entry: tuple[str, str], now: float) -> bool:

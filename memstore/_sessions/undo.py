@@ -51,10 +51,6 @@ def rewind(handle: Handle, seq: int, before: int | None, turn: scripts.Fence | N
     return (yield from retract(handle, seq, stop, lambda row: True, turn))
 
 
-def delete(handle: Handle) -> Op[bool]:
-    return (yield from erase(handle)) is not None
-
-
 def erase(handle: Handle) -> Op[scripts.Found | None]:
     """Says what there was."""
     found = yield from scripts.delete(handle, created=None)

@@ -45,6 +45,7 @@ class Plan:
     """The other arguments of `messages.create`."""
     cache: object = True
     live: bool = False
+    recall_from: object = "session"
     before_request: Callable[[Context], object] | None = None
 
     def __post_init__(self) -> None:
@@ -70,6 +71,7 @@ class Plan:
             self.recall,
             cache=not top_level and self.cache,
             model=self.request["model"],
+            recall_from=self.recall_from,
             top_level_marker=top_level,
             has_mcp_servers=bool(self.request.get("mcp_servers")),
         )

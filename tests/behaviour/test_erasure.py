@@ -8,13 +8,12 @@ import zipfile
 from pathlib import Path
 
 import pytest
-from redis import RedisError
 
 from memstore import Conflict, IncompatibleData, InvalidArgument, MemStore, NotReplicated, SessionNotFound
 from memstore._internal import StoreAdmin
-from memstore._redis.effects import Send
 from memstore._sessions import append, copying
 from support.messages import assistant, chat, stored
+from support.steps import Killed, in_steps
 from support.stored import contents, keys_holding
 
 MARK = "ruby-7731"
@@ -35,41 +34,6 @@ def fill(owner, mark):
     list(owner.sessions())
     owner.pin(mark, mark)
     owner.memory_tool().call({"command": "create", "path": f"/memories/{mark}", "file_text": mark})
-
-
-class Killed(Exception):
-    pass
-
-
-def in_steps(store, operation, before_step):
-    """Runs it as the driver does. If `before_step` raises, it stops dead, with no cleaning up."""
-
-    def watched():
-        resume, answer = operation.send, None
-        for number in itertools.count():
-            try:
-                effect = resume(answer)
-            except StopIteration as done:
-                return done.value
-            if isinstance(effect, Send):
-                try:
-                    before_step(number)
-                except Killed:
-                    _bury(operation)
-                    raise
-            try:
-                resume, answer = operation.send, (yield effect)
-            except RedisError as error:
-                resume, answer = operation.throw, error
-
-    return store._driver.run(watched())
-
-
-def _bury(operation):
-    """Whatever it would still like to do is not done."""
-    with contextlib.suppress(Killed):
-        while True:
-            operation.throw(Killed)
 
 
 def test_erasure_leaves_nothing_and_touches_nobody_else(store, sync_store, db):

@@ -1,11 +1,10 @@
 import json
-import random
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from memstore import InvalidArgument, MemStore
-from memstore._search.index import Index
+from memstore import InvalidArgument
+from memstore._search import index, ranking
 from memstore._search.passages import locate_passage
 from memstore.testing import fake_store
 from support.messages import FILLER, assistant, call, chat, result, text, thinking, user
@@ -20,19 +19,6 @@ def seqs(session, query, limit=10):
 def apart(session, *messages):
     """Append each message too far from the others to lend to them, and give their seqs."""
     return [session.append(*chat(5), message) for message in messages]
-
-
-@pytest.fixture
-def indexed(monkeypatch):
-    """The seqs that any index has been given, in order."""
-    added, change = [], Index.change
-
-    def recording(index, new, removed):
-        added.extend(seq for seq, _ in new)
-        change(index, new, removed)
-
-    monkeypatch.setattr(Index, "change", recording)
-    return added
 
 
 def test_a_summarised_message_is_found_word_for_word(session):
@@ -184,45 +170,6 @@ def test_huge_repetitive_text_is_searched(sync_store, unit):
     assert "zanzibar" in session.search(unit * 3000 + " zanzibar")[0].text
 
 
-def test_only_new_messages_are_indexed(session, indexed):
-    session.append(*chat(10))
-    session.search("crates")
-    session.append(SECRET, "And more.")
-    assert seqs(session, "zanzibar")[0] == 20
-    session.rewind(21)
-    session.compact("extractive")
-    assert seqs(session, "zanzibar")[0] == 20
-    assert indexed == list(range(22))
-
-
-def test_search_works_with_no_cache(make_store, indexed):
-    session = make_store(cache_bytes=0).session("s")
-    session.append(SECRET)
-    assert seqs(session, "vault") == seqs(session, "vault") == [0]
-    assert indexed == [0, 0]
-
-
-@pytest.mark.parametrize("seed", range(4))
-def test_a_warm_index_ranks_as_a_new_one_does(url, seed):
-    chance = random.Random(seed)
-    words = ["ferry", "island", "ticket", "паром", "острова", "渡轮", "A-17", "late", "cabin", "a\\nb"]
-    with MemStore(url, context_tokens=600) as store, MemStore(url, cache_bytes=0) as forgetful:
-        warm, cold = store.session("s"), forgetful.session("s")
-        for _ in range(60):
-            count = 1 + warm.append(
-                *(" ".join(chance.choices(words, k=chance.randint(1, 9))) for _ in range(3))
-            )
-            query, step = " ".join(chance.sample(words, 2)), chance.random()
-            if step < 0.2:
-                cold.rewind(max(0, count - chance.randint(1, 7)))
-            elif step < 0.25:
-                cold.redact(chance.randrange(count))
-            elif step < 0.6:
-                assert dict(warm.context(recall=query)) == dict(cold.context(recall=query))
-            if chance.random() < 0.6:
-                assert warm.search(query, 20) == cold.search(query, 20)
-
-
 def test_threads_search_while_others_append(session):
     def append_and_find(number):
         seq = session.append(f"parcel P{number}X")
@@ -263,23 +210,22 @@ def test_a_rolled_back_turn_is_never_found(make_store):
 
 @pytest.mark.parametrize("undo", ["redact", "rewind"])
 def test_what_is_undone_during_a_search_is_not_returned(sync_store, monkeypatch, undo):
-    session, search = sync_store.session(), Index.search
+    session, nominate = sync_store.session(), ranking.nominate
     session.append(SECRET)
 
-    def search_then_undo(*arguments):
-        ranked = search(*arguments)
-        assert ranked
+    def nominate_then_undo(*arguments):
+        assert (nominees := nominate(*arguments))
         getattr(session, undo)(0)
-        return ranked
+        return nominees
 
-    monkeypatch.setattr(Index, "search", search_then_undo)
+    monkeypatch.setattr(ranking, "nominate", nominate_then_undo)
     assert session.search("zanzibar") == []
 
 
 def test_a_session_deleted_while_it_is_indexed_has_no_hits(sync_store, monkeypatch):
     session = sync_store.session()
     session.append(*chat(300))
-    monkeypatch.setattr(Index, "change", lambda *_: session.delete())
+    monkeypatch.setattr(index, "_add_page", lambda *_: session.delete())
     assert session.search("crates") == []
 
 

@@ -20,6 +20,7 @@ from memstore._redis.errors import crosses_slots, will_pass
 from memstore._types import ServiceSettings
 from memstore_workers._health import Health
 from memstore_workers._http import serving
+from memstore_workers._indexer import Indexer
 from memstore_workers._metrics import Metrics
 from memstore_workers._records import Records
 from memstore_workers._rq import Right, Suspension, enqueue, job_stem, open_queue
@@ -50,6 +51,7 @@ class Service(ABC):
         self._admin = StoreAdmin(self._store)
         self._sweeper = Sweeper(self._admin, self._queue)
         self._health, self._watch = Health(self._settings), Watch(self._admin)
+        self._indexer = Indexer(self._admin, lambda: self._health.stopping or self._watch.suspended)
         self._metrics = Metrics(self._health, self._watch)
         self._closing, self._wake = threading.Event(), threading.Event()
         self._quiet_until: dict[str, float] = {}
@@ -80,11 +82,16 @@ class Service(ABC):
                 self._explaining(self._sweeper.sweep)
                 self._explaining(self._records.tidy)
             self._watch.read_backlog()
-            facts = {"redis": self._admin.address, "metrics": url} | self._begin()
+            facts = {"redis": self._admin.address, "metrics": url, "embedder": self._indexer.model}
+            facts |= self._begin()
             self._start(self._keep_house, "memstore-upkeep")
+            if not burst:
+                self._start(self._keep_indexes, "memstore-indexer")
             log(logging.INFO, "started", f"{self._name} started", **facts)
             try:
                 self._dispatch(burst)
+                if burst:
+                    self._index()
             finally:
                 self.stop()
                 self._closing.set()
@@ -211,6 +218,13 @@ class Service(ABC):
                 break
         self._enqueued += queued - len(waiting)
         return queued
+
+    def _index(self) -> None:
+        self._trying("indexing_failed", "cannot update search indexes", self._indexer.work)
+
+    def _keep_indexes(self) -> None:
+        while not self._closing.wait(_UPKEEP_POLL_SECONDS):
+            self._index()
 
     def _keep_house(self) -> None:
         """These visit every node of a Cluster, so a node that is down would hold the dispatcher up."""

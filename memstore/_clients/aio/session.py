@@ -15,7 +15,7 @@ from memstore._context.build import Wanted, build_context
 from memstore._context.recover import recover
 from memstore._redis import scripts
 from memstore._redis.drivers import BaseAsyncDriver
-from memstore._search import find, recall_tool
+from memstore._search import find, indexing, recall_tool
 from memstore._sessions import about, append, calls, copying, listing, log, notes, status, undo
 from memstore._sessions.about import UNCHANGED, Unchanged
 from memstore._sessions.handle import Handle
@@ -32,6 +32,7 @@ from memstore._types import (
     MessageInput,
     ModelClient,
     PolicyFields,
+    RecallFrom,
     Role,
     System,
     Tools,
@@ -83,6 +84,7 @@ class AsyncSession(SessionBase):
         system: System | None = None,
         tools: Tools | None = None,
         recall: str | None = None,
+        recall_from: RecallFrom = "session",
         prefill: bool = False,
         cache: Cache = False,
         model: str | None = None,
@@ -91,14 +93,15 @@ class AsyncSession(SessionBase):
         """The request arguments for the next call to Claude: valid, and within the budget.
 
         `cache=True`, or "1h", places the markers of the prompt cache. `recall` adds the earlier passages that
-        best match it. `model` leaves out other models' thinking. With `prefill`, a history that ends on
-        the assistant is left so. Raises `ContextTooLarge` if `system`, `tools`, the pins or a document in the
+        best match it. With `recall_from="owner"` they come from all the owner's sessions. `model` leaves out
+        other models' thinking. With `prefill`, a history that ends on the assistant is left so.
+        Raises `ContextTooLarge` if `system`, `tools`, the pins or a document in the
         newest prompt cannot fit.
 
         An adapter that sends its framework's own items gives their format as `native`. They are then in
         `Context.natives`, and the messages keep their order and ids, without the repairs for Claude.
         """
-        wanted = Wanted(system, tools, recall, prefill, native, cache, model)
+        wanted = Wanted(system, tools, recall, prefill, native, cache, model, recall_from)
         return await self._driver.run(build_context(self._handle, wanted, self._handle.receipts))
 
     async def recover(self, error: BaseException, context: Context) -> bool:
@@ -154,6 +157,7 @@ class AsyncSession(SessionBase):
         tools: Tools = (),
         system: System | None = None,
         recall: str | None = None,
+        recall_from: RecallFrom = "session",
         cache: Cache = True,
         on_text: Callable[[str], object] | None = None,
         max_rounds: int = 100,
@@ -175,7 +179,17 @@ class AsyncSession(SessionBase):
         again with no prompt.
         """
         check_client(client, is_async=True)
-        plan = Plan(client, Toolkit(tools, needs_approval), system, recall, max_rounds, request, cache, live)
+        plan = Plan(
+            client,
+            Toolkit(tools, needs_approval),
+            system,
+            recall,
+            max_rounds,
+            request,
+            cache,
+            live,
+            recall_from,
+        )
         async with self.turn(prompt, key=key, wait=wait) as turn:
             loop = ToolLoop(plan, turn._state, self._mail, AsyncSteps(self._driver))
             return await self._driver.run(loop.run(on_text))
@@ -188,6 +202,7 @@ class AsyncSession(SessionBase):
         tools: Tools = (),
         system: System | None = None,
         recall: str | None = None,
+        recall_from: RecallFrom = "session",
         cache: Cache = True,
         max_rounds: int = 100,
         key: str | None = None,
@@ -202,7 +217,17 @@ class AsyncSession(SessionBase):
         stay in the history.
         """
         check_client(client, is_async=True)
-        plan = Plan(client, Toolkit(tools, needs_approval), system, recall, max_rounds, request, cache, live)
+        plan = Plan(
+            client,
+            Toolkit(tools, needs_approval),
+            system,
+            recall,
+            max_rounds,
+            request,
+            cache,
+            live,
+            recall_from,
+        )
         turn = TurnState(self._handle, prompt, key, wait)
         return self._driver.stream(ToolLoop(plan, turn, self._mail, AsyncSteps(self._driver)).stream())
 
@@ -265,14 +290,14 @@ class AsyncSession(SessionBase):
 
     async def search(self, query: str, limit: int = 10) -> list[Hit]:
         """The messages that best match `query`, from the whole history, best first."""
-        return await self._driver.run(find.search(self._handle, query, limit))
+        return await self._driver.run(find.search(self._scope, query, limit))
 
     def recall_tool(self) -> Any:
         """An SDK tool with which the model searches this session, and reads a message by its `seq`."""
         from anthropic import beta_async_tool
 
         async def recall(query: str | None = None, seq: int | None = None, offset: int = 0) -> str:
-            return await self._driver.run(recall_tool.recall(self._handle, query, seq, offset))
+            return await self._driver.run(recall_tool.recall(self._scope, query, seq, offset))
 
         return beta_async_tool(recall, **recall_tool.DEFINITION)
 
@@ -318,11 +343,11 @@ class AsyncSession(SessionBase):
 
     async def redact(self, seq: int) -> None:
         """Erase one message for good, with its mail copies and every summary that ends after it."""
-        await self._driver.run(undo.redact(self._handle, seq))
+        await self._driver.run(indexing.redact(self._handle, seq))
 
     async def delete(self) -> bool:
         """Erase the whole session, and say whether it existed."""
-        return await self._driver.run(undo.delete(self._handle))
+        return await self._driver.run(indexing.delete(self._handle))
 
     async def update(
         self, *, title: str | Unchanged | None = UNCHANGED, meta: Json | Unchanged = UNCHANGED

@@ -15,6 +15,7 @@ from memstore._types import (
     Cache,
     Json,
     MessageInput,
+    RecallFrom,
     Role,
     System,
     Tools,
@@ -68,13 +69,14 @@ class AsyncTurn(TurnBase):
         system: System | None = None,
         tools: Tools | None = None,
         recall: str | None = None,
+        recall_from: RecallFrom = "session",
         prefill: bool = False,
         cache: Cache = False,
         model: str | None = None,
         native: str | None = None,
     ) -> Context:
         """As `AsyncSession.context`."""
-        wanted = Wanted(system, tools, recall, prefill, native, cache, model)
+        wanted = Wanted(system, tools, recall, prefill, native, cache, model, recall_from)
         return await self._driver.run(self._state.context(wanted))
 
     async def rewind(self, seq: int, *, before: int | None = None) -> int:

@@ -12,12 +12,13 @@ from memstore._owners.account import Account
 from memstore._owners.exporting import export
 from memstore._policy import Policy
 from memstore._redis.drivers import Driver
+from memstore._search import find, recall_tool
 from memstore._sessions import listing, notes, status
 from memstore._sessions.handle import Handle
 from memstore._types import (
     PolicyFields,
 )
-from memstore._values import SessionInfo, Status, Usage
+from memstore._values import Hit, SessionInfo, Status, Usage
 
 
 class Owner(OwnerBase):
@@ -92,6 +93,21 @@ class Owner(OwnerBase):
     def memories(self) -> dict[str, str]:
         """The text of each of the memory tool's files, by its path."""
         return self._driver.run(self._account.read("files"))
+
+    def search(self, query: str, limit: int = 10) -> list[Hit]:
+        """The messages that best match `query` in all this owner's sessions, each with its `session_id`."""
+        return self._driver.run(find.search(self._scope, query, limit))
+
+    def recall_tool(self) -> Any:
+        """An SDK tool with which the model searches all this owner's sessions, and reads their messages."""
+        from anthropic import beta_tool
+
+        def recall(
+            query: str | None = None, session: str | None = None, seq: int | None = None, offset: int = 0
+        ) -> str:
+            return self._driver.run(recall_tool.recall(self._scope, query, seq, offset, session))
+
+        return beta_tool(recall, **recall_tool.FOR_AN_OWNER)
 
     def usage(self) -> dict[str, Usage]:
         """What all this owner's sessions have used, by model id, those that are gone included."""

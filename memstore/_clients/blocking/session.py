@@ -14,7 +14,7 @@ from memstore._context.build import Wanted, build_context
 from memstore._context.recover import recover
 from memstore._redis import scripts
 from memstore._redis.drivers import Driver
-from memstore._search import find, recall_tool
+from memstore._search import find, indexing, recall_tool
 from memstore._sessions import about, append, calls, copying, listing, log, notes, status, undo
 from memstore._sessions.about import UNCHANGED, Unchanged
 from memstore._sessions.handle import Handle
@@ -31,6 +31,7 @@ from memstore._types import (
     MessageInput,
     ModelClient,
     PolicyFields,
+    RecallFrom,
     Role,
     System,
     Tools,
@@ -80,6 +81,7 @@ class Session(SessionBase):
         system: System | None = None,
         tools: Tools | None = None,
         recall: str | None = None,
+        recall_from: RecallFrom = "session",
         prefill: bool = False,
         cache: Cache = False,
         model: str | None = None,
@@ -88,14 +90,15 @@ class Session(SessionBase):
         """The request arguments for the next call to Claude: valid, and within the budget.
 
         `cache=True`, or "1h", places the markers of the prompt cache. `recall` adds the earlier passages that
-        best match it. `model` leaves out other models' thinking. With `prefill`, a history that ends on
-        the assistant is left so. Raises `ContextTooLarge` if `system`, `tools`, the pins or a document in the
+        best match it. With `recall_from="owner"` they come from all the owner's sessions. `model` leaves out
+        other models' thinking. With `prefill`, a history that ends on the assistant is left so.
+        Raises `ContextTooLarge` if `system`, `tools`, the pins or a document in the
         newest prompt cannot fit.
 
         An adapter that sends its framework's own items gives their format as `native`. They are then in
         `Context.natives`, and the messages keep their order and ids, without the repairs for Claude.
         """
-        wanted = Wanted(system, tools, recall, prefill, native, cache, model)
+        wanted = Wanted(system, tools, recall, prefill, native, cache, model, recall_from)
         return self._driver.run(build_context(self._handle, wanted, self._handle.receipts))
 
     def recover(self, error: BaseException, context: Context) -> bool:
@@ -149,6 +152,7 @@ class Session(SessionBase):
         tools: Tools = (),
         system: System | None = None,
         recall: str | None = None,
+        recall_from: RecallFrom = "session",
         cache: Cache = True,
         on_text: Callable[[str], object] | None = None,
         max_rounds: int = 100,
@@ -170,7 +174,17 @@ class Session(SessionBase):
         again with no prompt.
         """
         check_client(client, is_async=False)
-        plan = Plan(client, Toolkit(tools, needs_approval), system, recall, max_rounds, request, cache, live)
+        plan = Plan(
+            client,
+            Toolkit(tools, needs_approval),
+            system,
+            recall,
+            max_rounds,
+            request,
+            cache,
+            live,
+            recall_from,
+        )
         with self.turn(prompt, key=key, wait=wait) as turn:
             loop = ToolLoop(plan, turn._state, self._mail, BlockingSteps(self._driver))
             return self._driver.run(loop.run(on_text))
@@ -183,6 +197,7 @@ class Session(SessionBase):
         tools: Tools = (),
         system: System | None = None,
         recall: str | None = None,
+        recall_from: RecallFrom = "session",
         cache: Cache = True,
         max_rounds: int = 100,
         key: str | None = None,
@@ -197,7 +212,17 @@ class Session(SessionBase):
         stay in the history.
         """
         check_client(client, is_async=False)
-        plan = Plan(client, Toolkit(tools, needs_approval), system, recall, max_rounds, request, cache, live)
+        plan = Plan(
+            client,
+            Toolkit(tools, needs_approval),
+            system,
+            recall,
+            max_rounds,
+            request,
+            cache,
+            live,
+            recall_from,
+        )
         turn = TurnState(self._handle, prompt, key, wait)
         return self._driver.stream(ToolLoop(plan, turn, self._mail, BlockingSteps(self._driver)).stream())
 
@@ -260,14 +285,14 @@ class Session(SessionBase):
 
     def search(self, query: str, limit: int = 10) -> list[Hit]:
         """The messages that best match `query`, from the whole history, best first."""
-        return self._driver.run(find.search(self._handle, query, limit))
+        return self._driver.run(find.search(self._scope, query, limit))
 
     def recall_tool(self) -> Any:
         """An SDK tool with which the model searches this session, and reads a message by its `seq`."""
         from anthropic import beta_tool
 
         def recall(query: str | None = None, seq: int | None = None, offset: int = 0) -> str:
-            return self._driver.run(recall_tool.recall(self._handle, query, seq, offset))
+            return self._driver.run(recall_tool.recall(self._scope, query, seq, offset))
 
         return beta_tool(recall, **recall_tool.DEFINITION)
 
@@ -313,11 +338,11 @@ class Session(SessionBase):
 
     def redact(self, seq: int) -> None:
         """Erase one message for good, with its mail copies and every summary that ends after it."""
-        self._driver.run(undo.redact(self._handle, seq))
+        self._driver.run(indexing.redact(self._handle, seq))
 
     def delete(self) -> bool:
         """Erase the whole session, and say whether it existed."""
-        return self._driver.run(undo.delete(self._handle))
+        return self._driver.run(indexing.delete(self._handle))
 
     def update(
         self, *, title: str | Unchanged | None = UNCHANGED, meta: Json | Unchanged = UNCHANGED

@@ -14,6 +14,7 @@ from memstore._types import (
     Cache,
     Json,
     MessageInput,
+    RecallFrom,
     Role,
     System,
     Tools,
@@ -65,13 +66,14 @@ class Turn(TurnBase):
         system: System | None = None,
         tools: Tools | None = None,
         recall: str | None = None,
+        recall_from: RecallFrom = "session",
         prefill: bool = False,
         cache: Cache = False,
         model: str | None = None,
         native: str | None = None,
     ) -> Context:
         """As `Session.context`."""
-        wanted = Wanted(system, tools, recall, prefill, native, cache, model)
+        wanted = Wanted(system, tools, recall, prefill, native, cache, model, recall_from)
         return self._driver.run(self._state.context(wanted))
 
     def rewind(self, seq: int, *, before: int | None = None) -> int:

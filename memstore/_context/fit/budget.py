@@ -20,6 +20,7 @@ _FRAME_BYTES = 400  # The cache markers, and the JSON around the messages.
 _SQUEEZES = 12
 _MOST_FOR_FIXED_PARTS = 0.8  # Of the budget. A scale that would have them take more is not believed.
 _FINEST_GRID = 8
+_MOST_RECALLED = 4000  # Tokens, unless the policy says otherwise.
 
 
 class Rendering(NamedTuple):
@@ -70,8 +71,13 @@ class Budget:
 
     @property
     def recall_room(self) -> int:
-        wanted = self._policy.max_recall_tokens or min(4000, self.room * 3 // 5)
+        wanted = self._policy.max_recall_tokens or min(_MOST_RECALLED, self.room * 3 // 5)
         return max(0, min(wanted, self.room * 4 // 5))
+
+    def spare_room(self, taken: int) -> int:
+        """What recall may have beyond its share. With tools the turn may grow, and its passages must stay."""
+        is_free = not (self._policy.max_recall_tokens or self.preamble.has_tools)
+        return min(_MOST_RECALLED, self.room - taken) if is_free else 0
 
     def attempt(
         self,

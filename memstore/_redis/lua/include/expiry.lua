@@ -38,6 +38,7 @@ local function apply_expiry()
     redis.call('HDEL', K.state, 'expires_ms')
   else
     redis.call('PEXPIREAT', session_key('ops'), S.expires_ms, 'LT')
+    redis.call('PEXPIREAT', session_key('recalled'), S.expires_ms, 'LT')
     if has_feature('live') then redis.call('PEXPIREAT', session_key('live'), S.expires_ms, 'LT') end
   end
 end

@@ -1,4 +1,4 @@
--- What an owner keeps of its sessions: their list, and the sum of their usage. `base` starts its keys.
+-- What an owner keeps of its sessions: their list, the sum of their usage, and which need indexing. `base` starts its keys.
 --include counts
 
 -- Takes a session's own totals, and adds what is new in them. So a repeat or a late arrival adds nothing.
@@ -19,8 +19,27 @@ local function add_to_totals(base, id, created, usage)
   if has_changed then redis.call('HSET', base .. 'counted', id, cjson.encode({created, had})) end
 end
 
--- `news` may have `at`, the time of the session's last write, and its `usage` with `created`.
+-- The zset `unindexed` has the sessions of which the owner's search index may be out of date. A score rises with
+-- each change, so that whoever updates the index can tell whether there has been another.
+local function mark_unindexed(base, id) redis.call('ZADD', base .. 'unindexed', 'INCR', 1, id) end
+
+local function note_gone(base, id)
+  if redis.call('HGET', base .. 'search', 'of ' .. id) or redis.call('EXISTS', base .. 'indexing') == 1 then
+    mark_unindexed(base, id)
+  else
+    redis.call('ZREM', base .. 'unindexed', id)
+  end
+end
+
+-- `news` may have `at`, the time of the session's last write, and its `usage` with `created`. The sweep gives the
+-- `count` of its entries too, as it may bring nothing new.
 local function take_news(base, id, news)
   if news.at then redis.call('ZADD', base .. 'sessions', 'GT', news.at, id) end
   if news.usage then add_to_totals(base, id, news.created, news.usage) end
+  if news.count then
+    local indexed = string.match(redis.call('HGET', base .. 'search', 'of ' .. id) or '', '^%[(%d+),') or 0
+    if tonumber(indexed) ~= news.count then redis.call('ZADD', base .. 'unindexed', 'NX', 1, id) end
+  elseif news.at then
+    mark_unindexed(base, id)
+  end
 end

@@ -4,11 +4,13 @@
 --include heads
 --include owner
 --include wake
+--include weight
 
 -- Appends one entry, with its row's tail. `turn` is a fence. With `lease`, {holder, ms, token}, it takes a free turn.
 local function quick_write(entry, tail, usage, spent, turn, lease)
   local v = not CALL.confirm and #tail < LARGE_ROW - 256 and quiet_state(entry[1], CALL.overhead)
   if not v or CALL.terms and v[15] ~= (v[14] or '') .. ' ' .. CALL.terms then return end
+  if passes_a_step(weight(v[3], v[2]), weight(v[3] + entry[1], v[2] + 1), v.owner) then return end
   local last = last_operation()
   if last and last ~= CALL.last_op or redis.pcall('LLEN', K.messages) ~= v[2] then return end
   local generation = tonumber(v[13]) or 0

@@ -7,6 +7,11 @@ local function row_at(seq) return redis.call('LINDEX', K.messages, integer(seq))
 local function replace_row(seq, row) redis.call('LSET', K.messages, integer(seq), row) end
 local function row_starts_with(seq, head) return string.sub(row_at(seq) or '', 1, #head) == head end
 
+local function head_before(seq)
+  local row = seq > 0 and row_at(seq - 1) or ''
+  return string.sub(row, 1, (string.find(row, ',"agent":', 1, true) or 1) - 1)
+end
+
 local function push_rows(rows)
   for _, row in ipairs(rows) do
     if #row > LARGE_ROW then

@@ -3,11 +3,20 @@
 --include due
 --include expiry
 --include owner
+--include weight
+local weight_before -- Stays nil for a new session.
 
 local function list_write(at)
   change_shared('ZADD', K.sessions, 'GT', at, CALL.id)
   tell_owner(owner(), {at = at})
   mark_due()
+end
+
+local function mark_for_indexing()
+  local is, name = weight(number('tokens'), number('count')), owner()
+  local has_passed = passes_a_step(weight_before or 0, is, name)
+  if has_passed and is >= INDEX_FROM then change_shared('ZADD', K.reindex, 'NX', now_text, 'session ' .. CALL.id) end
+  if name and (has_passed or not weight_before) then change_shared('ZADD', K.reindex, 'NX', now_text, 'owner ' .. name) end
 end
 
 -- Erasure goes by the owner's list. Where one script cannot write both, the caller lists the session first.
@@ -80,6 +89,7 @@ local function begin_write(...)
     return early
   end
   if not S.format then return {'absent'} end
+  if S.version then weight_before = weight(number('tokens'), number('count')) end
   if CALL.overhead and CALL.overhead ~= number('overhead') then set('overhead', CALL.overhead) end
 end
 
@@ -94,6 +104,7 @@ local function end_write(answer)
   end
   save(clock[1] * 1e6 + clock[2])
   list_write(now_text)
+  mark_for_indexing()
   remember(answer)
   apply_expiry()
   return answer

@@ -24,8 +24,7 @@ local v = redis.call('HMGET', K.state, 'created', 'epoch', 'erasures', 'retracte
 S.epoch, S.erasures, S.largest = v[2], v[3], v[8]
 local count, retracted = number('count'), tonumber(v[4]) or 0
 local position = math.min(A.position or count, count)
-local before = position > 0 and row_at(position - 1) or ''
-local head = string.sub(before, 1, (string.find(before, ',"agent":', 1, true) or 1) - 1)
+local head = head_before(position)
 local rows = rows_between(position, math.min(count, position + MOST_ROWS))
 local runs = retracted ~= A.retracted and retracted > 0 and runs_in(0, count) or {}
 

@@ -15,6 +15,7 @@ retire_summaries_after(A.seq)
 redis.call('HDEL', K.state, 'error', 'digest', 'opening') -- A summariser's error, the memo or the title may quote it.
 drop_calls({{A.seq, A.seq + 1}})
 end_live()
+redis.call('DEL', session_key('recalled'), session_key('indexing'))
 new_epoch(A.seq)
 set('revision', CALL.op)
 return end_write({'ok'})

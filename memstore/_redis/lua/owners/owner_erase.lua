@@ -7,6 +7,7 @@ for _, group in ipairs(redis.call('HRANDFIELD', K.groups, STEP_ITEMS)) do
   redis.call('HDEL', K.groups, group)
 end
 if redis.call('EXISTS', K.groups) == 1 then return {'more'} end
-redis.call('UNLINK', K.state, K.pins, K.files, K.usage, K.counted, K.ops)
+redis.call('UNLINK', K.state, K.pins, K.files, K.usage, K.counted, K.ops, K.search, K.indexing)
+if redis.call('EXISTS', session_key('sessions')) == 0 then redis.call('UNLINK', K.unindexed) end
 if version > 0 then version = -math.max(microseconds(), version + 1) end
 return confirmed({'ok'})

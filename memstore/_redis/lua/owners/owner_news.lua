@@ -5,12 +5,13 @@
 --include ledger
 local refusal = wrong_type(K.sessions, 'zset', K.usage, 'hash', K.counted, 'hash')
 if refusal then return refusal end
-local news = cjson.decode(A.news)
+local base, news = string.sub(K.sessions, 1, -#'sessions' - 1), cjson.decode(A.news)
 if news.gone then
   local listed = tonumber(redis.call('ZSCORE', K.sessions, A.session)) or 0
   if listed > 0 and listed <= tonumber(news.gone) then redis.call('ZREM', K.sessions, A.session) end
+  note_gone(base, A.session)
 elseif news.coming then
   redis.call('ZADD', K.sessions, '-' .. news.coming, A.session)
 end
-take_news(string.sub(K.sessions, 1, -#'sessions' - 1), A.session, news)
+take_news(base, A.session, news)
 return {'ok'}

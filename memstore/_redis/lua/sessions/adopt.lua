@@ -10,6 +10,7 @@ if refusal then return refusal end
 set('revision', CALL.op)
 save()
 tell_owner(A.to, {at = S.updated}, true)
+change_shared('ZADD', K.reindex, 'NX', now_text, 'owner ' .. A.to)
 local answer = remember({'ok'})
 apply_expiry()
 return answer

@@ -1,21 +1,24 @@
--- Erases the session. Without A.created it only answers {'found', created, 1 if it is a fork}; the caller
+-- Erases the session. Without A.created it only answers {'found', created, 1 if it is a fork, owner}; the caller
 -- sends that back, so that a repeat cannot erase a new session of the same id. Answers {'ok'} or {'absent'}.
 --include expiry
 --include shared_sets
 --include owner
+--include weight
 local refusal = read_state() or wrong_type(K.messages, 'list', K.agents, 'hash', K.staging, 'hash') or wrong_shared_sets()
 if refusal then return refusal end
 local created = S.created or 'damaged'
 local exists = redis.call('EXISTS', K.state, K.messages, K.summaries, K.agents, K.pins, K.staging) > 0
-if exists and not A.created then return {'found', created, number('forked')} end
+if exists and not A.created then return {'found', created, number('forked'), owner() or ''} end
 if exists and A.created ~= created then return confirmed({'ok'}) end
 
 local name = owner()
+if weight(number('tokens'), number('count')) >= INDEX_FROM then change_shared('ZREM', K.reindex, 'session ' .. CALL.id) end
 if name and SHARDED then
   tell_owner(name, {gone = now_text})
 elseif name then
   redis.pcall('ZREM', owners_keys(name) .. 'sessions', CALL.id)
   redis.pcall('HDEL', owners_keys(name) .. 'counted', CALL.id)
+  pcall(note_gone, owners_keys(name), CALL.id)
 end
 for _, list in ipairs(redis.call('HKEYS', K.staging)) do redis.call('UNLINK', session_key(list)) end
 for _, name in ipairs($passing) do redis.call('UNLINK', session_key(name)) end

@@ -1,7 +1,9 @@
 -- Makes the two shared sets, and its owner's list and totals, agree with the session. Answers {'ok'} or {'absent'}.
 -- With A.restoring, it only puts back what a change made from outside a script may have overwritten.
+-- A session of the weight A.index_from is marked for the workers to look at its search index.
 --include due
 --include owner
+--include weight
 local refusal = open_session() or wrong_shared_sets()
 if refusal then return refusal end
 if not S.format then
@@ -9,6 +11,9 @@ if not S.format then
   return {'absent'}
 end
 change_shared('ZADD', K.sessions, 'GT', S.updated, CALL.id)
-if not A.restoring then tell_owner(owner(), {at = S.updated}, true) end
+if not A.restoring then tell_owner(owner(), {at = S.updated, count = number('count')}, true) end
+if A.index_from and weight(number('tokens'), number('count')) >= A.index_from then
+  change_shared('ZADD', K.reindex, 'NX', now_text, 'session ' .. CALL.id)
+end
 mark_due(not A.restoring)
 return {'ok'}

@@ -1,0 +1,43 @@
+"""Stopping an operation dead before any of its commands, as if its process were killed."""
+
+import contextlib
+import itertools
+
+from redis import RedisError
+
+from memstore._redis.effects import Send
+
+
+class Killed(Exception):
+    pass
+
+
+def in_steps(store, operation, before_step):
+    """Runs it as the driver does. If `before_step` raises, it stops dead, with no cleaning up."""
+
+    def watched():
+        resume, answer = operation.send, None
+        for number in itertools.count():
+            try:
+                effect = resume(answer)
+            except StopIteration as done:
+                return done.value
+            if isinstance(effect, Send):
+                try:
+                    before_step(number)
+                except Killed:
+                    _bury(operation)
+                    raise
+            try:
+                resume, answer = operation.send, (yield effect)
+            except RedisError as error:
+                resume, answer = operation.throw, error
+
+    return store._driver.run(watched())
+
+
+def _bury(operation):
+    """Whatever it would still like to do is not done."""
+    with contextlib.suppress(Killed):
+        while True:
+            operation.throw(Killed)
