@@ -33,9 +33,11 @@ def throwaway_server() -> Iterator[str]:
             server.stop()
 
 
-def append_and_compact(session: Session, message: Any, summarizer: Any, when: datetime | None = None) -> None:
+def append_and_compact(
+    session: Session, message: Any, summarizer: Any, when: datetime | None = None, speaker: str | None = None
+) -> None:
     """Append, then do what a worker that is never behind would do."""
-    session.append(message, when=when)
+    session.append(message, when=when, speaker=speaker)
     status = session.status()
     if status.tokens >= status.policy.compact_at_tokens:
         outcome = session.compact(summarizer)

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from memstore._admin import approvals, check_server, check_session, misplaced, overview, queue, salvage, turns
 from memstore._admin.findings import Finding, Mendable
-from memstore._clients.blocking import MemStore, Session, Turn
+from memstore._clients.blocking import MemStore, Owner, Session, Turn
 from memstore._clients.model_calls import BlockingSteps
 from memstore._compaction import job
 from memstore._compaction.pauses import Pauses
@@ -14,7 +14,7 @@ from memstore._mail.stored import START, stored_mail
 from memstore._redis import scripts
 from memstore._redis.effects import Op
 from memstore._search import find, indexing
-from memstore._search.index import Scope, embedder_of
+from memstore._search.index import embedder_of
 from memstore._sessions import log, sweep, undo
 from memstore._transcripts import exporting, importing
 from memstore._transcripts.files import Progress
@@ -84,6 +84,9 @@ class StoreAdmin:
     def sweep(self, cursor: int) -> int:
         return self._driver.run(sweep.sweep(self._backend, cursor))
 
+    def find_for(self, owner: Owner, query: str, limit: int) -> list[find.Found]:
+        return self._driver.run(find.find(owner._scope, query, limit))
+
     def claim_reindex(self, limit: int) -> list[str]:
         return self._driver.run(scripts.claim_reindex(self._backend.shared, limit=limit))
 
@@ -123,6 +126,7 @@ class MailboxLine(NamedTuple):
 class SessionAdmin:
     def __init__(self, session: Session) -> None:
         self._handle, self._mail, self._driver = session._handle, session._mail, session._driver
+        self._scope = session._scope
 
     def snapshot(self) -> scripts.Snapshot | None:
         return self._driver.run(scripts.status(self._handle))
@@ -141,7 +145,7 @@ class SessionAdmin:
         return self._driver.run(check_session.check_session(self._handle))
 
     def find(self, query: str, limit: int, length: int = find.HIT_LENGTH) -> list[find.Found]:
-        return self._driver.run(find.find(Scope(self._handle.backend, self._handle), query, limit, length))
+        return self._driver.run(find.find(self._scope, query, limit, length))
 
     def newest_summary(self) -> Summary | None:
         return self._driver.run(log.read_summary(self._handle))

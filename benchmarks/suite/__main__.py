@@ -24,6 +24,7 @@ from benchmarks.suite.sections import (
     profile,
     race,
     scripts,
+    search,
     sessions,
     step,
     tail,
@@ -50,6 +51,7 @@ _MODULES = (
     race,
     owners,
     watchers,
+    search,
     sessions,
 )
 SECTIONS = {module.__name__.rpartition(".")[2]: module for module in _MODULES}

@@ -22,7 +22,14 @@ from memstore._redis.state import BadField, decode_state
 from memstore._sessions.handle import Backend, Handle
 
 _PROVEN = {"keys": "a repeated key stores again", "agents": "its mailboxes are no longer listed"}
-_BRIEF = {"lock": "held", "turn": "held", "live": "kept", "watched": "kept"}
+_BRIEF = {
+    "lock": "held",
+    "turn": "held",
+    "live": "kept",
+    "watched": "kept",
+    "indexing": "held",
+    "recalled": "kept",
+}
 _TRIES = 3
 _UNCACHED_REPLIES = 5
 

@@ -7,7 +7,7 @@ from memstore._redis.effects import Op
 from memstore._redis.executor import Executor
 from memstore._redis.keys import shared_key
 
-_SHARED_TYPES = {"sessions": "zset", "due": "zset", "limits": "hash"}
+_SHARED_TYPES = {"sessions": "zset", "due": "zset", "limits": "hash", "reindex": "zset"}
 
 
 def misplaced(redis: Executor, key: bytes, said: str, session_id: str | None = None) -> Mendable:

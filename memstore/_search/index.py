@@ -182,7 +182,7 @@ def read_lacking(
 def _add_page(contents: Contents, session_id: str, page: Page, only: Collection[str] | None) -> None:
     for row in page.rows():
         is_gone = row.redacted or (page.runs and page.run_at(row.seq))
-        found = {} if is_gone else terms.terms_in(searchable(row.message), row.said_at.date())
+        found = {} if is_gone else terms.terms_in(searchable(row.message), row.said_at.date(), row.speaker)
         contents.add(
             session_id, row.seq, found if only is None else {t: found[t] for t in found.keys() & only}
         )

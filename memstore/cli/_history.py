@@ -14,6 +14,7 @@ from memstore._admin.approvals import HeldCall
 from memstore._internal import SessionAdmin
 from memstore._messages.blocks import blocks_of
 from memstore._messages.text import block_text, json_text
+from memstore._search.find import Found
 from memstore._transcripts.markdown import time_text
 from memstore.cli._approvals import STAGES, call_name
 from memstore.cli._common import LOOK, AsJson, SessionId, open_session
@@ -114,13 +115,17 @@ def search(
     as_json: AsJson = False,
 ) -> None:
     """Find messages in a session's whole history, best match first."""
-    hits = SessionAdmin(open_session(id)).find(" ".join(words), limit)
+    print_hits(SessionAdmin(open_session(id)).find(" ".join(words), limit), as_json)
+
+
+def print_hits(hits: list[Found], as_json: bool, *, with_session: bool = False) -> None:
     for hit in hits:
         if as_json:
-            print_json({"seq": hit.seq, "score": hit.score, "text": hit.passage.text, "matches": hit.matches})
+            fields = {"seq": hit.seq, "score": hit.score, "text": hit.passage.text, "matches": hit.matches}
+            print_json(({"session_id": hit.session} if with_session else {}) | fields)
         else:
-            near = "" if hit.matches else "  [near a match]"
-            print_section(f"#{hit.seq}  score {hit.score:.3g}  {hit.speaker}{near}", hit.passage.text)
+            place, near = f"{hit.session} " * with_session, "" if hit.matches else "  [near a match]"
+            print_section(f"{place}#{hit.seq}  score {hit.score:.3g}  {hit.speaker}{near}", hit.passage.text)
     if not hits and not as_json:
         print_note("No message matches.")
 
@@ -132,10 +137,18 @@ def context(
     system: SystemPrompt = None,
     tools: ToolsFile = None,
     recall: Annotated[str | None, typer.Option(metavar="WORDS", help="Add passages that match.")] = None,
+    from_owner: Annotated[
+        bool, typer.Option("--from-owner", help="Recall from all its owner's sessions.")
+    ] = False,
     as_json: AsJson = False,
 ) -> None:
     """Print what would be sent to the model now, and what was repaired to make it."""
-    built = open_session(id, agent).context(system=system, tools=read_tools(tools), recall=recall)
+    built = open_session(id, agent).context(
+        system=system,
+        tools=read_tools(tools),
+        recall=recall,
+        recall_from="owner" if from_owner else "session",
+    )
     if as_json:
         figures = {
             name: getattr(built, name) for name in ("tokens", "fill", "omitted", "last_seq", "repairs")

@@ -140,6 +140,13 @@ class Reader:
         hits = self.open(session).search(query, limit)
         return {"hits": _page(({"seq": hit.seq, "text": hit.text} for hit in hits), limit)[0]}
 
+    def search_sessions(self, query: str, limit: Limit = 10) -> Json:
+        """Search all the sessions by keywords or an exact identifier. The best match is first."""
+        assert isinstance(self._source, Owner)
+        hits = self._source.search(query, limit)
+        found = ({"session": hit.session_id, "seq": hit.seq, "text": hit.text} for hit in hits)
+        return {"hits": _page(found, limit)[0]}
+
     def list_mailboxes(self, session: Id, offset: Position = 0) -> Json:
         """List a session's agents, with how much mail waits for each, and how much each has taken."""
         boxes, dead = SessionAdmin(self.open(session)).mailboxes()
@@ -231,6 +238,7 @@ def make_server(source: Source, only: Collection[str], mail_as: str | None) -> M
         ToolAnnotations(read_only_hint=True, open_world_hint=False),
         *(reader.list_sessions, reader.read_session, reader.read_message, reader.read_summary),
         *(reader.search_session, reader.list_mailboxes, reader.peek_mail, reader.read_mail),
+        *([reader.search_sessions] if isinstance(source, Owner) and not only else []),
     )
     if mail_as is not None:
         agent = Correspondent(source, reader, mail_as)

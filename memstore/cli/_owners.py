@@ -10,7 +10,9 @@ import typer
 
 from memstore import Conflict, InvalidArgument, Owner, Session, SessionInfo
 from memstore._admin.findings import command
+from memstore._internal import StoreAdmin
 from memstore.cli._common import AsJson, SessionId, Yes, confirm, existing, open_store
+from memstore.cli._history import print_hits
 from memstore.cli._output import (
     counted,
     moment,
@@ -65,6 +67,20 @@ def sessions(
         print_note(f"{name!r} has no {'earlier ' * bool(before)}sessions.")
     if next(found, None):
         print_note(f"There are more; {command(f'--before={cursor}')} gives the next page.")
+
+
+@_group.command()
+def search(
+    name: Name,
+    words: Annotated[list[str], typer.Argument(metavar="WORDS...", help="What to look for.")],
+    limit: Annotated[int, typer.Option("--limit", "-n", min=1, help="At most this many.")] = 10,
+    as_json: AsJson = False,
+) -> None:
+    """Find messages in all of an owner's sessions, best match first."""
+    store = open_store()
+    print_hits(
+        StoreAdmin(store).find_for(store.owner(name), " ".join(words), limit), as_json, with_session=True
+    )
 
 
 @_group.command()

@@ -119,10 +119,12 @@ def test_an_index_that_has_lost_a_part_is_made_anew(sync_store, scope, raw, db):
     session.redact(0)
 
 
-def test_a_worker_that_is_killed_at_any_step_changes_no_result(sync_store, scope, raw, db):
-    for _ in range(3):
-        scope.grow(80)
-        work_here(sync_store)
+def test_a_worker_that_is_killed_at_any_step_changes_no_result(sync_store, scope, raw, db, monkeypatch):
+    with monkeypatch.context() as patched:
+        patched.setattr(indexing, "worth_merging", lambda segments: [])
+        for _ in range(3):
+            scope.grow(80)
+            work_here(sync_store)
     scope.grow(80, "Zanzibar.")
     expected, saved = scope.results(), db.execute_command("DUMP", scope.key, NEVER_DECODE=True)
     marks = db.zrange("memstore:owner:{ada}:unindexed", 0, -1, withscores=True)
@@ -141,7 +143,7 @@ def test_a_worker_that_is_killed_at_any_step_changes_no_result(sync_store, scope
         db.delete(scope.key.replace("search", "indexing"))
         if marks:
             db.zadd("memstore:owner:{ada}:unindexed", dict(marks))
-    assert last > 10 and len(raw.segments(scope.key)) == 2 and scope.results() == expected
+    assert (len(raw.segments(scope.key)), scope.results()) == (2, expected) and last > 10
 
 
 @pytest.mark.parametrize("erasure", ["redact", "delete"])
@@ -318,9 +320,10 @@ def test_workers_embed_and_a_search_goes_by_words_without_those_vectors(url, syn
         assert (
             other.session("s").search("automobile") == [] and other.session("s").search("sedan")[0].seq == 30
         )
-        vectors = lambda: next(
-            v for k, v in raw.hash("memstore:{s}:search").items() if k.endswith(b"vectors")
-        )
+
+        def vectors():
+            return next(v for k, v in raw.hash("memstore:{s}:search").items() if k.endswith(b"vectors"))
+
         before = vectors()
         sync_store.session("s").redact(30)
         width = len(before) // 61

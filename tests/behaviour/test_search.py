@@ -214,7 +214,8 @@ def test_what_is_undone_during_a_search_is_not_returned(sync_store, monkeypatch,
     session.append(SECRET)
 
     def nominate_then_undo(*arguments):
-        assert (nominees := nominate(*arguments))
+        nominees = nominate(*arguments)
+        assert nominees
         getattr(session, undo)(0)
         return nominees
 

@@ -43,6 +43,13 @@ def test_sessions_come_a_page_at_a_time(cli, ada):
     cli("owner", "sessions", NAME, "--before", "yesterday").refused(2, "cursor")
 
 
+def test_a_search_covers_one_owner_s_sessions(cli, ada):
+    hits = cli("owner", "search", NAME, "question", "--json").lines
+    assert {hit["session_id"] for hit in hits if hit["matches"]} == {f"a{number}" for number in range(5)}
+    assert cli("owner", "search", NAME, "question", "3").out.startswith("a3 #0")
+    assert "Question 3" in cli("context", "a0", "--recall", "question 3", "--from-owner").out
+
+
 def test_usage_is_shown_by_model(cli, ada):
     assert [(line["model"], line["requests"]) for line in cli("owner", "usage", NAME, "--json").lines] == [
         ("model-0", 3),

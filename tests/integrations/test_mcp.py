@@ -144,7 +144,7 @@ async def test_to_an_owner_another_session_is_like_one_that_does_not_exist(url, 
     before = everything_in(db)
     async with serving(url, "--owner", "ada", "--mail-as", "critic", *chosen) as ask:
         assert [session["id"] for session in (await ask("list_sessions"))["sessions"]] == ["ours"]
-        for name in ask.tools.keys() - {"list_sessions"}:
+        for name in ask.tools.keys() - {"list_sessions", "search_sessions"}:
             needed = {
                 key: values[key] for key in ask.tools[name].input_schema["required"] if key != "session"
             }
@@ -155,6 +155,12 @@ async def test_to_an_owner_another_session_is_like_one_that_does_not_exist(url, 
                 said.add(str(refused.value).replace(id, "ID"))
             assert len(said) == 1
         assert everything_in(db) == before
+        if chosen:
+            assert "search_sessions" not in ask.tools
+        else:
+            assert [hit["session"] for hit in (await ask("search_sessions", query="A-17"))["hits"]] == [
+                "ours"
+            ]
         assert (await ask("search_session", session="ours", query="A-17"))["hits"][0]["seq"] == 0
         assert (await ask("receive_mail", session="ours"))["mail"][0]["text"] == "Review this."
 
