@@ -1,94 +1,96 @@
-"""Measure how often a context holds all the evidence for a question, on a LoCoMo file.
+"""Measure how often a context holds, whole, all the evidence for a question of LoCoMo or BEAM.
 
     python benchmarks/recall.py locomo.json
+    python benchmarks/recall.py beam.jsonl --embedder local           needs the `embeddings` extra
+    python benchmarks/recall.py locomo.json --owner                   one owner, a session for each sitting
     python benchmarks/recall.py locomo.json --summarizer anthropic    needs a key, and costs money
 
 docs/benchmarks.md explains the method and the figures.
 """
 
 import argparse
-import json
 import re
 from collections import Counter
-from collections.abc import Iterator
-from datetime import UTC, datetime
+from itertools import groupby
+from operator import attrgetter
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from _common import append_and_compact, throwaway_server, visible_text
+from _conversations import Conversation, Question, Said, read_conversations
 
-from memstore import MemStore, MemStoreError, Policy
+from memstore import MemStore, MemStoreError, Policy, Session
+from memstore_workers import Worker
 
-CATEGORIES = (1, 2, 3, 4)  # The fifth has questions that the conversation does not answer.
 COLUMNS = ("window", "no recall", "recall", "recall, no summary", "answer in summary")
-
-
-class Question(NamedTuple):
-    text: str
-    answer: str
-    evidence: list[str]
-
-
-def turns_of(conversation: dict[str, Any]) -> Iterator[dict[str, Any]]:
-    numbers = [int(match[1]) for key in conversation if (match := re.fullmatch(r"session_(\d+)", key))]
-    for number in sorted(numbers):
-        said = conversation.get(f"session_{number}_date_time")
-        when = said and datetime.strptime(said, "%I:%M %p on %d %B, %Y").replace(tzinfo=UTC)
-        yield from (turn | {"when": when} for turn in conversation[f"session_{number}"])
-
-
-def messages_of(conversation: dict[str, Any], names: bool) -> Iterator[dict[str, str]]:
-    for turn in turns_of(conversation):
-        role = "user" if turn["speaker"] == conversation["speaker_a"] else "assistant"
-        yield {"role": role, "content": f"{turn['speaker']}: {turn['text']}" if names else turn["text"]}
-
-
-def questions_of(sample: dict[str, Any]) -> Iterator[Question]:
-    """Those whose evidence names only turns that exist."""
-    texts = {turn["dia_id"]: turn["text"].strip() for turn in turns_of(sample["conversation"])}
-    for row in sample["qa"]:
-        if row["category"] in CATEGORIES and row["evidence"] and texts.keys() >= set(row["evidence"]):
-            yield Question(row["question"], str(row["answer"]), [texts[id] for id in row["evidence"]])
 
 
 def words(text: str) -> set[str]:
     return set(re.findall(r"\w+", text.lower()))
 
 
+def replay(session: Session, said: list[Said], summarizer: str) -> None:
+    for each in said:
+        append_and_compact(session, each.message, summarizer, each.when, each.speaker)
+
+
+def holds_evidence(session: Session, conversation: Conversation, question: Question, **recall: Any) -> bool:
+    """Ask, look in the context, and take the question back."""
+    seq = session.append(question.text)
+    context = session.context(**recall)
+    assert context.tokens <= session.status().policy.context_tokens
+    session.rewind(seq)
+    text = visible_text(context.messages)
+    return all(conversation.said[place].text.strip() in text for place in question.evidence)
+
+
 def measure(
-    store: MemStore, sample: dict[str, Any], policy: Policy, summarizer: str, names: bool
+    store: MemStore, conversation: Conversation, policy: Policy, summarizer: str, worker: Worker, brief: bool
 ) -> Counter[str]:
+    """The conversation is one session. A second, which is never summarised, is there for comparison."""
     session, window = store.session(policy=policy), store.session(policy=policy)
-    messages = list(messages_of(sample["conversation"], names))
-    for message, turn in zip(messages, turns_of(sample["conversation"]), strict=True):
-        window.append(message, when=turn["when"])
-        append_and_compact(session, message, summarizer, turn["when"])
+    replay(session, conversation.said, summarizer)
+    ways = {"recall": (session, True)}
+    if not brief:
+        for said in conversation.said:
+            window.append(said.message, when=said.when, speaker=said.speaker)
+        ways |= {
+            "window": (window, False),
+            "no recall": (session, False),
+            "recall, no summary": (window, True),
+        }
+    worker.run(burst=True)
     summary = words(" ".join(summary.text for summary in session.summaries()[-1:]))
 
     status = session.status()
     counts = Counter(tokens_in=status.summary_input_tokens, tokens_out=status.summary_output_tokens)
-    for question in questions_of(sample):
-        for each in (session, window):
-            each.append(question.text)
-        contexts = {
-            "window": window.context(),
-            "no recall": session.context(),
-            "recall": session.context(recall=question.text),
-            "recall, no summary": window.context(recall=question.text),
-        }
-        for name, context in contexts.items():
-            assert context.tokens <= policy.context_tokens
-            text = visible_text(context.messages)
-            counts[name] += all(evidence in text for evidence in question.evidence)
-        counts["answer in summary"] += words(question.answer) <= summary
+    for question in conversation.questions:
+        for name, (asked, recalls) in ways.items():
+            recall = question.text if recalls else None
+            counts[name] += holds_evidence(asked, conversation, question, recall=recall)
+        counts["answer in summary"] += question.answer is not None and words(question.answer) <= summary
         counts["questions"] += 1
-        for each in (session, window):
-            each.rewind(len(messages))
     return counts
 
 
-def report(name: str, counts: Counter[str]) -> None:
-    shares = (f"{counts[column] / max(1, counts['questions']):{len(column) + 2}.1%}" for column in COLUMNS)
+def replay_for_owner(store: MemStore, conversation: Conversation, policy: Policy, summarizer: str) -> Session:
+    """Each sitting is a session of the one owner. Returns the last, in which the questions are asked."""
+    for _, said in groupby(conversation.said, attrgetter("sitting")):
+        session = store.owner("everyone").session(policy=policy)
+        replay(session, list(said), summarizer)
+    return session
+
+
+def measure_for_owner(session: Session, conversation: Conversation) -> Counter[str]:
+    found = [
+        holds_evidence(session, conversation, question, recall=question.text, recall_from="owner")
+        for question in conversation.questions
+    ]
+    return Counter(questions=len(found), recall=sum(found))
+
+
+def report(name: str, counts: Counter[str], columns: tuple[str, ...]) -> None:
+    shares = (f"{counts[column] / max(1, counts['questions']):{len(column) + 2}.1%}" for column in columns)
     print(f"{name:12}{counts['questions']:9}{''.join(shares)}", flush=True)
 
 
@@ -96,21 +98,32 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("file", type=Path)
     parser.add_argument("--summarizer", default="extractive")
+    parser.add_argument("--embedder", help="such as local")
     parser.add_argument("--tokens", type=int, default=4000, help="Policy.context_tokens")
     parser.add_argument("--recall-tokens", type=int, help="Policy.max_recall_tokens")
-    parser.add_argument("--no-names", action="store_true", help="do not start a message with its speaker")
+    parser.add_argument("--owner", action="store_true", help="recall from all the conversations at once")
+    parser.add_argument("--brief", action="store_true", help="measure only the column `recall`")
     arguments = parser.parse_args()
-    samples = json.loads(arguments.file.read_bytes())
+    conversations, summarizer = read_conversations(arguments.file), arguments.summarizer
     policy = Policy(context_tokens=arguments.tokens, max_recall_tokens=arguments.recall_tokens)
+    columns = ("recall",) if arguments.owner or arguments.brief else COLUMNS
 
-    print(f"{'':12}questions  {'  '.join(COLUMNS)}")
+    print(f"{'':12}questions  {'  '.join(columns)}")
     total: Counter[str] = Counter()
-    with throwaway_server() as url, MemStore(url) as store:
-        for sample in samples:
-            counts = measure(store, sample, policy, arguments.summarizer, not arguments.no_names)
-            report(sample["sample_id"], counts)
+    with throwaway_server() as url, MemStore(url, embedder=arguments.embedder) as store:
+        worker = Worker(url, summarizer=summarizer, embedder=arguments.embedder)
+        if arguments.owner:
+            homes = [replay_for_owner(store, each, policy, summarizer) for each in conversations]
+            worker.run(burst=True)
+            results = map(measure_for_owner, homes, conversations)
+        else:
+            results = (
+                measure(store, each, policy, summarizer, worker, arguments.brief) for each in conversations
+            )
+        for conversation, counts in zip(conversations, results, strict=True):
+            report(conversation.name, counts, columns)
             total += counts
-    report("all", total)
+    report("all", total, columns)
     if total["tokens_in"]:
         print(f"The summaries took {total['tokens_in']:,} tokens in and {total['tokens_out']:,} out.")
 

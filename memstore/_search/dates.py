@@ -55,6 +55,6 @@ def periods_in(query: str) -> list[Period]:
 
 def _exists(period: Period) -> bool:
     with suppress(ValueError):
-        datetime.date(period.year or _LEAP_YEAR, period.month, period.day or 1)
+        datetime.date(_LEAP_YEAR if period.year is None else period.year, period.month, period.day or 1)
         return True
     return False

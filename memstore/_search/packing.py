@@ -1,10 +1,9 @@
 """Fills a context's room for recall with the passages that are worth the most, and writes them out."""
 
-import heapq
 import json
 import re
 from bisect import bisect
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -22,7 +21,8 @@ _PASSAGE_LENGTH = 800
 _PASSAGE_WORTH = 0.3  # Of the whole message's.
 _MOST_CHARACTERS_PER_TOKEN = 16
 _LONGEST_TITLE = 80
-_LABEL_TOKENS = 6
+_LABEL_TOKENS = 8
+_FIRST_LABEL_TOKENS = 20  # With its date.
 _INTRO = (
     "A record of earlier messages that may be relevant, word for word, "
     "each after its number and under its date:\n"
@@ -40,6 +40,16 @@ class Choice(NamedTuple):
     seq: int
     start: int
     end: int
+
+
+class _Offer(NamedTuple):
+    """So many characters of the hit at `place`."""
+
+    place: int
+    length: int
+    tokens: int
+    value: float
+    """For each token."""
 
 
 class _Page:
@@ -83,43 +93,43 @@ def choose(
     A long message is on offer twice: as the passage that matches, and whole.
     """
     page = _Page(room - _tokens(render([], home, titles)), home, titles)
-    length = min(_PASSAGE_LENGTH, fitting_length(query.text, page.room))
-    offers = [offer for place, hit in enumerate(ranked) for offer in _offers(place, hit, length, page.room)]
-    heapq.heapify(offers)
-    while offers and page.room >= SHORTEST_LINE:
-        _, place, is_whole, tokens = heapq.heappop(offers)
-        candidate = ranked[place].candidate
+    offers = [offer for place, hit in enumerate(ranked) for offer in _offers(place, hit, page.room)]
+    # The best hit goes first, in its smaller form, so that short neighbours never crowd it out.
+    offers[1:] = sorted(offers[1:], key=lambda offer: offer.value, reverse=True)
+    for offer in offers:
+        if page.room < SHORTEST_LINE:
+            break
+        candidate = ranked[offer.place].candidate
         is_taken = (candidate.session, candidate.entry.seq) in page.taken
-        if is_whole and (is_taken or tokens <= page.room):
-            page.take(candidate, 0, len(candidate.text))
-        elif not is_whole and not is_taken and tokens <= 2 * page.room:
-            page.take(candidate, *best_stretch(candidate.text, query, length))
+        if offer.length == len(candidate.text):
+            if is_taken or offer.tokens <= page.room:
+                page.take(candidate, 0, offer.length)
+        elif not is_taken and offer.tokens <= page.room:
+            for length in (offer.length, offer.length // 3):  # The stretch may be in a costlier script.
+                if page.take(candidate, *best_stretch(candidate.text, query, length)) or offer.place:
+                    break
     chosen = list(page.taken.values())
     while chosen and _tokens(render(chosen, home, titles)) > room:  # Lines cost a little more once joined.
         chosen.pop()
     return [choice for choice, _ in chosen]
 
 
-def _offers(place: int, hit: Ranked, length: int, room: int) -> list[tuple[float, int, bool, int]]:
-    """Each is its value for a token (negated, for the heap), its place, whether it is whole, and its size."""
+def _offers(place: int, hit: Ranked, room: int) -> Iterator[_Offer]:
+    """The passage of a long message, and then the whole message if it could fit."""
     text = hit.candidate.text
-    if not text.strip():
-        return []
-    offers = []
     whole = estimate_text(text) if len(text) <= room * _MOST_CHARACTERS_PER_TOKEN else room
-    if fits := whole + _LABEL_TOKENS <= room:
-        offers.append((-hit.score / (whole + _LABEL_TOKENS), place, True, whole))
-    if len(text) > length and (hit.matches or not fits):
-        part = estimate_text(text[:length])
-        worth = hit.score * (1 if place == 0 else _PASSAGE_WORTH)
-        offers.append((-worth / (part + _LABEL_TOKENS), place, False, part))
-    # The best hit is taken before all others, so that short neighbours never crowd it out.
-    return [(value * 1e6, *rest) for value, *rest in offers[-1:]] + offers[:-1] if place == 0 else offers  # type: ignore[return-value]
+    fits = whole + _FIRST_LABEL_TOKENS <= room
+    length = min(_PASSAGE_LENGTH, fitting_length(text[:_PASSAGE_LENGTH], room))
+    if len(text) > length and (not fits or (hit.matches and len(text) > 2 * length)):
+        tokens = estimate_text(text[:length])
+        yield _Offer(place, length, tokens, _PASSAGE_WORTH * hit.score / (tokens + _LABEL_TOKENS))
+    if whole < room and text.strip():
+        yield _Offer(place, len(text), whole, hit.score / (whole + _LABEL_TOKENS))
 
 
-def fitting_length(query: str, tokens: int) -> int:
-    """How many characters in the query's script are likely to fit, with a margin."""
-    return max(20, min(2 * tokens, tokens * len(query) // max(1, estimate_text(query)) * 2 // 3))
+def fitting_length(sample: str, tokens: int) -> int:
+    """How many characters in the sample's script are likely to fit, with a margin."""
+    return max(20, min(2 * tokens, tokens * len(sample) // max(1, estimate_text(sample)) * 2 // 3))
 
 
 def render(chosen: Sequence[tuple[Choice, Candidate]], home: str, titles: Mapping[str, str]) -> str:

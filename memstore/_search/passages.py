@@ -8,6 +8,8 @@ from typing import NamedTuple
 from memstore._search.query import Query
 from memstore._search.spelling import folded, language_of, pieces
 
+_KIN = 0.2  # What a word's kin count for, where the word itself is missing.
+
 
 class Passage(NamedTuple):
     offset: int
@@ -40,11 +42,13 @@ def _centre(text: str, query: Query, step: int) -> int:
     language = language_of(text)
     worth: defaultdict[int, float] = defaultdict(float)
     spans: defaultdict[int, list[int]] = defaultdict(list)
-    for word in query.words:
-        places = {place // step: place for place, exact in word.places(text, language) if exact}
+    for word in reversed(query.words):  # A tie goes to the end of the query, where its request is.
+        found = list(word.places(text, language))
+        exact = [place for place, is_exact in found if is_exact]
+        places = {place // step: place for place in exact or (place for place, _ in found)}
         windows = {window: place for at, place in places.items() for window in (at - 1, at)}
         for window, place in windows.items():
-            worth[window] += 1 / len(places)
+            worth[window] += (1 if exact else _KIN) / len(places)
             spans[window] += (place, place + len(word.text))
     if not worth:
         return 0

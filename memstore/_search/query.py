@@ -27,12 +27,17 @@ from memstore._search.terms import (
 )
 
 MOST_TERMS = 200
-_MOST_WORDS = 150
+_MOST_WORDS = 170
+_END = 40  # Words.
 _MOST_NAMES = 12
 _MOST_TRIES = 2000  # Places in one text at which a word may start.
 _LONGEST_UNSPACED_WORD = 3
 _ROOT = 4  # Letters that two words must share to be kin.
 _ARABIC_PREFIX = 4  # Articles and prepositions are written as part of the word.
+_MYSELF = re.compile(  # "I" alone is a word of other languages too.
+    r"\b(?:my|(?:did|do|am|have|had|was|should|can|could|will|would|what|when|how) i"
+    r"|i(?:['’](?:m|ve|d|ll)| am| have| had| was| said| told| want| need| \w+ed))\b"
+)
 _YOU_SAID = re.compile(r"\b(?:(?:did|have|had) you|you (?:said|told|gave|wrote|\w+ed)|your)\b")
 _STOP_WORDS = frozenset(
     f"""{FUNCTION_WORDS["english"]}
@@ -111,8 +116,12 @@ class Query:
         self.text = text
         spelled = folded(text)
         self.periods = periods_in(spelled)
-        self.all_words = frozenset(WORD.findall(spelled))
-        self.asks_what_was_answered = bool(_YOU_SAID.search(spelled))
+        self.is_about_asker = (
+            language_of(spelled) == "english"
+            and bool(_MYSELF.search(spelled))
+            and not _YOU_SAID.search(spelled)
+        )
+        """Whether the user asks about themselves, and not about what they were told."""
         self.words = _words(spelled)
         self.date_terms = [date_term(period.month, period.day) for period in self.periods]
         names = [word.text for word in self.words if not word.parts][:_MOST_NAMES]
@@ -133,8 +142,10 @@ def _words(query: str) -> list[Word]:
     texts = list(dict.fromkeys(_spellings(query)))
     stop_words = _STOP_WORDS.union(FUNCTION_WORDS[language].split())
     texts = [text for text in texts if text not in stop_words] or texts
-    if len(texts) > _MOST_WORDS:  # A long prompt has its request at one end.
-        texts = texts[: _MOST_WORDS // 2] + texts[-_MOST_WORDS // 2 :]
+    if len(texts) > _MOST_WORDS:
+        # A long prompt has its request at one end. Between the ends, identifiers and long words say most.
+        middle = sorted(texts[_END:-_END], key=lambda text: (is_identifier(text), len(text)), reverse=True)
+        texts = texts[-_END:] + texts[:_END] + middle[: _MOST_WORDS - 2 * _END]
     words: dict[str, Word] = {}
     for text in texts:
         if UNSPACED_RUN.match(text):

@@ -19,7 +19,7 @@ BY_VECTOR = 60
 
 _WEAK = 0.5  # What a term counts for in a message that is little about it.
 _OTHER_STEM = 0.6  # And the stem that the word would have in another language.
-_BY_NAMED = 1.6  # The factor for what a named speaker said.
+_BY_NAMED = 2  # The factor for what a named speaker said.
 
 
 class Ranked(NamedTuple):

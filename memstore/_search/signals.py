@@ -16,6 +16,7 @@ from memstore._values import Entry
 _K1, _B, _USUAL_LENGTH = 1.2, 0.5, 200  # BM25's constants, and a message's length in characters.
 _MOST_WORDS = 32
 _KIN = 0.7  # What a word's kin count for.
+_NAME = 0.1  # And a speaker's name in a text, where it is mostly someone else who addresses them.
 # The share of a word's score that a message lends, by distance. An answer follows its question.
 _LENT = {1: 0.6, -1: 0.5, 2: 0.5, -2: 0.5, 3: 0.3, -3: 0.3, 4: 0.3, -4: 0.3}
 _SOON = 7  # Days.
@@ -79,8 +80,7 @@ class _Message:
         self.language = language_of(self.text)
         self.by = source(candidate.entry, str)
         self.day = candidate.entry.when.date()
-        self.sitting = (candidate.session, self.day)
-        self.names = names_in(candidate.entry.speaker or candidate.entry.agent or "")
+        self.names = names_in(candidate.entry.speaker or "")
         self.asks = self.by != "tool" and candidate.text.rstrip().endswith(_QUESTION_MARKS)
         self.around: dict[int, _Message] = {}
         """Its neighbours among the candidates, by their distance."""
@@ -94,35 +94,28 @@ class _Message:
 def measure(query: Query, corpus: Corpus, candidates: Sequence[Candidate]) -> list[Measured]:
     messages = _linked(candidates)
     named = _named(query, messages)
-    words = [word for word in query.words if word.text not in named] or query.words
-    rarities = _score_words(words, corpus, messages)
+    rarities = _score_words(query.words, named, corpus, messages)
     _centre_similarities(messages)
     keys = {
         word
         for word, rarity in rarities.items()
         if 2 * rarity > sum(rarities.values()) or (is_identifier(word.text) and not word.text.isdigit())
     }
-    sittings: defaultdict[object, dict[Word, float]] = defaultdict(dict)
-    for message in messages:
-        _raise_to(sittings[message.sitting], message.loose, 1)
+    spans_sessions = len({candidate.session for candidate in candidates}) > 1
     best = max((sum(message.loose.values()) for message in messages), default=0) or 1
     all_rarity = sum(rarities.values()) or 1
 
     measured = []
     for message in messages:
         dates = _date_signals(query, message)
-        matches = (
-            bool(message.exact or dates["on_date"])
-            or (message.candidate.similarity or 0) > 0
-            or any(name in message.text for name in named)
-        )
+        matches = bool(message.exact or dates["on_date"]) or (message.candidate.similarity or 0) > 0
         if matches or any(other.exact for other in message.around.values()) or (rarities and message.loose):
             signals = {
-                **{name: value / best for name, value in _word_signals(message, sittings).items()},
+                **{name: value / best for name, value in _word_signals(message).items()},
                 "coverage": sum(rarities[word] for word in message.exact) / all_rarity,
                 **_speaker_signals(query, named, message),
                 **dates,
-                **_manner_signals(message),
+                **_manner_signals(message, spans_sessions),
                 **_vector_signals(message),
             }
             has_key = not keys.isdisjoint(message.exact)
@@ -139,16 +132,18 @@ def _linked(candidates: Sequence[Candidate]) -> list[_Message]:
 
 def _named(query: Query, messages: list[_Message]) -> set[str]:
     """The query's words that are names of speakers."""
-    names = {name for message in messages if message.candidate.entry.speaker for name in message.names}
+    names = {name for message in messages for name in message.names}
     return names & {word.text for word in query.words}
 
 
-def _score_words(words: list[Word], corpus: Corpus, messages: list[_Message]) -> dict[Word, float]:
+def _score_words(
+    words: list[Word], named: set[str], corpus: Corpus, messages: list[_Message]
+) -> dict[Word, float]:
     """Give each message its BM25 scores for the rarest words. Returns the rarity of those that occur."""
     rarities = {}
     for word in sorted(words, key=lambda word: corpus.frequency(word) or math.inf):
         found = [(m, places) for m in messages if (places := list(word.places(m.text, m.language)))]
-        rarity = corpus.rarity(max(corpus.frequency(word), len(found)))
+        rarity = corpus.rarity(max(corpus.frequency(word), len(found))) * (_NAME if word.text in named else 1)
         for message, places in found:
             damping = _K1 * (1 - _B + _B * len(message.text) / _USUAL_LENGTH)
             count = sum(exact for _, exact in places)
@@ -176,30 +171,19 @@ def _centre_similarities(messages: list[_Message]) -> None:
             message.similarity -= mean
 
 
-def _raise_to(scores: dict[Word, float], others: dict[Word, float], share: float) -> None:
-    for word, score in others.items():
-        if share * score > scores.get(word, 0):
-            scores[word] = share * score
-
-
-def _word_signals(message: _Message, sittings: dict[object, dict[Word, float]]) -> dict[str, float]:
+def _word_signals(message: _Message) -> dict[str, float]:
     """For each word a message takes the most that it or a neighbour has. So it gains from the words
     that it lacks, and not from a run of messages that repeat the same one."""
     nearby = dict(message.loose)
     for step, other in message.around.items():
-        _raise_to(nearby, other.loose, _LENT[-step])
-
-    def only_in(step: int) -> float:
-        other = message.around.get(step)
-        return sum(score for word, score in other.loose.items() if word not in message.loose) if other else 0
-
+        for word, score in other.loose.items():
+            nearby[word] = max(nearby.get(word, 0), _LENT[-step] * score)
+    before = message.around[-1].loose if -1 in message.around else {}
     return {
         "words": sum(message.exact.values()),
         "words_and_kin": sum(message.loose.values()),
         "words_nearby": sum(nearby.values()),
-        "words_before": only_in(-1),
-        "words_after": only_in(1),
-        "words_in_sitting": sum(sittings[message.sitting].values()),
+        "words_before": sum(score for word, score in before.items() if word not in message.loose),
     }
 
 
@@ -209,7 +193,7 @@ def _speaker_signals(query: Query, named: set[str], message: _Message) -> dict[s
     if message.by != "tool":
         if named:
             by_named = -0.5 if named.isdisjoint(message.names) else 0.5
-        elif not query.all_words.isdisjoint(("i", "my")) and not query.asks_what_was_answered:
+        elif query.is_about_asker:
             by_asker = 0.5 if message.candidate.entry.message["role"] == "user" else -0.5
     return {"by_named": by_named, "by_asker": by_asker}
 
@@ -222,30 +206,30 @@ def _date_signals(query: Query, message: _Message) -> dict[str, float]:
     }
 
 
-def _manner_signals(message: _Message) -> dict[str, float]:
-    """Whether it looks like something to remember, whatever the query. The English ones only ever add."""
+def _manner_signals(message: _Message, spans_sessions: bool) -> dict[str, float]:
+    """Whether it looks like something to remember, whatever the query.
+
+    The English signs only ever add, so messages in another language stay level with each other.
+    A tool's result is taken for an average message.
+    """
     before, is_speech = message.around.get(-1), message.by != "tool"
-    opening = message.text[:_OPENING] if is_speech else ""
-    size = math.log(max(1, len(message.candidate.text.encode(errors="replace"))) / _SENTENCE)
+    opening = message.text[:_OPENING]
+    english = opening if is_speech and message.language == "english" else ""
+    size = math.log(max(1, len(message.candidate.text) / _SENTENCE))
+    is_first = spans_sessions and message.candidate.entry.seq == 0
     return {
-        "short": max(0, -size),
-        "long": min(3, max(0, size)),
-        "first_person": float(bool(_FIRST_PERSON.search(opening))),
-        "tells_time": float(bool(_TIME.search(opening))),
+        "long": min(3, size),
+        "first_person": float(bool(_FIRST_PERSON.search(english))) if is_speech else 0.5,
+        "tells_time": float(bool(_TIME.search(english))),
         "has_figure": float(bool(_FIGURE.search(opening))),
         "asks": float(message.asks),
         "answers": float(bool(before and before.asks)),
-        "opens_sitting": float(before.day != message.day if before else message.candidate.entry.seq == 0),
+        "opens_sitting": float(before.day != message.day if before else is_first),
     }
 
 
 def _vector_signals(message: _Message) -> dict[str, float]:
     if message.candidate.similarity is None:
         return {}
-    nearby = {step: max(0, other.similarity) for step, other in message.around.items()}
-    return {
-        "meaning": message.similarity,
-        "meaning_before": nearby.get(-1, 0),
-        "meaning_after": nearby.get(1, 0),
-        "meaning_nearby": max(nearby.values(), default=0),
-    }
+    nearby = max([0, *(other.similarity for other in message.around.values())])
+    return {"meaning": message.similarity, "meaning_nearby": nearby}

@@ -3,7 +3,6 @@
 import re
 import threading
 import unicodedata
-from collections import Counter
 from collections.abc import Iterator
 from functools import lru_cache
 from typing import Any
@@ -24,7 +23,10 @@ _OPTIONAL_MARKS = re.compile(
     "\u0610-\u061a\u0640\u064b-\u065f\u0670"  # Arabic vowel marks, and the stroke that stretches a word.
     "\u00ad\u200c-\u200f\u2060\ufe00-\ufe0f]"  # Invisible hints on how to draw it.
 )
-_PIECE = re.compile(r".{1,20000}\S{0,200}", re.DOTALL)
+# Putting a run of marks in order takes quadratic time, so a run that no language has is broken up.
+_MANY_MARKS = re.compile(r"[^\0-\x7f\w](?:[^\0-\x7f\w]|[\uff9e\uff9f]){30}")
+_PIECE_LENGTH = 20_000
+_PIECE = re.compile(rf".{{1,{_PIECE_LENGTH}}}\S{{0,200}}", re.DOTALL)
 _SCRIPT_STEMMERS = {
     "ARABIC": "arabic",
     "ARMENIAN": "armenian",
@@ -50,17 +52,16 @@ FUNCTION_WORDS = {
     "turkish": "ve bir bu icin ile cok ben ne da de mi degil ama nerede var",
 }
 LANGUAGES = tuple(FUNCTION_WORDS)
-_LANGUAGES_OF: dict[str, list[str]] = {}
-for _language, _words in FUNCTION_WORDS.items():
-    for _word in _words.split():
-        _LANGUAGES_OF.setdefault(_word, []).append(_language)
+_TELLING = {language: frozenset(words.split()) for language, words in FUNCTION_WORDS.items()}
+_NOT_ENGLISH = frozenset().union(*_TELLING.values()) - _TELLING["english"]
+_LEAD = 2  # Function words by which another language must be ahead of English.
 _SAMPLE = 300  # Characters that tell a text's language.
 _stemmers = threading.local()  # A stemmer is not safe to share between threads.
 
 
 def pieces(text: str) -> Iterator[str]:
     """The text in parts that end between words, so that a huge one is never a list of all its words."""
-    return (piece[0] for piece in _PIECE.finditer(text))
+    return iter([text]) if len(text) <= _PIECE_LENGTH else (piece[0] for piece in _PIECE.finditer(text))
 
 
 def folded(text: str) -> str:
@@ -69,6 +70,7 @@ def folded(text: str) -> str:
         text = _ESCAPED_LETTER.sub(lambda letter: chr(int(letter[1], 16)), text)
     if text.isascii():
         return text.lower()
+    text = _MANY_MARKS.sub(r"\g<0> ", text)
     text = unicodedata.normalize("NFKD", unicodedata.normalize("NFKD", text).casefold())
     text = text.replace("и\u0306", "й").replace("ı", "i")  # The Russian stemmer needs its й.
     return unicodedata.normalize("NFC", _OPTIONAL_MARKS.sub("", text))
@@ -76,10 +78,12 @@ def folded(text: str) -> str:
 
 def language_of(text: str) -> str:
     """The stemmer for the Latin words of a folded text. It is English unless another is clearly ahead."""
-    words = _LANGUAGES_OF.keys() & text[:_SAMPLE].split()
-    votes = Counter([language for word in words for language in _LANGUAGES_OF[word]])
-    best = max(LANGUAGES, key=votes.__getitem__)
-    return best if votes[best] >= votes["english"] + 2 else "english"
+    words = text[:_SAMPLE].split()
+    if len(_NOT_ENGLISH.intersection(words)) < _LEAD:
+        return "english"
+    votes = {language: len(telling.intersection(words)) for language, telling in _TELLING.items()}
+    best = max(votes, key=votes.__getitem__)
+    return best if votes[best] >= votes["english"] + _LEAD else "english"
 
 
 def script_of(word: str) -> str:

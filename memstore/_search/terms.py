@@ -5,9 +5,11 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from functools import lru_cache
+from itertools import chain
 from zlib import crc32
 
 from memstore._search.spelling import (
+    LANGUAGES,
     LETTER,
     SYLLABLES,
     UNSPACED_RUN,
@@ -23,17 +25,34 @@ VERSION = 1
 MOST_TERMS = 200_000
 """Of one message. Words that first occur after so many others do not find it."""
 
-_JOINED = r"{0}{{1,64}}+(?:[-_./@:\\]{{1,3}}+{0}{{1,64}}+){{0,31}}+"
-TOKEN = re.compile(_JOINED.format(LETTER))
+TOKEN = re.compile(rf"{LETTER}{{1,64}}+(?:[-_./@:\\]{{1,3}}+{LETTER}{{1,64}}+){{0,31}}+")
 """A word, or words that punctuation joins."""
-_ASCII_TOKEN = re.compile(_JOINED.format("[a-z0-9]"))  # The same, but faster.
 _IDENTIFIER = re.compile(r"[\d_/@\\.]")
 _AFTER_ESCAPED_SPACE = re.compile(r"\\[nrt]([^\s\\]+)")
 _SYLLABLE = re.compile(f"[{SYLLABLES}]")
 _LONGEST_TERM = 20
-_LONGEST_CACHED = 40
+_LONGEST_KNOWN = 24
+_MOST_KNOWN = 30_000
 _WORDS_PER_MENTION = 60  # A term is strong if it occurs once in so many words,
 _ALWAYS_STRONG = 5  # or this many times.
+
+
+class _Known(dict[str, list[str]]):
+    """The terms of the chunks that were seen lately. Looking one up runs no Python."""
+
+    def __init__(self, language: str) -> None:
+        self._language = language
+
+    def __missing__(self, chunk: str) -> list[str]:
+        terms = _terms(chunk, self._language)
+        if len(chunk) <= _LONGEST_KNOWN:
+            if len(self) >= _MOST_KNOWN:
+                self.clear()
+            self[chunk] = terms
+        return terms
+
+
+_KNOWN = {language: _Known(language) for language in LANGUAGES}
 
 
 def terms_in(text: str, day: datetime.date, speaker: str | None = None) -> dict[str, bool]:
@@ -41,18 +60,14 @@ def terms_in(text: str, day: datetime.date, speaker: str | None = None) -> dict[
 
     Give `entry.speaker` as `speaker`, so that a query that names someone nominates what they said.
     """
-    counts: dict[str, int] = {}
-    length, language = 0, ""
+    counts: Counter[str] = Counter()
+    language = ""
     for piece in map(folded, pieces(text)):
         language = language or language_of(piece)
-        tokens = _tokens(piece)
-        length += len(tokens)
-        for token, count in Counter(tokens).items():
-            for term in (_cached_terms if len(token) <= _LONGEST_CACHED else _terms)(token, language):
-                counts[term] = counts.get(term, 0) + count
+        counts.update(chain.from_iterable(map(_KNOWN[language].__getitem__, piece.split())))
         if len(counts) >= MOST_TERMS:
             break
-    enough = min(_ALWAYS_STRONG, length / _WORDS_PER_MENTION)
+    enough = min(_ALWAYS_STRONG, counts.total() / _WORDS_PER_MENTION)
     terms = {term: count >= enough for term, count in counts.items()}
     terms[date_term(day.month)] = terms[date_term(day.month, day.day)] = True
     if speaker:
@@ -60,27 +75,19 @@ def terms_in(text: str, day: datetime.date, speaker: str | None = None) -> dict[
     return terms
 
 
-def _tokens(piece: str) -> list[str]:
-    if "\\" in piece:  # `\nfoo` may be a new line or part of a Windows path, so both readings are kept.
-        piece = " ".join([piece, *_AFTER_ESCAPED_SPACE.findall(piece)])
-    if piece.isascii():
-        return _ASCII_TOKEN.findall(piece)
-    tokens: list[str] = TOKEN.findall(piece) + _SYLLABLE.findall(piece)
-    for run in UNSPACED_RUN.findall(piece):
-        if len(run) > 1 or not _SYLLABLE.match(run):
-            tokens += pairs_in(run)
-    return tokens
-
-
-def _terms(token: str, language: str) -> tuple[str, ...]:
-    parts = WORD.findall(token)
-    if not parts:  # Of an unspaced script.
-        return (token,)
-    terms = tuple(word_term(part, language) for part in parts)
-    return (*terms, identifier_term(parts)) if len(parts) > 1 and is_identifier(token) else terms
-
-
-_cached_terms = lru_cache(maxsize=32_768)(_terms)
+def _terms(chunk: str, language: str) -> list[str]:
+    """Of what stands between two spaces."""
+    if "\\" in chunk:  # `\nfoo` may be a new line or part of a Windows path, so both readings are kept.
+        chunk = " ".join([chunk, *_AFTER_ESCAPED_SPACE.findall(chunk)])
+    terms = []
+    for token in TOKEN.findall(chunk):
+        parts = WORD.findall(token)
+        terms += [word_term(part, language) for part in parts]
+        if len(parts) > 1 and is_identifier(token):
+            terms.append(identifier_term(parts))
+    for run in UNSPACED_RUN.findall(chunk):
+        terms += pairs_in(run) + (_SYLLABLE.findall(run) if len(run) > 1 else [])
+    return terms
 
 
 def is_identifier(token: str) -> bool:
@@ -97,6 +104,8 @@ def pairs_in(run: str) -> list[str]:
 def names_in(speaker: str) -> tuple[str, ...]:
     """The words by which a query may name a speaker."""
     name = folded(speaker)
+    if name in ("user", "assistant"):  # In a query these are ordinary words.
+        return ()
     return (*WORD.findall(name), *(run[:2] for run in UNSPACED_RUN.findall(name)))[:3]
 
 
