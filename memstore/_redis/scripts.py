@@ -175,6 +175,7 @@ def read_news(
     /,
     *,
     version: int | None,
+    erasures_base: str,
     position: int | None,
     retracted: int | None,
     summaries: int | None,

@@ -270,6 +270,7 @@ class Asked(TypedDict):
     """What a watcher has had: see `read_news.lua`."""
 
     version: int | None
+    erasures_base: str
     position: int | None
     retracted: int | None
     summaries: int | None

@@ -132,6 +132,7 @@ class Request:
                 if live and time.monotonic() >= live.due_at:
                     yield from live.send()
                 if event:
+                    self._given.append(event.text if event.kind == "text" else "")  # Only now is it sure.
                     yield Emit(event)
                 elif not (incoming.is_done or incoming.pieces):
                     yield self._stop.wait(live.due_at if live else float("inf"))
@@ -146,10 +147,8 @@ class Request:
         if not self._incoming.pieces:
             return None
         kind, text = self._incoming.pieces.popleft()
-        if kind == "text":
-            self._given.append(text)
-            if self._live:
-                self._live.add(text)
+        if kind == "text" and self._live:
+            self._live.add(text)
         return Event(kind=kind, text=text)
 
     def so_far(self, stop_reason: str) -> Prepared:

@@ -31,6 +31,7 @@ class Watcher:
         """Whether the cursor says what the reader has had."""
         self._version: int | None = None
         """Of the session, if nothing is left to tell of it."""
+        self._erasures_base = ""
         self._runs: list[Undone] | None = None
         self._told: list[Undone] = []
         """The retracted runs: all of them at the last look, and what the reader knows of."""
@@ -66,6 +67,7 @@ class Watcher:
         cursor, given = self._cursor, None if self._after is None else self._after + 1
         return {
             "version": self._version,
+            "erasures_base": self._erasures_base,
             "position": cursor.position if self._is_placed else given,
             "retracted": None if self._runs is None else _length(self._runs),
             "summaries": cursor.summaries if self._is_placed else None,
@@ -91,6 +93,7 @@ class Watcher:
         if news is None:
             self._is_placed, self._after = True, None
             return []
+        self._erasures_base = news.stored.erasures_base
         if is_first:
             self._joined_at = news.stored.length
         return (yield from self._events_in(news, is_first))
@@ -192,8 +195,11 @@ class Watcher:
         moved = {"position": row.seq + 1, "head": mark(head)}
         live = int(row.live or "0", 16)
         if live and (live == self._cursor.live or row.seq >= self._joined_at) and not (run or row.redacted):
+            text = reply_text(row.message)
+            if live == self._cursor.live and self._cursor.characters > len(text):
+                yield from self._live(0, [])  # Its reader was cancelled before it got the last piece.
             had = self._cursor.characters if live == self._cursor.live else 0
-            yield from self._live(live, [reply_text(row.message)[had:]])
+            yield from self._live(live, [text[had:]])
         if live and live == self._cursor.live:
             moved |= {"live": 0, "pieces": 0, "characters": 0}
         yield self._event("entry", moved, entry=row.entry(retracted=run is not None))

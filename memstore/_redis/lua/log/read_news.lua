@@ -15,7 +15,11 @@ if not S.format then
   return {'absent'}
 end
 if number('watched') < now + WATCHED_FOR / 2 then redis.pcall('HSET', K.state, 'watched', watched) end
-if A.version == version then return {'same'} end
+-- The first release does not move the version, so what it can change is compared too.
+if A.version == version and A.position == number('count') and A.retracted == number('retracted')
+  and A.summaries == number('compacted') + number('corrected') and A.erasures_base == erasures() then
+  return {'same'}
+end
 refusal = wrong_length()
 if refusal then return refusal end
 
