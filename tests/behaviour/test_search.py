@@ -167,7 +167,8 @@ def test_huge_repetitive_text_is_searched(sync_store, unit):
     """At this size, quadratic time would run into the suite's timeout."""
     session = sync_store.session()
     session.append(unit * 500_000 + " zanzibar")
-    assert "zanzibar" in session.search(unit * 3000 + " zanzibar")[0].text
+    assert seqs(session, unit * 3000 + " zanzibar") == [0]
+    assert "zanzibar" in session.search("zanzibar")[0].text
 
 
 def test_threads_search_while_others_append(session):
