@@ -3,6 +3,7 @@
 import math
 import re
 import reprlib
+from importlib.util import find_spec
 
 from memstore._errors import InvalidArgument
 
@@ -44,3 +45,8 @@ def check_seconds(what: str, value: object, least: float = 0) -> float:
     if not least <= value <= 1e10:
         raise InvalidArgument(f"{what} must be from {least:g} to 1e10 seconds, not {value!r}")
     return value
+
+
+def require_extra(extra: str, what: str, *modules: str) -> None:
+    if missing := [module for module in modules if not find_spec(module)]:
+        raise InvalidArgument(f"{what} needs {', '.join(missing)}: pip install 'memstore[{extra}]'")

@@ -26,7 +26,7 @@ class ContextTooLarge(MemStoreError):
 
 
 class Unavailable(MemStoreError):
-    """Redis cannot be reached, or refuses to serve."""
+    """Redis or the archive cannot be reached, or refuses to serve."""
 
 
 class NotReplicated(Unavailable):
@@ -35,6 +35,10 @@ class NotReplicated(Unavailable):
 
 class IncompatibleData(MemStoreError):
     """Redis holds something that this version cannot use. It was left untouched."""
+
+
+class CannotOpen(IncompatibleData):
+    """A key or an archive's object is missing or wrong. Unlike a damaged session, it is never passed over."""
 
 
 class TurnBusy(MemStoreError):

@@ -3,7 +3,18 @@
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, NamedTuple
 
-from memstore._admin import approvals, check_server, check_session, misplaced, overview, queue, salvage, turns
+from memstore._admin import (
+    approvals,
+    check_server,
+    check_session,
+    check_storage,
+    misplaced,
+    overview,
+    queue,
+    rekey,
+    salvage,
+    turns,
+)
 from memstore._admin.findings import Finding, Mendable
 from memstore._clients.blocking import MemStore, Owner, Session, Turn
 from memstore._clients.model_calls import BlockingSteps
@@ -15,7 +26,7 @@ from memstore._redis import scripts
 from memstore._redis.effects import Op
 from memstore._search import find, indexing
 from memstore._search.index import embedder_of
-from memstore._sessions import log, sweep, undo
+from memstore._sessions import archiving, litter, log, sweep, undo
 from memstore._transcripts import exporting, importing
 from memstore._transcripts.files import Progress
 from memstore._turns.tool_loop import Plan, ToolLoop
@@ -93,6 +104,29 @@ class StoreAdmin:
     def reindex(self, mark: str, stopping: Callable[[], bool]) -> bool:
         """Says whether that search index is now up to date."""
         return self._driver.run(indexing.update_marked(self._backend, mark, stopping))
+
+    def check_archive(self, *, thoroughly: bool) -> list[Finding]:
+        return self._driver.run(check_storage.check_archive(self._backend, thoroughly=thoroughly))
+
+    def rekey(self) -> "Iterator[rekey.Rekeyed]":
+        return self._driver.iterate(rekey.rekey_all(self._backend))
+
+    def claim_archivable(self, limit: int) -> list[str]:
+        return self._driver.run(scripts.claim_archivable(self._backend.shared, limit=limit))
+
+    def check_in(self, *, beating: bool = False, making: bool = False) -> str | None:
+        return self._driver.run(litter.check_in(self._backend, beating=beating, making=making))
+
+    def archive(self, id: str, store_id: str, stopping: Callable[[], bool]) -> int:
+        return self._driver.run(
+            archiving.archive(self._store.session(id)._handle, store_id, stopping=stopping)
+        )
+
+    def tidy_archive(self, stopping: Callable[[], bool]) -> int:
+        return self._driver.run(litter.tidy(self._backend, stopping))
+
+    def due_litter(self) -> int:
+        return self._driver.run(scripts.read_litter(self._backend.shared, limit=0)).length
 
     def embedder_tag(self) -> str | None:
         embedder = embedder_of(self._backend)

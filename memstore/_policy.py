@@ -26,6 +26,8 @@ class Policy:
     """The newest messages that are never summarised, extended to whole rounds."""
     ttl: float | None = None
     """Erase the whole session this long after its last write."""
+    archive_after: float | None = 86_400
+    """With an archive, move all its messages there this long after its last write. None is never."""
 
     max_messages: int | None = None
     """The most messages in a context."""
@@ -73,6 +75,8 @@ class Policy:
             check_seconds(name, getattr(self, name))
         if self.ttl is not None:
             check_seconds("ttl", self.ttl, 0.001)
+        if self.archive_after is not None:
+            check_seconds("archive_after", self.archive_after)
         for field in fields(self):
             value = getattr(self, field.name)
             if field.type is bool and not isinstance(value, bool):

@@ -13,7 +13,7 @@ from typing import Annotated, Any, Literal
 
 from dotenv import dotenv_values
 from pydantic import BeforeValidator, Field, SecretStr, ValidationError, create_model
-from pydantic_settings import BaseSettings, SettingsConfigDict
+from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from memstore._errors import InvalidArgument
 from memstore._logging import log
@@ -22,6 +22,15 @@ from memstore._policy import Policy, chosen_fields
 _Seconds = Annotated[float, Field(ge=0.05, le=86_400)]
 _Count = Annotated[int, Field(ge=1)]
 _AnyCase = BeforeValidator(lambda value: value.lower() if isinstance(value, str) else value)
+
+
+def _listed(keys: Any) -> Any:
+    """A JSON list, also as it is once a shell has taken its quotes away, or one key alone."""
+    if not isinstance(keys, str):
+        return keys or []
+    if not (found := re.findall(r"""[^\s,\[\]"']+""", keys)) and "".join(keys.split()) != "[]":
+        raise ValueError("it has no key; `memstore keygen` makes one")
+    return found
 
 
 class Settings(BaseSettings):
@@ -46,6 +55,8 @@ class Settings(BaseSettings):
     data_dir: Path | None = None
     retry_for: Annotated[float, Field(ge=0, le=240)] = 3
     cache_bytes: Annotated[int, Field(ge=0)] = 64 * 2**20
+    archive_url: SecretStr | None = None
+    encryption_keys: Annotated[list[SecretStr], NoDecode, BeforeValidator(_listed)] = []
 
     lock_ttl: _Seconds = 30
     turn_ttl: _Seconds = 30

@@ -62,6 +62,7 @@ class PolicyFields(TypedDict, total=False):
     compact_at_tokens: int | None
     keep_recent: int
     ttl: float | None
+    archive_after: float | None
     max_messages: int | None
     max_tool_calls: int | None
     max_result_tokens: int | None
@@ -93,6 +94,8 @@ class ServiceSettings(PolicyFields, total=False):
     data_dir: str | Path | None
     retry_for: float
     cache_bytes: int
+    archive_url: str | None
+    encryption_keys: list[str]
     lock_ttl: float
     turn_ttl: float
     mail_ttl: float

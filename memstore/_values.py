@@ -162,6 +162,10 @@ class Status:
     """How many calls wait for approval."""
     usage: dict[str, Usage] = field(default_factory=dict, hash=False)
     """By model id, the summariser's included. Undoing and redacting do not lower it."""
+    archived: int = 0
+    """How many entries only the archive has."""
+    encryption: Literal["none", "partly", "sealed"] = "none"
+    """It is "partly" sealed while it has text from before it had a key, until `memstore rekey`."""
 
 
 @dataclass(frozen=True, slots=True)

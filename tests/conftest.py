@@ -5,6 +5,7 @@ import pytest
 
 from memstore import AsyncMemStore, MemStore
 from memstore.testing import StandIn
+from support import storage
 from support.bridge import blocking_facade
 from support.processes import Processes
 from support.topologies import TOPOLOGIES
@@ -18,10 +19,13 @@ def pytest_collection_modifyitems(items):
             item.add_marker(pytest.mark.skip(reason=f"needs one plain server: {mark.args[0]}"))
         if (mark := item.get_closest_marker("not_on")) and mark.args[0] == TOPOLOGY:
             item.add_marker(pytest.mark.skip(reason=mark.args[1]))
+        for mark in item.iter_markers("not_with"):
+            if set(mark.args[0].split()) & set(storage.MODES):
+                item.add_marker(pytest.mark.skip(reason=mark.args[1]))
 
 
 @pytest.fixture(autouse=True)
-def isolated(monkeypatch, tmp_path):
+def isolated(monkeypatch, tmp_path, tmp_path_factory):
     """No test sees the developer's settings, credentials, `.env` or local server."""
     for name in list(os.environ):
         if name.startswith(("MEMSTORE_", "ANTHROPIC_")) and not name.startswith("MEMSTORE_TEST_"):
@@ -29,6 +33,7 @@ def isolated(monkeypatch, tmp_path):
     monkeypatch.setenv("MEMSTORE_DATA_DIR", str(tmp_path / "data"))
     monkeypatch.setenv("ANTHROPIC_CONFIG_DIR", str(tmp_path / "anthropic"))
     monkeypatch.chdir(tmp_path)
+    storage.turn_on(monkeypatch, tmp_path_factory.mktemp("archive") if storage.MODES else None)
     logger = logging.getLogger("memstore")
     logger.setLevel(logging.NOTSET)  # The benchmarks, and a command run in this process, set these.
     monkeypatch.setattr(logger, "handlers", [])

@@ -1,7 +1,7 @@
 #!/bin/sh
 # Prints a Redis ACL file for memstore. It holds the passwords' hashes, never the passwords.
 # Reads REDIS_AGENT_PASSWORD, REDIS_WORKER_PASSWORD, REDIS_OPERATOR_PASSWORD, REDIS_ADMIN_PASSWORD,
-# and MEMSTORE_PREFIX if it is set.
+# and MEMSTORE_PREFIX and MEMSTORE_ARCHIVE_URL if they are set.
 set -euf
 export LC_ALL=C
 
@@ -43,7 +43,7 @@ compacting='+eval +evalsha +time +type +exists +del +expire +pexpire +pexpireat 
 
 # The rest of the library: appends, turns, undoing, copies, mail and owners. Only the first release blocks
 # with BLPOP and XREAD.
-sessions='+rename +unlink +hexists +hlen +hsetnx +lset +ltrim +blpop +zremrangebyscore +zrevrange
+sessions='+rename +unlink +hexists +hlen +hsetnx +lset +ltrim +lpush +blpop +zremrangebyscore +zrevrange
     +xadd +xack +xclaim +xdel +xgroup|create +xlen +xpending +xrange +xread +xreadgroup
     +zscore +zscan +hstrlen'
 
@@ -57,8 +57,13 @@ queue="~rq:queues ~rq:queue:$prefix ~rq:queue:$prefix:* ~rq:job:* ~rq:workers ~r
     ~rq:wip:$prefix ~rq:finished:$prefix ~rq:failed:$prefix ~rq:execution:* ~rq:executions:* ~rq:results:*
     %R~rq:suspended"
 
-# `memstore doctor` and `top`. CONFIG GET also shows the passwords in redis.conf, if you add any.
-inspecting='+scan +info +config|get +strlen +zcard +zscore +smembers'
+# Only with an archive may a worker take rows out of a log.
+archiving=
+[ -z "${MEMSTORE_ARCHIVE_URL:-}" ] || archiving="(+ltrim +lpush +lset ~$prefix:*:messages ~$prefix:*:objects)"
+
+# `memstore doctor`, `repair`, `rekey` and `top`.
+# CONFIG GET also shows the passwords in redis.conf, if you add any.
+inspecting='+scan +info +config|get +hscan +hincrby +strlen +zcard +zscore +smembers'
 workers="~rq:queue:$prefix ~rq:workers:$prefix %R~rq:worker:* %R~rq:suspended"
 
 # shellcheck disable=SC2086 # Unquoted, so that each user's rules come out on one line.
@@ -66,7 +71,7 @@ workers="~rq:queue:$prefix ~rq:workers:$prefix %R~rq:worker:* %R~rq:suspended"
     # Redis 7.0 replays its append-only file with this user's rights, so it keeps them but cannot log in.
     echo user default off resetpass '~*' +@all
     echo user agent on "#$agent" "~$prefix:*" $connection $compacting $sessions $waking
-    echo user worker on "#$worker" "~$prefix:*" $queue $connection $compacting $working +publish "&$prefix:*"
+    echo user worker on "#$worker" "~$prefix:*" $queue $connection $compacting $working +publish "&$prefix:*" $archiving
     echo user operator on "#$operator" "~$prefix:*" $workers $connection $compacting $sessions $waking $inspecting
     echo user admin on "#$admin" '~*' '&*' +@all
 }

@@ -11,11 +11,12 @@ from typing import Any, Generic, TypeVar
 
 from memstore._errors import IncompatibleData
 from memstore._messages.blocks import calls_in, is_prompt
-from memstore._redis.effects import Op
+from memstore._redis.effects import Op, Pager
 from memstore._redis.rows import Row, Undone
 from memstore._redis.state import State
 from memstore._sessions.handle import Handle
-from memstore._sessions.log import unchecked
+from memstore._sessions.log import stored_rows, unchecked
+from memstore._storage.sealing import DataKey
 from memstore._values import Summary
 
 T = TypeVar("T")
@@ -31,8 +32,8 @@ class Broken(Exception):
 class _Items(Generic[T]):
     """The first `length` items of a list or sorted set."""
 
-    def __init__(self, handle: Handle, name: str, length: int, decode: Callable[[Any], T]) -> None:
-        self._name, self._pages, self._decode = name, unchecked(handle, name, length), decode
+    def __init__(self, name: str, pages: Pager[bytes], decode: Callable[[Any], T]) -> None:
+        self._name, self._pages, self._decode = name, pages, decode
         self._page: deque[bytes] = deque()
         self._taken = 0
 
@@ -68,17 +69,21 @@ def _wrong_field(row: Row) -> str | None:
 class LogCheck:
     """Walks the log once, and works out what the state should say."""
 
-    def __init__(self, handle: Handle, state: State, lengths: Mapping[str, int]) -> None:
-        self._handle, self._state, self._count = handle, state, lengths.get("messages", 0)
+    def __init__(self, handle: Handle, state: State, lengths: Mapping[str, int], key: DataKey | None) -> None:
+        self._handle, self._state, self._count = handle, state, lengths.get("messages", 0) + state.away
         codec = handle.backend.codec
-        self._rows = _Items(handle, "messages", self._count, codec.row)
-        self._runs = _Items(handle, "retractions", lengths.get("retractions", 0), codec.run)
-        self._summaries = _Items(
-            handle,
-            "summaries",
-            lengths.get("summaries", 0),
-            lambda stored: (codec.summary(stored), codec.covered_tokens(stored)),
+
+        def items(name: str, decode: Callable[[bytes], T]) -> _Items[T]:
+            pages = unchecked(handle, name, lengths.get(name, 0))
+            return _Items(name, pages, lambda stored: decode(key.opened(stored) if key else stored))
+
+        self._rows = (
+            _Items("messages", stored_rows(handle, self._count), codec.row)
+            if state.archive
+            else items("messages", codec.row)
         )
+        self._runs = items("retractions", codec.run)
+        self._summaries = items("summaries", lambda s: (codec.summary(s), codec.covered_tokens(s)))
         self._found = {
             "count": self._count,
             "last": -1,

@@ -8,11 +8,12 @@ from urllib.parse import unquote
 
 from memstore._admin.check_calls import check_calls
 from memstore._admin.check_log import Broken, LogCheck
+from memstore._admin.check_storage import cannot_read, check_storage
 from memstore._admin.findings import Finding, command, memstore_command, mendable
 from memstore._admin.misplaced import misplaced
 from memstore._admin.turns import held_turn
 from memstore._checks import check_name
-from memstore._errors import IncompatibleData, InvalidArgument, SessionNotFound
+from memstore._errors import IncompatibleData, InvalidArgument, SessionNotFound, Unavailable
 from memstore._policy import policy_from_state
 from memstore._redis import scripts
 from memstore._redis.effects import Op, Pager
@@ -60,7 +61,7 @@ def stored_ids(backend: Backend) -> Pager[str]:
         following, keys = yield from redis.scan(cursor, pattern, 1000)
         cursor, ids = following or None, []
         for key in keys:
-            state_key = re.sub(rb"messages\Z", b"state", key)
+            state_key = re.sub(rb"(messages|objects)\Z", b"state", key)
             session_id = session_id_in(prefix, state_key)
             if session_id is None or not _is_name(session_id):
                 continue
@@ -98,20 +99,30 @@ def check_session(handle: Handle) -> Op[list[Finding] | None]:
     """None if nothing is stored under its id."""
     for _ in range(_TRIES):
         moment = yield from _look(handle)
-        if not moment.keys.keys() & {"state", "messages"}:
+        if not moment.keys.keys() & {"state", "messages", "objects"}:
             return None
         if moment.refusal == ["unfinished"]:
-            yield from scripts.status(handle)  # Any call carries a large write through.
+            yield from scripts.status(handle, keyless=True)  # Any call carries a large write through.
             continue
         if unreadable := list(_unreadable(handle, moment)):
             return unreadable
         findings = [*_expiry(handle, moment), *_listing(handle, moment), *_troubles(handle, moment)]
+        state, lengths = decode_state(moment.state), {n: key.length for n, key in moment.keys.items()}
         try:
-            yield from LogCheck(
-                handle, decode_state(moment.state), {n: key.length for n, key in moment.keys.items()}
-            ).run()
+            findings += yield from check_storage(handle, state)
+            key = (yield from handle.data_key()) if state.data_key else None
+            if state.data_key and not key:
+                return findings
+            yield from LogCheck(handle, state, lengths, key).run()
+        except SessionNotFound:
+            continue
+        except (IncompatibleData, Unavailable) as error:
+            if not (state.data_key or state.archive):
+                raise
+            return [*findings, cannot_read(handle, error)]
         except Broken as broken:
-            if (yield from _look(handle)).stamp != moment.stamp:
+            later = yield from _look(handle)
+            if (later.stamp, later.state.get("away")) != (moment.stamp, moment.state.get("away")):
                 continue
             findings.append(
                 Finding("problem", broken.check, broken.message, _rebuild(handle, moment), handle.id)
@@ -130,7 +141,7 @@ def check_session(handle: Handle) -> Op[list[Finding] | None]:
 def _rebuild(handle: Handle, moment: _Moment | None = None) -> str:
     """A damaged session cannot be mended in place, since which of its keys is right is unknown."""
     erase = memstore_command("delete", handle.id)
-    if moment and "messages" not in moment.keys:
+    if moment and not moment.keys.keys() & {"messages", "objects"}:
         return f"restore it from a backup or an export, after {erase}"
     name = unquote(moment.state.get("owner", "")) if moment else ""
     owner = [f"--owner={name if name.isprintable() else 'NAME'}"] if name else []

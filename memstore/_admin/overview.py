@@ -13,7 +13,6 @@ from memstore._redis.drivers import Driver
 from memstore._redis.effects import Call, Op, Pager
 from memstore._redis.executor import Executor
 from memstore._redis.scripts import Pause, Snapshot
-from memstore._redis.state import FORMAT
 from memstore._sessions.handle import Backend, Handle
 from memstore._sessions.listing import session_ids
 from memstore._sessions.status import turn_seconds
@@ -39,6 +38,8 @@ class SessionLine:
     """How many calls wait for approval."""
     decided: int = 0
     """How many have been decided, and have no outcome in the log yet."""
+    archived: int = 0
+    encryption: str = "none"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -74,10 +75,13 @@ def _state_word(snapshot: Snapshot) -> str:
 
 def session_line(handle: Handle) -> Op[SessionLine | None]:
     try:
-        if (snapshot := (yield from scripts.status(handle))) is None:
+        if (snapshot := (yield from scripts.status(handle, keyless=True))) is None:
             return None
         policy = snapshot.state.policy()
-        held = [] if snapshot.state.format == FORMAT else (yield from read_held(handle))
+        has_calls = "calls" in snapshot.state.features.split() and (
+            handle.redis.keyring or not snapshot.state.data_key
+        )
+        held = (yield from read_held(handle)) if has_calls else []
     except IncompatibleData:  # One bad session must not hide the others.
         return SessionLine(id=handle.id, state="unreadable")
     updated = snapshot.state.updated
@@ -95,6 +99,8 @@ def session_line(handle: Handle) -> Op[SessionLine | None]:
         turn_seconds=turn_seconds(snapshot),
         pending=snapshot.state.pending,
         decided=sum(not call.waits for call in held),
+        archived=snapshot.state.away,
+        encryption=snapshot.state.encryption,
     )
 
 

@@ -9,7 +9,6 @@ import secrets
 import traceback
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
@@ -362,16 +361,18 @@ class _Job:
 
     def _release(self) -> Op[None]:
         rest, error = self._rest, self._error
+        texts = (error.message, self.trouble or "") if error else ()
         try:
             yield from scripts.compact_end(
                 self._handle,
+                *(text.encode(errors="replace") for text in texts),
                 holder=self._holder,
                 created=self._first.state.created if self._first else None,
                 epoch=self._last.state.epoch if self._last else None,
                 counters=dict(self._ranges.counters),
                 spent=self._ranges.spent,
                 succeeded=bool(self._ranges.committed),
-                error={**asdict(error), "reason": self.trouble} if error else None,
+                error=error.code if error else None,
                 cooldown={**rest._asdict(), "count": self._ranges.read_up_to} if rest and rest.kind else None,
             )
         except Exception as failure:  # The lock will run out, and the session is still marked.

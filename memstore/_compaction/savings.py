@@ -4,7 +4,6 @@ from collections import Counter
 from collections.abc import Iterator
 from itertools import accumulate
 
-from memstore._context.cache import OPENING_WITHIN
 from memstore._context.fit.layout import OPENING_NOTE
 from memstore._context.items import Item, user_item
 from memstore._context.repair.images import MANY_IMAGES, too_wide_among_many
@@ -19,7 +18,7 @@ from memstore._policy import Policy, threshold
 from memstore._redis.effects import Op
 from memstore._redis.rows import Row
 from memstore._sessions.handle import Handle
-from memstore._sessions.log import Scan
+from memstore._sessions.log import OPENING_WITHIN, Scan
 
 _NOTE = estimate_text(OPENING_NOTE) + 1  # Joining two texts can cost one more.
 

@@ -17,12 +17,20 @@ from memstore._redis.rows import Row
 from memstore._redis.scripts import Owned, Settings
 from memstore._redis.stubs import Rider
 from memstore._sessions.handle import Handle
-from memstore._sessions.log import MOST_ROWS, Cached, Page, read_changes, read_page, read_rows, read_summary
+from memstore._sessions.log import (
+    MOST_ROWS,
+    OPENING_WITHIN,
+    Cached,
+    Page,
+    read_changes,
+    read_page,
+    read_rows,
+    read_summary,
+)
 from memstore._sessions.notes import owners_pins
 from memstore._sessions.tool_changes import changes_in, listed_seqs, net_changes
 from memstore._values import Summary
 
-OPENING_WITHIN = 64  # Messages. A prompt that comes later is not the opening request.
 _MOST_HOPS = 64  # Reads on the way to a turn's own prompt, past retracted ones and mail.
 _HOP_ROWS = 128
 _CALLS_WITHIN = 64  # Rows before a cut in which the call of a result after it is looked for.

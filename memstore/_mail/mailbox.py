@@ -19,6 +19,7 @@ from memstore._redis.loader import STEP_ITEMS
 from memstore._sessions.append import Batch, content_digest
 from memstore._sessions.handle import Handle
 from memstore._sessions.staging import StagedList, with_staging
+from memstore._sessions.waking import wake
 from memstore._values import Mail
 
 MAX_BODY_BYTES = 2**20
@@ -208,7 +209,11 @@ class MailboxState:
             ids=ids,
             entries=batch.entries,
         )
-        return None if moving and (yield from deliver) == "changed" else moving
+        if moving and (yield from deliver) == "changed":
+            return None
+        if self._handle.is_asleep:
+            yield from wake(self._handle)
+        return moving
 
     def _let_go(self, ids: Iterable[str]) -> None:
         for mail_id in ids:

@@ -3,7 +3,7 @@
 from urllib.parse import unquote
 
 from memstore._checks import check_count, check_name, check_text
-from memstore._errors import Conflict, IncompatibleData, SessionNotFound
+from memstore._errors import CannotOpen, Conflict, IncompatibleData, SessionNotFound
 from memstore._redis import scripts
 from memstore._redis.effects import Op, Pager
 from memstore._redis.executor import BoundOwner
@@ -37,7 +37,9 @@ class Account(BoundOwner):
 
     def read(self, name: str) -> Op[dict[str, str]]:
         """One of its hashes."""
-        return dict(sorted((yield from scripts.owner_read(self, name=name)).fields.items()))
+        return dict(
+            sorted((yield from scripts.owner_read(self, name=name, keyless=name == "usage")).fields.items())
+        )
 
     def usage(self) -> Op[dict[str, Usage]]:
         return totals((yield from self.read("usage")))
@@ -75,6 +77,8 @@ class Account(BoundOwner):
             return (yield from describe(self.handle(session_id), score))
         except SessionNotFound:  # It has expired, and another has taken the id.
             return None
+        except CannotOpen:
+            raise
         except IncompatibleData:  # That is for whoever opens it to hear, and must not hide the others.
             cursor = cursor_at(score, session_id)
             return SessionInfo(id=session_id, title="", meta=None, updated_at=float(score), cursor=cursor)

@@ -212,7 +212,7 @@ def _open(account: Account, path: str) -> Op[tuple[str, str, Callable[[str], Op[
         _existing(path, files)
         raise _Refused(f"{path} is a folder. Name a file in it.")
     (old,) = files.text
-    return path, old.decode(), lambda text: _change(account, _stored(text), old, path=path)
+    return path, old.decode(), lambda text: _change(account, _stored(text), old, path=path, seal=files.seal)
 
 
 def _change(account: Account, *text: bytes, **arguments: Any) -> Op[None]:

@@ -101,3 +101,8 @@ class Commands:
         if name == "WAIT":
             return not errors.will_pass(error, on_cluster=self.on_cluster)
         return index > 0 and name == "EVALSHA"
+
+
+def pairs_in(reply: Any) -> list[tuple[bytes, bytes]]:
+    """Fields and values, which RESP3 gives as a map, and RESP2 one after the other."""
+    return list(reply.items() if isinstance(reply, dict) else zip(reply[::2], reply[1::2], strict=True))

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from redis import exceptions
 
 from memstore._errors import (
+    CannotOpen,
     Conflict,
     IncompatibleData,
     InvalidArgument,
@@ -116,6 +117,11 @@ REFUSALS: dict[bytes, tuple[type[MemStoreError], str]] = {
         IncompatibleData,
         "session {session!r} uses the feature {0!r}, which this memstore does not know; "
         "it was left untouched. Upgrade memstore",
+    ),
+    b"sealed": (
+        CannotOpen,
+        "session {session!r} is sealed, and this process has no key; it was left untouched. "
+        "Set MEMSTORE_ENCRYPTION_KEYS",
     ),
     b"not_yours": (
         SessionNotFound,

@@ -14,17 +14,21 @@ from memstore._messages.text import json_text
 from memstore._messages.validate import encode
 from memstore._redis import scripts, writers
 from memstore._redis.commands import Commands
-from memstore._redis.effects import Command, Keep, Op, Reconnect, Send, Sleep
+from memstore._redis.effects import Call, Command, Keep, Op, Reconnect, Send, Sleep
 from memstore._redis.errors import REFUSALS
+from memstore._redis.keyed import sealed
 from memstore._redis.keys import Keys, OwnerKeys
 from memstore._redis.loader import Script, load_script
 from memstore._redis.shared_sets import SharedSets
 from memstore._redis.stubs import Rider, ScriptCall
+from memstore._storage.archive import Archive
+from memstore._storage.sealing import DataKey, Keyring
 
 if TYPE_CHECKING:
     from memstore._settings import Settings
 
-_REMEMBERED, _UNFINISHED, _ENDED_EXPIRY = 1, 2, 4  # The flags of `include/frame.lua`.
+# The flags of `include/frame.lua`.
+_REMEMBERED, _UNFINISHED, _ENDED_EXPIRY, _HAS_KEY, _HAS_GAPS, _IS_ASLEEP = 1, 2, 4, 8, 16, 32
 _PAUSES_WHEN_BEHIND = (0, 0.05, 0.2)
 _DOUBT_ABSENCE_EVERY = 10  # Seconds.
 _WAIT_FOR_BULK = 30  # Seconds.
@@ -40,6 +44,9 @@ class Executor(Commands):
         self.trails = writers.Trails()
         self._shared_sets = SharedSets(partial(self.send, patient=False), self._relist, self._tell_owner)
         self._doubted_absence_at = float("-inf")
+        keys, url = [key.get_secret_value() for key in settings.encryption_keys], settings.archive_url
+        self.keyring = Keyring(keys) if keys else None
+        self.archive = Archive(url.get_secret_value() if url else None)
 
     def run(self, target: "Bound", call: ScriptCall, writer: writers.Writer | None = None) -> Op[list[Any]]:
         """Give the script's answer, or raise its refusal. With a `writer`, it has a new operation id."""
@@ -48,20 +55,37 @@ class Executor(Commands):
         trail, pauses = self.trails.of(session), _PAUSES_WHEN_BEHIND
         if target.owner:
             given["owner"] = target.owner
-        nonce = writers.new_nonce() if writer else None
+        if call.keyless:
+            given["keyless"] = True
+        nonce, payloads, key, lacked = writers.new_nonce() if writer else None, call.payloads, None, None
         while True:
             script = load_script(call.contract.path, self.sharded)
             if script.is_framed:
                 given["id"], given["seen"] = session, trail.version or 0
+                if self.keyring and not call.keyless:
+                    key = trail.data_key = trail.data_key or self.keyring.offer(*target.names)
+                    args, payloads = sealed(call, key, isinstance(target, BoundOwner))
+                    given |= args
             if writer:
                 given["op"], given["last_op"] = f"{writer.id}.{nonce}", writer.last or ""
             try:
-                answer, too_few = yield from self._evaluate(script, call, keys, given)
+                answer, too_few = yield from self._evaluate(script, call, keys, given, payloads)
             except ClusterCrossSlotError:
                 yield from self._find_it_sharded()
                 continue
             version, flags, owner, *shared_changes = answer.pop() if script.is_framed else (0, 0, b"")
-            if answer[0] == b"behind":
+            if key and flags & _HAS_KEY:
+                key.is_stored = True
+            if answer[0] == b"ok":
+                if key and call.split:
+                    key.open_all(answer)
+                if not flags & _HAS_GAPS:
+                    break
+                # Only reads have gaps. An object may have been replaced since, so it is asked for anew.
+                fill = partial(self.archive.fill, answer, session, key, lacked)
+                if (lacked := (yield Call(fill))) is None:
+                    break
+            elif answer[0] == b"behind":
                 pauses = yield from self._look_again(trail, version, pauses)
             elif answer[0] == b"unfinished":
                 yield from self._finish_bulk(session)
@@ -70,11 +94,23 @@ class Executor(Commands):
                 given["listed"] = True
             elif writer and answer[0] == b"superseded":  # It was not stored, now or by an earlier try.
                 writer.start_afresh()
+            elif self.keyring and answer[0] == b"other_key":
+                trail.data_key = self.keyring.unwrap(answer[1], *target.names) if answer[1] else None
+            elif answer[0] == b"plain":
+                if call.contract.optional:
+                    return [b"ok"]
+                yield from target.data_key(seal=True)
+            elif key and answer[0] == b"key_reused" and "plain_digest" not in given:
+                given["plain_digest"] = call.args["digest"]
             else:
                 break
 
         if call.rider and call.rider.answer:
             version = max(version, call.rider.version)
+            if key:
+                call.rider.open_with(key)
+        if flags & _IS_ASLEEP:
+            target.is_asleep = True
         trail.saw(version)
         writers.note_version(session, version)
         if writer and flags & _REMEMBERED:
@@ -89,7 +125,8 @@ class Executor(Commands):
             yield from self._shared_sets.apply(shared_changes, self.prefix, session)
         if refusal := REFUSALS.get(answer[0]):
             details = [d.decode(errors="replace") if isinstance(d, bytes) else d for d in answer[1:]]
-            raise refusal[0](refusal[1].format(*details, session=session.lstrip()))
+            said = refusal[1].format(*details, session=session.lstrip())
+            raise refusal[0](said.replace(f"session {session.lstrip()!r}", target.names[1]))
         if flags & _ENDED_EXPIRY:
             said = "the session no longer expires, as the Policy given for it has no ttl"
             log(logging.WARNING, "expiry_ended", said, session=session)
@@ -100,7 +137,12 @@ class Executor(Commands):
         return answer
 
     def _evaluate(
-        self, script: Script, call: ScriptCall, keys: Mapping[str, bytes], given: dict[str, Any]
+        self,
+        script: Script,
+        call: ScriptCall,
+        keys: Mapping[str, bytes],
+        given: dict[str, Any],
+        payloads: tuple[bytes, ...],
     ) -> Op[tuple[list[Any], int | Exception | None]]:
         """Gives the answer, and what WAIT said if too few replicas have the write.
 
@@ -111,7 +153,7 @@ class Executor(Commands):
         if confirms := self._min_replicas and call.contract.confirmed:
             given["confirm"], purpose = True, "replicas"
         names = keys.of(script.keys) if isinstance(keys, Keys) else [keys[name] for name in script.keys]
-        command = ("EVALSHA", script.sha, len(names), *names, encode(given), *call.payloads)
+        command = ("EVALSHA", script.sha, len(names), *names, encode(given), *payloads)
         deadline = confirms and time.monotonic() + self._replica_timeout
         while True:
             # The source goes first in line, or all those who wait there would find the script missing too.
@@ -128,7 +170,8 @@ class Executor(Commands):
                 continue
             answer, replicas = replies[0], replies[-1]
             if rider and isinstance(replies[1], list) and replies[1][0] == b"ok":
-                rider.version, rider.answer = replies[1].pop()[0], replies[1]
+                rider.version, flags, *_ = replies[1].pop()
+                rider.answer = None if flags & _HAS_GAPS else replies[1]
             must_wait = confirms and answer[0] == b"ok" and (not callable(confirms) or confirms(answer))
             if not must_wait or (isinstance(replicas, int) and replicas >= self._min_replicas):
                 return answer, None
@@ -139,8 +182,9 @@ class Executor(Commands):
         script, rider.answer = load_script(rider.contract.path, self.sharded), None
         args = {name: value for name, value in rider.args.items() if value is not None}
         args["seen"] = given["seen"]
-        if "owner" in given:
-            args["owner"] = given["owner"]
+        for name in ("owner", "data_key", "offer"):
+            if name in given:
+                args[name] = given[name]
         names = keys.of(script.keys)
         return ("EVALSHA", script.sha, len(names), *names, encode(args))
 
@@ -154,9 +198,8 @@ class Executor(Commands):
                 f"{self._replica_timeout:g} s"
             )
             fix = "check the replicas"
-        what = f"the owner {target.name!r}" if isinstance(target, BoundOwner) else f"session {target.id!r}"
         return NotReplicated(
-            f"the write to {what} is on the primary, but {cause}, and a failover may lose it; "
+            f"the write to {target.names[1]} is on the primary, but {cause}, and a failover may lose it; "
             f"{fix}. Repeat it only under the same key"
         )
 
@@ -214,9 +257,27 @@ class Bound:
     """If it is set, scripts refuse a session that is not this owner's. It is spelt as in keys."""
     last_owner = b""
     """The owner that its session was seen to have."""
+    is_asleep = False
+    """Whether a write has found that all its earlier rows are in the archive."""
 
     def __init__(self, redis: Executor, session_id: str = "") -> None:
         self.redis, self.id, self.keys = redis, session_id, Keys(redis.prefix, session_id)
+
+    @property
+    def names(self) -> tuple[str, str]:
+        """What its data key is bound to, and what errors call it."""
+        return f"session {self.id}", f"session {self.id!r}"
+
+    def data_key(self, *, seal: bool = False) -> Op[DataKey | None]:
+        """None for one that is plain, unless it is to be sealed from now on."""
+        if not self.redis.keyring:
+            return None
+        if seal:
+            yield from scripts.take_key(self, of_owner=isinstance(self, BoundOwner))
+        else:
+            yield from scripts.clock(self, keyless=False)
+        key = self.redis.trails.of(self.id).data_key
+        return key if key and key.is_stored else None
 
     def run(self, call: ScriptCall) -> Op[list[Any]]:
         return self._once(call) if call.contract.once or call.contract.creates else self.redis.run(self, call)
@@ -250,3 +311,7 @@ class BoundOwner(Bound):
     def __init__(self, redis: Executor, escaped_name: str) -> None:
         self.redis, self.name = redis, escaped_name
         self.id, self.keys = f"\nof the owner {escaped_name}", OwnerKeys(redis.prefix, escaped_name)
+
+    @property
+    def names(self) -> tuple[str, str]:
+        return f"owner {self.name}", f"the owner {self.name!r}"

@@ -32,6 +32,8 @@ SESSION_KEYS = {
     "dead": Key("stream"),
     "bulk": Key("list"),
     "calls": Key("hash", proof="pending"),
+    "objects": Key("list", proof="archived"),
+    "patches": Key("hash"),
     "search": Key("hash"),
     "indexing": Key("string", lasts=False),
     "recalled": Key("hash", lasts=False),
@@ -47,7 +49,7 @@ SESSION_KEYS = {
 MAILBOX = Key("stream")
 """There is one, `mail:NAME`, for each name in `agents`."""
 
-SHARED = ("sessions", "due", "limits", "reindex")
+SHARED = ("sessions", "due", "limits", "reindex", "archive", "archivable", "litter")
 
 # Braces would end or empty the Cluster hash tag, and let one name spell another's keys.
 _ESCAPES = {code: f"%{code:02X}" for code in (*b"%{}\x7f", *range(32))}

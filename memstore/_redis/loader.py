@@ -2,7 +2,7 @@
 
 A script names its keys as `K.name` and its arguments as `A.name`. They travel as one JSON object in
 ARGV[1], with `CALL.name`, which every call brings: see `CALL_FIELDS`. Messages follow in ARGV[2] onwards,
-as bytes that Lua never decodes. `--include name` splices in functions from `lua/include`, which take
+as bytes that Lua never decodes, and which may be sealed. `--include name` splices in functions from `lua/include`, which take
 what they need as parameters. `$name` is one of the constants below.
 
 A script answers with a list whose first item is a word: `ok`, another outcome, or one of the refusals in
@@ -53,6 +53,11 @@ CALL_FIELDS = {
     "changes": "With a handle's first write, fields to lay over a stored policy.",
     "terms": "A hash of that own policy, or of those changes.",
     "origin": "The origin of a new session.",
+    "data_key": "The wrapped data key that the caller has sealed with, and will open with.",
+    "offer": "Set if that is a new one, for a session that has none.",
+    "seals": "Set if the call brings something sealed: 1 for a session, 2 for an owner.",
+    "plain_digest": "After a `key` seemed reused, A.digest as it was stored before the session was sealed.",
+    "keyless": "Set if the call neither brings nor needs anything sealed.",
     "overhead": "The tokens that the handle's last context spent outside the history.",
 }
 
@@ -82,6 +87,7 @@ _CONSTANTS = {
     "step_items": STEP_ITEMS,
     "policy_fields": _table(STATE_FIELDS)[1:-1],
     "max_request_bytes": Policy.max_request_bytes,
+    "archive_after": Policy.archive_after,
     "row_weight": ROW_WEIGHT,
     "index_from": INDEX_FROM,
     "index_step": INDEX_STEP,

@@ -119,6 +119,7 @@ class Undone(msgspec.Struct, frozen=True):
 _ROW = msgspec.json.Decoder(Row)
 _RUN = msgspec.json.Decoder(Undone)
 _SUMMARY = msgspec.json.Decoder(Summary)
+_SUMMARY_HEAD = ("start", "end", "at", "folded_tokens", "tokens")
 _REPORTED = {"model": str, "input_tokens": int, "output_tokens": int}
 
 
@@ -194,3 +195,17 @@ class Codec:
 
     def stored_summary(self, summary: Summary, covered_tokens: int) -> bytes:
         return msgspec.json.encode(asdict(summary) | {"folded_tokens": covered_tokens})
+
+
+def split_row(stored: bytes) -> tuple[bytes, bytes]:
+    """For a row, a row's tail or a staged row. Scripts find the end of a head by the name `agent`."""
+    at = stored.index(b'"agent":') + len(b'"agent":')
+    return stored[:at], stored[at:]
+
+
+def split_summary(stored: bytes) -> tuple[bytes, bytes]:
+    """For a summary or its tail: see `include/summary_head.lua`."""
+    is_tail = not stored.startswith(b"{")
+    fields = _decode(msgspec.json.Decoder(dict[str, Any]), b"{" * is_tail + stored, "summaries")
+    head = {name: fields.pop(name) for name in _SUMMARY_HEAD if name in fields}
+    return msgspec.json.encode(head)[is_tail:-1] + b",", msgspec.json.encode(fields)[1:]

@@ -4,8 +4,9 @@ from collections.abc import Mapping, Sequence
 from typing import Literal, NamedTuple, NotRequired, TypedDict
 
 from memstore._redis.effects import Op
+from memstore._redis.rows import split_row, split_summary
 from memstore._redis.state import State
-from memstore._redis.stubs import Rider, Target, script
+from memstore._redis.stubs import Rider, Split, Target, script
 from memstore._redis.writers import Writer
 
 # The log
@@ -132,7 +133,7 @@ class Source(NamedTuple):
     erased: str
 
 
-@script("log", creates=True, confirmed=True)
+@script("log", creates=True, confirmed=True, split=split_row, digests=("digest",))
 def append(
     session: Target,
     /,
@@ -155,11 +156,11 @@ def append(
 def retract(
     session: Target, /, *, runs: Runs, tokens: int, stamp: str, turn: Fence | None
 ) -> Op[Literal["ok", "changed"] | None]: ...
-@script("log", once=True, confirmed=True)
+@script("log", once=True, confirmed=True, split=split_row)
 def redact(
-    session: Target, tombstone: bytes, /, *, seq: int, head: str
+    session: Target, tombstone: bytes, /, *, seq: int, head: str, created: str
 ) -> Op[Literal["ok", "changed"] | None]: ...
-@script("log", once=True, confirmed=True)
+@script("log", once=True, confirmed=True, split=split_row)
 def set_aside(
     session: Target, row: bytes, /, *, seq: int, head: str, stamp: str, retire: bool
 ) -> Op[Literal["ok", "changed"] | None]: ...
@@ -224,10 +225,17 @@ class Found(NamedTuple):
     created: str
     is_fork: bool
     owner: str
+    folder: str
+
+
+class Note(NamedTuple):
+    name: str
+    field: str
+    text: str
 
 
 @script("sessions")
-def status(session: Target, /) -> Op[Snapshot | None]: ...
+def status(session: Target, /, *, keyless: bool = False) -> Op[Snapshot | None]: ...
 @script("sessions", creates=True, confirmed=True)
 def configure(session: Target, /) -> Op[None]: ...
 @script("sessions", creates=True, confirmed=True)
@@ -236,37 +244,47 @@ def set_note(
 ) -> Op[bool | None]: ...
 @script("sessions", creates=True, confirmed=True)
 def set_about(session: Target, /, *values: bytes, fields: Sequence[str]) -> Op[None]: ...
-@script("sessions")
+@script("sessions", optional=True)
 def set_opening(session: Target, text: bytes, /, *, stamp: str, patient: bool) -> Op[None]: ...
 @script("sessions", once=True, confirmed=True)
 def adopt(session: Target, /, *, to: str) -> Op[Literal["ok"] | None]: ...
 @script("sessions", once=True)
 def add_usage(session: Target, /, *, spent: Spent) -> Op[Literal["ok"] | None]: ...
 @script("sessions")
-def read_notes(session: Target, /) -> Op[bytes]: ...
+def read_notes(session: Target, /) -> Op[list[Note]]: ...
 @script("sessions")
 def set_memo(session: Target, memo: bytes, /, *, epoch: str) -> Op[Literal["ok", "changed"]]: ...
-@script("sessions", confirmed=True)
-def delete(session: Target, /, *, created: str | None) -> Op[Literal["ok"] | Found | None]: ...
+@script("sessions", confirmed=True, keyless=True)
+def delete(
+    session: Target, /, *, created: str | None, folder: str = ""
+) -> Op[Literal["ok"] | Found | None]: ...
 @script("sessions")
-def stage(session: Target, /, *values: bytes, list: str, offset: int, times: int) -> Op[None]: ...
+def stage(
+    session: Target, /, *values: bytes, list: str, offset: int, times: int, split: Split
+) -> Op[None]: ...
 @script("sessions", once=True, confirmed=True)
 def install(
     session: Target,
     /,
-    *,
+    *texts: bytes,
     staged: Mapping[str, tuple[str, int]],
     state: Mapping[str, str],
     runs: Runs,
-    notes: Notes,
+    notes: Sequence[tuple[str, str]],
     policy: str,
     origin: str | None,
 ) -> Op[None]: ...
-@script("sessions")
+@script("sessions", keyless=True)
 def carry_on(session: Target, /) -> Op[Literal["ok", "more", "not_allowed"]]: ...
-@script("sessions")
+@script("sessions", keyless=True)
 def relist(
-    session: Target, /, *, restoring: bool = False, index_from: int | None = None, patient: bool = True
+    session: Target,
+    /,
+    *,
+    restoring: bool = False,
+    index_from: int | None = None,
+    archiving: bool = False,
+    patient: bool = True,
 ) -> Op[Literal["ok"] | None]: ...
 @script("sessions")
 def list_sessions(
@@ -278,13 +296,13 @@ def list_sessions(
     member: str | None = None,
     score: str | None = None,
 ) -> Op[list[str]]: ...
-@script("sessions")
-def clock(session: Target, /) -> Op[float]: ...
+@script("sessions", keyless=True)
+def clock(session: Target, /, *, keyless: bool = True) -> Op[float]: ...
 @script("sessions", purpose="upkeep")
 def renew(
     session: Target, /, *, holder: str, ms: int, keys: Mapping[str, bytes], patient: bool
 ) -> Op[Literal["ok", "lost"]]: ...
-@script("sessions", purpose="upkeep")
+@script("sessions", purpose="upkeep", keyless=True)
 def may_listen(session: Target, /, *, patient: bool) -> Op[bool]: ...
 
 
@@ -304,6 +322,7 @@ class FileSize(NamedTuple):
 class Files(NamedTuple):
     tree: str
     text: list[bytes]
+    seal: str
     sizes: list[FileSize]
 
 
@@ -316,10 +335,12 @@ def owner_forget(owner: Target, /, *, entries: Sequence[tuple[str, str]], for_go
 @script("owners", once=True, confirmed=True)
 def owner_pin(owner: Target, /, *text: bytes, name: str, limit: int) -> Op[bool | Literal["full"]]: ...
 @script("owners")
-def owner_read(owner: Target, /, *, name: str, unless: str | None = None) -> Op[OwnersHash]: ...
-@script("owners")
+def owner_read(
+    owner: Target, /, *, name: str, unless: str | None = None, keyless: bool = False
+) -> Op[OwnersHash]: ...
+@script("owners", split=None)
 def owner_group(owner: Target, member: bytes, /, *, group: str, session: str | None) -> Op[None]: ...
-@script("owners", confirmed=True)
+@script("owners", confirmed=True, keyless=True)
 def owner_erase(owner: Target, /) -> Op[Literal["ok", "more"]]: ...
 @script("owners")
 def memory_read(owner: Target, /, *, path: str, listing: bool) -> Op[Files]: ...
@@ -330,6 +351,7 @@ def memory_change(
     *text: bytes,
     limit: int,
     path: str | None = None,
+    seal: str | None = None,
     tree: str | None = None,
     moves: Sequence[Sequence[str]] | None = None,
 ) -> Op[Literal["ok", "changed", "full"]]: ...
@@ -367,7 +389,7 @@ class Located(NamedTuple):
     after: int
 
 
-@script("search")
+@script("search", split=None)
 def index_read(
     scope: Target,
     /,
@@ -379,15 +401,15 @@ def index_read(
     newest: int,
     voiding: bool,
 ) -> Op[StoredIndex]: ...
-@script("search")
+@script("search", split=None)
 def index_locate(
     scope: Target, /, *, messages: Sequence[tuple[str, int]]
 ) -> Op[list[Located] | Literal["changed"]]: ...
-@script("search")
+@script("search", split=None)
 def index_holders(scope: Target, /, *, segments: Sequence[str], needles: Sequence[str]) -> Op[list[str]]: ...
 @script("search")
 def index_lock(scope: Target, /, *, holder: str, ms: int) -> Op[Literal["ok", "busy"]]: ...
-@script("search", confirmed=True)
+@script("search", confirmed=True, split=None)
 def index_commit(
     scope: Target,
     /,
@@ -401,7 +423,7 @@ def index_commit(
 ) -> Op[Literal["ok", "changed"]]: ...
 @script("search")
 def claim_reindex(shared: Target, /, *, limit: int) -> Op[list[str]]: ...
-@script("search")
+@script("search", split=None, digests=("name",))
 def keep_recalled(session: Target, /, *passages: bytes, name: str) -> Op[bytes]: ...
 
 
@@ -429,7 +451,7 @@ class Busy(NamedTuple):
     ms_left: int
 
 
-@script("turns", creates=True, confirmed=True)
+@script("turns", creates=True, confirmed=True, split=split_row, digests=("digest",))
 def turn_begin(
     session: Target,
     /,
@@ -448,7 +470,7 @@ def turn_begin(
 def turn_seal(
     session: Target, /, *, lease: str, entering: bool, writer: Writer | None
 ) -> Op[HeldTurn | Literal["lost"]]: ...
-@script("turns")
+@script("turns", keyless=True)
 def turn_end(session: Target, /, *, lease: str, token: str) -> Op[None]: ...
 @script("turns", once=True, confirmed=True)
 def turn_take_away(session: Target, /) -> Op[bool]: ...
@@ -464,7 +486,7 @@ def live_write(
 def read_calls(session: Target, /) -> Op[OpenCalls]: ...
 @script("turns", once=True, confirmed=True)
 def call_decide(session: Target, reason: bytes, /, *, call: str, stage: str) -> Op[bool | None]: ...
-@script("turns", once=True, confirmed=True)
+@script("turns", once=True, confirmed=True, split=split_row)
 def call_start(
     session: Target, row: bytes, /, *, call: str, stamp: str, turn: Fence
 ) -> Op[Literal["ok", "changed", "gone"]]: ...
@@ -526,7 +548,7 @@ class MailCounts(NamedTuple):
     dead: int
 
 
-@script("mail", creates=True, confirmed=True)
+@script("mail", creates=True, confirmed=True, digests=("digest",))
 def mail_send(
     session: Target,
     body: bytes,
@@ -567,19 +589,27 @@ def mail_peek(
     mine: Sequence[str],
     creates: bool,
 ) -> Op[MailRead | None]: ...
-@script("mail", creates=True, confirmed=True)
+@script("mail", creates=True, confirmed=True, split=split_row)
 def mail_deliver(
     session: Target, /, *rows: bytes, agent: str, reader: str, ids: Sequence[str], entries: NewEntries
 ) -> Op[Literal["ok", "changed"]]: ...
 @script("mail", confirmed=True)
 def mail_ack(session: Target, /, *, agent: str, ids: Sequence[str]) -> Op[None]: ...
 @script("mail", confirmed=True)
-def mail_erase(session: Target, /, *, mail: str, agent: str | None) -> Op[None]: ...
+def mail_erase(
+    session: Target,
+    /,
+    *,
+    mail: str | None,
+    agent: str | None,
+    stream: str | None = None,
+    bodies: str | None = None,
+) -> Op[None]: ...
 @script("mail")
 def mail_leave(session: Target, /, *, agent: str | None) -> Op[None]: ...
 @script("mail")
 def mail_overview(session: Target, /) -> Op[MailOverview]: ...
-@script("mail")
+@script("mail", keyless=True)
 def mail_count(session: Target, /) -> Op[MailCounts]: ...
 @script("mail")
 def read_mail(session: Target, /, *, agent: str | None, stream: str | None, after: str) -> Op[MailPage]: ...
@@ -632,7 +662,7 @@ class Pause(NamedTuple):
 def compact_begin(
     session: Target, /, *, holder: str, ms: int, manual: bool, patient: bool = True
 ) -> Op[Literal["ok"] | Locked | NotDue | None]: ...
-@script("compaction", once=True)
+@script("compaction", once=True, split=split_summary)
 def compact_commit(
     session: Target,
     /,
@@ -648,7 +678,7 @@ def compact_commit(
     spent: Spent,
     staged: Staged | None,
 ) -> Op[float | Literal["lock_lost", "changed"]]: ...
-@script("compaction", once=True, confirmed=True)
+@script("compaction", once=True, confirmed=True, split=split_summary)
 def set_summary(
     session: Target, summary: bytes, /, *, stamp: str, stop: int, tokens: int
 ) -> Op[Literal["ok", "changed"] | None]: ...
@@ -656,14 +686,14 @@ def set_summary(
 def compact_end(
     session: Target,
     /,
-    *,
+    *texts: bytes,
     holder: str,
     created: str | None,
     epoch: str | None,
     counters: Mapping[str, int],
     spent: Spent,
     succeeded: bool,
-    error: Mapping[str, object] | None,
+    error: str | None,
     cooldown: Mapping[str, object] | None,
 ) -> Op[Literal["ok"] | None]: ...
 @script("compaction")
@@ -680,6 +710,110 @@ def pause_report(
 ) -> Op[Literal["ok"] | Paused]: ...
 @script("compaction")
 def pause_read(shared: Target, /) -> Op[list[Pause]]: ...
+
+
+# Sealing
+
+
+@script("sealing", confirmed=True)
+def take_key(target: Target, /, *, of_owner: bool) -> Op[None]: ...
+@script("sealing", confirmed=True)
+def set_wrapping(
+    target: Target, /, *, wrapped: str, sealed_at: tuple[int, int] | None
+) -> Op[Literal["ok", "changed"]]: ...
+@script("sealing")
+def seal_values(
+    target: Target,
+    /,
+    *values: bytes,
+    name: str,
+    type: str,
+    places: Sequence[str],
+    records: Sequence[tuple[str, str, str]],
+    split: Split,
+) -> Op[None]: ...
+
+
+# The archive
+
+
+class Archived(NamedTuple):
+    """How a session's rows lie: see `include/rows.lua` and `include/archiving.lua`."""
+
+    now: float
+    folder: str
+    stamp: str
+    length: int
+    is_idle: bool
+    worth_archiving: int
+    spare_rows: int
+    archived: int
+    lead: int
+    kept: int
+    away: int
+    first_needed: int
+    expires_ms: int
+    patches: list[str]
+    names: list[str]
+
+
+class Beat(NamedTuple):
+    id: str
+    beat: int
+    made: bool
+
+
+class Litter(NamedTuple):
+    member: str
+    at: str
+
+
+class DueLitter(NamedTuple):
+    length: int
+    some: list[Litter]
+
+
+@script("archive", keyless=True)
+def read_archive(
+    session: Target, /, *, whole: bool = False, start: int = 0, stop: int = 0
+) -> Op[Archived | None]: ...
+@script("archive", confirmed=True)
+def archive_begin(
+    session: Target, /, *, stamp: str, stop: int, folder: str, lead: int
+) -> Op[str | Literal["changed"] | None]: ...
+@script("archive", confirmed=True)
+def archive_swap(
+    session: Target,
+    /,
+    *,
+    folder: str,
+    name: str,
+    bytes: int,
+    start: int,
+    stop: int,
+    head: str,
+    replacing: str | None,
+    stamp: str,
+    deadline: float,
+) -> Op[Literal["ok", "changed"] | None]: ...
+@script("archive", keyless=True)
+def archive_trim(session: Target, /, *, idle_at: int | None) -> Op[Literal["ok"] | None]: ...
+@script("archive", split=split_row)
+def archive_wake(
+    session: Target, /, *rows: bytes, stamp: str, start: int, is_last: bool
+) -> Op[Literal["ok", "changed"] | None]: ...
+@script("archive", keyless=True)
+def archive_erased(session: Target, /, *, folder: str, seqs: Sequence[int]) -> Op[None]: ...
+@script("archive", confirmed=True)
+def note_litter(shared: Target, /, *, member: str, at: float | None, was: str | None = None) -> Op[None]: ...
+@script("archive")
+def read_litter(shared: Target, /, *, limit: int) -> Op[DueLitter]: ...
+@script("archive", confirmed=True)
+def archive_beat(
+    shared: Target, /, *, id: str | None = None, after: int | None = None, made: bool = False
+) -> Op[Beat | None]: ...
+@script("archive")
+def claim_archivable(shared: Target, /, *, limit: int) -> Op[list[str]]: ...
 
 
 # What only the operator's commands read
@@ -721,9 +855,9 @@ class StoredQueue(NamedTuple):
     workers: list[RegisteredWorker]
 
 
-@script("admin")
+@script("admin", keyless=True)
 def inspect_keys(session: Target, /) -> Op[Inspection]: ...
-@script("admin")
+@script("admin", keyless=True)
 def inspect_sizes(session: Target, /, *, times: Sequence[float]) -> Op[list[int]]: ...
 @script("admin")
 def inspect_queue(

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import msgspec
 
@@ -11,7 +11,7 @@ from memstore._policy import STATE_PREFIX, Policy, policy_from_state
 
 FORMAT = 1
 """Of a session that the first release can use. One that has any of the features is in format 2."""
-FEATURES = ("bulk", "owner", "about", "calls", "live")
+FEATURES = ("bulk", "owner", "about", "calls", "live", "sealed", "archive")
 """What the first release would damage, or fail to erase. A release refuses a feature that it does not know.
 
 A script turns one on and off with `set_feature`."""
@@ -40,6 +40,7 @@ class State(msgspec.Struct, kw_only=True, frozen=True):
     created: Annotated[str, msgspec.Meta(pattern=r"^\d+\.?\d*$")]
     updated: float
     epoch: Annotated[str, msgspec.Meta(min_length=1)]
+    features: str = ""
     undo: str | None = None
     revision: str | None = None
     origin: str | None = None
@@ -81,6 +82,12 @@ class State(msgspec.Struct, kw_only=True, frozen=True):
     turn_last: int = -1
     pending: int = 0
     mail_id: str = ""
+    data_key: str | None = None
+    unsealed: bool = False
+    archive: str | None = None
+    archived: int = 0
+    kept: int = 0
+    away: int = 0
     memo: str | None = msgspec.field(default=None, name="digest")
     policy_fields: dict[str, str] = {}
     usage: dict[str, str] = {}
@@ -89,6 +96,10 @@ class State(msgspec.Struct, kw_only=True, frozen=True):
     def stamp(self) -> str:
         """New after any entry is retracted or redacted."""
         return f"{self.epoch} {self.undo or ''}"
+
+    @property
+    def encryption(self) -> Literal["none", "partly", "sealed"]:
+        return "none" if not self.data_key else "partly" if self.unsealed else "sealed"
 
     def policy(self) -> Policy:
         return policy_from_state(self.policy_fields)

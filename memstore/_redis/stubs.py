@@ -17,15 +17,23 @@ from dataclasses import dataclass
 from types import NoneType, UnionType
 from typing import Any, Literal, Protocol, TypeVar, Union, cast, get_args, get_origin
 
-from memstore._errors import MemStoreError
+from memstore._errors import CannotOpen, MemStoreError
 from memstore._redis.effects import Op, Purpose
 from memstore._redis.state import State, decode_state
 from memstore._redis.writers import Writer
+from memstore._storage.sealing import DataKey
 
 Stub = TypeVar("Stub", bound=Callable[..., Op[Any]])
 _Reader = Callable[[Any], Any]
 
-OPTIONS = ("writer", "patient", "creates", "keys", "rider")
+Split = Callable[[bytes], tuple[bytes, bytes]]
+"""Gives a value's head, which scripts read, and the rest, which may be sealed."""
+
+OPTIONS = ("writer", "patient", "creates", "keys", "rider", "split", "keyless")
+
+
+def headless(value: bytes) -> tuple[bytes, bytes]:
+    return b"", value
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,6 +49,14 @@ class Contract:
     """Whether it waits for `min_replicas`. A function says so for each answer."""
     purpose: Purpose = "calls"
     """Which connections it uses."""
+    split: Split | None = headless
+    """How its payloads are sealed. With None they are not, and its answer is not opened."""
+    digests: tuple[str, ...] = ()
+    """The arguments that are made from users' text, and so are keyed."""
+    keyless: bool = False
+    """Whether it brings and gives no text, and so needs no key."""
+    optional: bool = False
+    """Whether it is only a saving, which is not worth sealing a plain session for."""
 
 
 @dataclass(slots=True)
@@ -56,6 +72,8 @@ class ScriptCall:
     keys: Mapping[str, bytes] | None
     """In place of the target's own."""
     rider: "Rider | None" = None
+    split: Split | None = None
+    keyless: bool = False
 
 
 @dataclass(slots=True)
@@ -67,6 +85,13 @@ class Rider:
     answer: list[Any] | None = None
     """If it got one that can be used."""
     version: int = 0
+
+    def open_with(self, key: DataKey) -> None:
+        """Its write has been stored, so any trouble is left for the read that then takes its place."""
+        try:
+            key.open_all(self.answer or [])
+        except CannotOpen:
+            self.answer = None
 
     def run(self, call: ScriptCall) -> Op[list[Any]]:
         assert self.answer is not None
@@ -97,10 +122,12 @@ def script(folder: str, **rules: Any) -> Callable[[Stub], Stub]:
             creates: bool = contract.creates,
             keys: Mapping[str, bytes] | None = None,
             rider: Rider | None = None,
+            split: Split | None = contract.split,
+            keyless: bool = contract.keyless,
             **args: Any,
         ) -> Op[Any]:
             answer = yield from target.run(
-                ScriptCall(contract, args, payloads, writer, patient, creates, keys, rider)
+                ScriptCall(contract, args, payloads, writer, patient, creates, keys, rider, split, keyless)
             )
             if answer[0] not in readers:
                 raise MemStoreError(

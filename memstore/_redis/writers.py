@@ -4,6 +4,8 @@ import binascii
 import os
 import time
 
+from memstore._storage.sealing import DataKey
+
 _MOST_SESSIONS = 8192
 _SECONDS = 600
 _URL_SAFE = bytes.maketrans(b"+/", b"-_")
@@ -54,10 +56,11 @@ class Writer:
 class Trail:
     """One session's idle writers, and the newest version of it that any call has written or read."""
 
-    __slots__ = ("idle_writers", "version")
+    __slots__ = ("data_key", "idle_writers", "version")
 
     def __init__(self) -> None:
         self.idle_writers: list[Writer] = []
+        self.data_key: DataKey | None = None
         self.version: int | None = None
         """Microseconds by Redis's clock. If negative, the time at which the session was seen to be absent."""
 

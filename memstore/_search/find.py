@@ -10,7 +10,7 @@ from itertools import accumulate, islice
 from typing import NamedTuple
 
 from memstore._checks import check_count
-from memstore._errors import IncompatibleData, InvalidArgument, SessionNotFound, Unavailable
+from memstore._errors import CannotOpen, IncompatibleData, InvalidArgument, SessionNotFound, Unavailable
 from memstore._logging import log
 from memstore._messages.validate import whole_characters
 from memstore._redis import scripts
@@ -131,8 +131,10 @@ class _Search:
             if embedder and segment.model == embedder.tag:
                 key = ("vectors", segment.id, segment.model)
                 read = ("HMGET", target.keys["search"], f"{segment.id} vectors")
-                if not (stored := backend.cache.take(key) or (yield from target.redis.send(read))[0]):
-                    raise _Merged
+                if not (stored := backend.cache.take(key)):
+                    if not (stored := (yield from target.redis.send(read))[0]):
+                        raise _Merged
+                    stored = self._look.key.opened(stored) if self._look.key else stored
                 backend.cache.put(key, stored, len(stored))
                 vectors.append(stored)
                 numbers += range(start, start + segment.messages)
@@ -191,8 +193,8 @@ def rows_at(scope: Scope, places: Iterable[Place]) -> Op[dict[Place, Row | None]
     def read(session_id: str) -> Op[list[Row]]:
         try:
             return (yield from read_rows(scope.handle(session_id), seqs[session_id]))
-        except (SessionNotFound, IncompatibleData):
-            if scope.is_owners:
+        except (SessionNotFound, IncompatibleData) as error:
+            if scope.is_owners and not isinstance(error, CannotOpen):
                 return []
             raise
 

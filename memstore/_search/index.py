@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from memstore._errors import IncompatibleData, SessionNotFound
+from memstore._errors import CannotOpen, IncompatibleData, SessionNotFound
 from memstore._logging import log
 from memstore._messages.blocks import Message, blocks_of
 from memstore._messages.text import block_text
@@ -21,6 +21,7 @@ from memstore._search.segments import Contents, Coverage, Manifest, term_hash
 from memstore._sessions.handle import Backend, Handle
 from memstore._sessions.log import Page, Scan, read_source
 from memstore._sessions.sweep import listed
+from memstore._storage.sealing import KEYED, DataKey
 
 TOOL_NAME, TOOL_TAG = "recall", "message"
 MOST_POSTINGS, NEWEST_POSTINGS = 4000, 1000
@@ -89,11 +90,9 @@ class Source(NamedTuple):
         had, now = self.coverage, self.now
         if not had.count:
             return []
-        if not now or (now.created, now.head, now.erasures_base) != (
-            had.created,
-            had.head,
-            had.erasures_base,
-        ):
+        if not now or (now.created, now.erasures_base) != (had.created, had.erasures_base):
+            return None
+        if now.head not in (had.head, "archived"):  # It is not worth fetching an object for.
             return None
         seqs, new = list(map(int, now.erased.split())), now.erasures - had.erasures
         return [seq for seq in seqs[len(seqs) - new :] if seq < had.count] if 0 <= new <= len(seqs) else None
@@ -115,15 +114,27 @@ class Look(NamedTuple):
     """It has no segments if they were made with other terms."""
     sources: list[Source]
     terms: list[scripts.StoredTerm]
+    key: DataKey | None
 
     @property
     def unread(self) -> int:
         return sum(source.unread for source in self.sources)
 
 
+def keyed_term(key: DataKey, term: str) -> str:
+    """Short, since a collision only nominates a message in vain."""
+    return key.digest(term, 6).removeprefix(KEYED)
+
+
+def key_tag(key: DataKey | None) -> str:
+    return keyed_term(key, "") if key else ""
+
+
 def look_at(scope: Scope, wanted: Sequence[str] = (), *, erasing: str | None = None) -> Op[Look]:
     """With `erasing`, it looks at that session alone, if the index has any of it, and voids work under
     way."""
+    if key := (yield from scope.target.data_key()):
+        wanted = [keyed_term(key, term) for term in wanted]
     stored = yield from scripts.index_read(
         scope.target,
         session=erasing or (None if scope.is_owners else scope.target.id),
@@ -136,7 +147,7 @@ def look_at(scope: Scope, wanted: Sequence[str] = (), *, erasing: str | None = N
     manifest = msgspec.json.decode(stored.manifest or b"{}", type=Manifest)
     marks, found = {each.session: each.mark for each in stored.sessions}, stored.terms
     covered = {each.session: each.coverage for each in stored.sessions if each.coverage}
-    if manifest.terms != terms.VERSION:
+    if (manifest.terms, manifest.key) != (terms.VERSION, key_tag(key)):
         manifest, covered, found = Manifest(manifest.version), {}, [scripts.StoredTerm(0, [])] * len(wanted)
         pages = listed(scope.target) if isinstance(scope.target, BoundOwner) and not erasing else None
         while pages and (entries := (yield from pages())) is not None:
@@ -145,7 +156,9 @@ def look_at(scope: Scope, wanted: Sequence[str] = (), *, erasing: str | None = N
     for start in range(0, len(ids), 10 * AT_ONCE):
         some = ids[start : start + 10 * AT_ONCE]
         sources += yield from together(_source(scope, id, marks[id], covered.get(id)) for id in some)
-    return Look(manifest, sorted(sources, key=lambda s: (float(s.now.created) if s.now else 0, s.id)), found)
+    return Look(
+        manifest, sorted(sources, key=lambda s: (float(s.now.created) if s.now else 0, s.id)), found, key
+    )
 
 
 def _source(scope: Scope, session_id: str, mark: str, stored: bytes | None) -> Op[Source]:
@@ -154,8 +167,8 @@ def _source(scope: Scope, session_id: str, mark: str, stored: bytes | None) -> O
         return Source(
             session_id, mark, coverage, (yield from read_source(scope.handle(session_id), coverage.count))
         )
-    except (SessionNotFound, IncompatibleData):
-        if not scope.is_owners:
+    except (SessionNotFound, IncompatibleData) as error:
+        if not scope.is_owners or isinstance(error, CannotOpen):
             raise
         return Source(session_id, mark, coverage, None)  # It is another's by now, or damaged.
 

@@ -10,7 +10,7 @@ from functools import partial
 
 import msgspec
 
-from memstore._errors import InvalidArgument, MemStoreError
+from memstore._errors import CannotOpen, InvalidArgument, MemStoreError
 from memstore._redis import scripts
 from memstore._redis.effects import Call, Op
 from memstore._redis.state import INDEX_FROM, INDEX_STEP, ROW_WEIGHT
@@ -23,6 +23,8 @@ from memstore._search.index import (
     Scope,
     Source,
     embedder_of,
+    key_tag,
+    keyed_term,
     look_at,
     read_lacking,
     searchable,
@@ -38,6 +40,7 @@ from memstore._search.segments import (
     worth_merging,
 )
 from memstore._sessions import undo
+from memstore._sessions.archiving import erase_redacted
 from memstore._sessions.handle import Backend, Handle, holder_name
 from memstore._sessions.log import Page, read_rows
 from memstore._sessions.sweep import EMBED_FROM, mark_for_indexing
@@ -68,6 +71,8 @@ class _Step:
         if values[0] is None:
             yield from self.empty()  # Only if the manifest is unchanged, and so the index is damaged.
             raise _Changed
+        if values[1] and self._look.key:
+            values[1] = self._look.key.opened(values[1])
         contents: Contents = yield Call(partial(contents_of, segment, values))
         return contents
 
@@ -79,7 +84,9 @@ class _Step:
         done: Iterable[Source] = (),
     ) -> Op[None]:
         scope, old = self._scope, self._manifest
-        manifest = Manifest(secrets.token_hex(8), terms.VERSION, segments)
+        manifest = Manifest(secrets.token_hex(8), terms.VERSION, segments, key_tag(key := self._look.key))
+        if key:
+            fields = {name: key.seal(v) if name.endswith(" vectors") else v for name, v in fields.items()}
         values = {f"of {id}": msgspec.json.encode(each) for id, each in coverage.items() if each}
         values = {**fields, **values, "manifest": msgspec.json.encode(manifest)} if segments else {}
         kept = {segment.id for segment in segments}
@@ -137,6 +144,9 @@ class _Step:
         """One segment of the messages that the index lacks."""
         scope, contents, done = self._scope, Contents(), []
         coverage: dict[str, Coverage | None] = {}
+        has_sessions = any(source.now for source in self._look.sources)
+        if scope.is_owners and has_sessions and scope.target.redis.keyring and not self._look.key:
+            raise _Changed  # `update` gave it a key, so it has been erased since.
         if scope.is_owners and not self._segments:  # From now on a reader goes by these marks alone.
             for some in _batches([source for source in self._look.sources if not source.mark]):
                 marks = [part for source in some for part in (1, source.id)]
@@ -153,6 +163,8 @@ class _Step:
                     coverage[source.id] = _coverage(source, page)
                 if not source.now or source.holding.count + part.messages == source.now.length:
                     done.append(source)
+        if key := self._look.key:
+            yield Call(partial(contents.rename_terms, partial(keyed_term, key)))
         segment, fields = yield Call(contents.stored)
         new = [segment] if contents.messages else []
         yield from self._commit(self._segments + new, fields if new else {}, coverage, done)
@@ -220,8 +232,10 @@ def update(
     scope: Scope, embedder: Embedder | None = None, stopping: Callable[[], bool] = lambda: False
 ) -> Op[bool]:
     """Brings the index up to date. False if another is at work on it, or got in the way."""
-    if _Step(scope, (yield from look_at(scope)), None).next_work(embedder, stopping) is None:
+    if _Step(scope, look := (yield from look_at(scope)), None).next_work(embedder, stopping) is None:
         return True
+    if scope.is_owners and not look.key and any(source.now for source in look.sources):
+        yield from scope.target.data_key(seal=True)  # Its sessions may be sealed.
     target, holder, ttl = scope.target, holder_name(secrets.token_hex(8)), scope.backend.settings.lock_ttl
     if (yield from scripts.index_lock(target, holder=holder, ms=round(ttl * 1000))) == "busy":
         return False
@@ -260,7 +274,13 @@ def update_marked(backend: Backend, mark: str, stopping: Callable[[], bool]) -> 
 
 def _erase_from(scope: Scope, session_id: str) -> Op[None]:
     while True:
-        look = yield from look_at(scope, erasing=session_id)
+        try:
+            look = yield from look_at(scope, erasing=session_id)
+        except CannotOpen:  # Erasing needs no key. The workers make the index again.
+            yield from scope.target.redis.send(
+                ("DEL", scope.target.keys["search"], scope.target.keys["indexing"])
+            )
+            return
         step = _Step(scope, look, None)
         with contextlib.suppress(_Changed):
             if any(source.erased != [] for source in look.sources):
@@ -276,6 +296,7 @@ def redact(handle: Handle, seq: int) -> Op[None]:
     yield from _erase_from(Scope(handle.backend, handle), handle.id)
     if handle.last_owner:
         yield from _erase_from(Scope.of_owner(handle.backend, handle.last_owner.decode()), handle.id)
+    yield from erase_redacted(handle)
 
 
 def delete(handle: Handle) -> Op[bool]:

@@ -16,7 +16,7 @@ those three bytes.
 
 import secrets
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from itertools import accumulate
 from operator import sub
 from zlib import crc32
@@ -47,6 +47,8 @@ class Manifest(msgspec.Struct, frozen=True):
     terms: int = 0
     """The version of `terms.py`."""
     segments: list[Segment] = []
+    key: str = ""
+    """Tells the data key under which its terms are keyed and its vectors sealed, if they are."""
 
 
 class Coverage(msgspec.Struct, frozen=True, array_like=True):
@@ -116,6 +118,13 @@ class Contents:
         self.size += other.size
         for run in other.runs:
             self._place(*run)
+
+    def rename_terms(self, rename: Callable[[str], str]) -> None:
+        renamed: defaultdict[str, list[int]] = defaultdict(list)
+        for term, postings in self.postings.items():
+            both = renamed[new := rename(term)]
+            renamed[new] = sorted(both + postings) if both else postings
+        self.postings = renamed
 
     def without(self, sessions: Collection[str], erased: Collection[tuple[str, int]]) -> "Contents":
         """An erased message keeps its place, with no terms and a blank vector."""

@@ -16,11 +16,11 @@ from memstore._redis import scripts
 from memstore._redis.effects import Op
 from memstore._redis.rows import Row
 from memstore._sessions.handle import Handle
-from memstore._sessions.log import Scan, read_about
+from memstore._sessions.log import OPENING_WITHIN, Scan, read_about
 from memstore._values import SessionInfo
 
 MAX_TITLE_LENGTH, MAX_META_BYTES = 1000, 2**16
-_OPENING_LENGTH, _OPENING_WITHIN = 80, 64  # Characters; messages.
+_OPENING_LENGTH = 80
 _WORD = re.compile(r"[^\s\x00-\x1f\x7f-\x9f]{1,200}")
 
 
@@ -87,7 +87,7 @@ def describe(handle: Handle, score: str | None = None) -> Op[SessionInfo | None]
     about, rows = found
     title = about.title or about.opening[1:] or _opening_in(rows)
     if not (title or about.opening) and about.length > len(rows):
-        title = yield from _find_opening(handle, about.stamp)
+        title = yield from keep_opening(handle, about.stamp)
     score = score or about.updated
     return SessionInfo(
         id=handle.id,
@@ -98,13 +98,13 @@ def describe(handle: Handle, score: str | None = None) -> Op[SessionInfo | None]
     )
 
 
-def _find_opening(handle: Handle, stamp: str) -> Op[str]:
-    """The rows may be large, so the outcome is kept."""
+def keep_opening(handle: Handle, stamp: str) -> Op[str]:
+    """Finds it. The rows may be large or archived, so the outcome is kept."""
     scan, title, seen = Scan(handle, length=1), "", 0
-    while not title and seen < _OPENING_WITHIN:
+    while not title and seen < OPENING_WITHIN:
         if (rows := (yield from scan.live_rows())) is None:
             return ""
-        title, seen = _opening_in(rows[: _OPENING_WITHIN - seen]), seen + len(rows)
+        title, seen = _opening_in(rows[: OPENING_WITHIN - seen]), seen + len(rows)
     with contextlib.suppress(Unavailable):  # A full Redis can still be read.
         yield from scripts.set_opening(handle, title.encode(), stamp=stamp, patient=False)
     return title

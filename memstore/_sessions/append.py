@@ -32,6 +32,7 @@ from memstore._sessions.spending import add_reply
 from memstore._sessions.staging import StagedList, with_staging
 from memstore._sessions.tool_changes import labels_in
 from memstore._sessions.usage import counted, measure, usage_of
+from memstore._sessions.waking import wake
 from memstore._values import Context, Receipt
 
 MAX_BATCH = 100_000
@@ -167,6 +168,8 @@ def append(
         raise
     if has_reply:
         receipts.clear()
+    if handle.is_asleep:
+        yield from wake(handle)
     return last
 
 

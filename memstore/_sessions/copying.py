@@ -74,12 +74,18 @@ class NewSession:
         yield from self._lists["summaries"].extend(stored for _, stored in summaries)
 
     def install(self, policy: Policy, origin: str | None, notes: scripts.Notes) -> Op[None]:
+        texts = {
+            (name, field): text.encode()
+            for name, note in notes.items()
+            for field, text in ({"": note} if isinstance(note, str) else note).items()
+        }
         yield from scripts.install(
             self._target,
+            *texts.values(),
             staged={name: (staged.name, staged.length) for name, staged in self._lists.items()},
             state={name: str(value) for name, value in self.state.items()},
             runs=self.runs,
-            notes=notes,
+            notes=list(texts),
             policy=json_text(policy_to_state(policy)),
             origin=origin,
         )

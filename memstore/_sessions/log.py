@@ -17,6 +17,8 @@ from memstore._values import Entry, Summary
 
 END = 2**40
 """Past any log's end."""
+OPENING_WITHIN = 64
+"""Messages. A prompt that comes later is not the opening request."""
 _PAGE_BYTES, MOST_ROWS, _SUMMARY_PAGE = 2**20, 2000, 100
 
 
@@ -350,5 +352,15 @@ def unchecked(handle: Handle, name: str, length: int) -> Pager[bytes]:
         stored: list[bytes] = yield from handle.redis.send((read, handle.keys[name], fetched, stop - 1))
         fetched, step = stop, _next_length(stored)
         return stored
+
+    return next_page
+
+
+def stored_rows(handle: Handle, length: int) -> Pager[bytes]:
+    """For `doctor`, where they may be in the archive."""
+    scan = Scan(handle, 0, length, length=256)
+
+    def next_page() -> Op[list[bytes] | None]:
+        return page.stored if (page := (yield from scan.page())) else None
 
     return next_page

@@ -5,7 +5,7 @@ from typing import Any
 
 from memstore._checks import check_name
 from memstore._errors import InvalidArgument
-from memstore._messages.validate import decode, to_json
+from memstore._messages.validate import to_json
 from memstore._redis import scripts
 from memstore._redis.effects import Op
 from memstore._redis.executor import BoundOwner
@@ -19,7 +19,12 @@ _NO_PINS: dict[str, str] = {}
 
 
 def read_notes(handle: Handle) -> Op[scripts.Notes]:
-    notes: scripts.Notes = decode((yield from scripts.read_notes(handle)))
+    notes: dict[str, Any] = {}
+    for name, field, text in (yield from scripts.read_notes(handle)):
+        if field:
+            notes.setdefault(name, {})[field] = text
+        else:
+            notes[name] = text
     return notes
 
 

@@ -9,16 +9,31 @@ from memstore._errors import MemStoreError
 from memstore._redis import scripts
 from memstore._redis.effects import Op
 from memstore._redis.loader import STEP_BYTES, STEP_ITEMS
+from memstore._redis.rows import split_row, split_summary
+from memstore._redis.stubs import Split, headless
 from memstore._sessions.handle import Handle
 
 T = TypeVar("T")
+
+
+def _split_body(value: bytes) -> tuple[bytes, bytes]:
+    at = value.index(b" ") + 1
+    return value[:at], value[at:]
+
+
+_SPLITS: dict[str, Split] = {
+    "rows": split_row,
+    "messages": split_row,
+    "summaries": split_summary,
+    "bodies": _split_body,
+}
 
 
 class StagedList:
     """A list in a session's slot, which expires unless a script takes it over."""
 
     def __init__(self, handle: Handle, name: str) -> None:
-        self._handle = handle
+        self._handle, self._split = handle, _SPLITS.get(name, headless)
         self.name, self.length = f"staging:{secrets.token_hex(8)}:{name}", 0
 
     def describe(self) -> scripts.Staged:
@@ -41,7 +56,9 @@ class StagedList:
             yield from self._push([value], min(length - self.length, max(1, STEP_BYTES // len(value))))
 
     def _push(self, values: list[bytes], times: int = 1) -> Op[None]:
-        yield from scripts.stage(self._handle, *values, list=self.name, offset=self.length, times=times)
+        yield from scripts.stage(
+            self._handle, *values, list=self.name, offset=self.length, times=times, split=self._split
+        )
         self.length += len(values) * times
 
     def discard(self) -> Op[None]:

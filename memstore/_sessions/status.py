@@ -90,6 +90,8 @@ def status(handle: Handle) -> Op[Status]:
         turn_seconds=turn_seconds(snapshot),
         pending=state.pending,
         usage=totals(state.usage),
+        archived=state.away,
+        encryption=state.encryption,
     )
 
 

@@ -31,7 +31,9 @@ def sweep(backend: Backend, cursor: int) -> Op[int]:
     for session_id in ids:
         # That is reported to whoever uses the session. It must not stop the sweep.
         with contextlib.suppress(IncompatibleData, InvalidArgument):
-            yield from scripts.relist(Handle(backend, session_id), index_from=index_from)
+            yield from scripts.relist(
+                Handle(backend, session_id), index_from=index_from, archiving=bool(redis.archive.url)
+            )
     owners = {owner_in(prefix, key, name) for key in keys for name in ("sessions", "search")}
     marks = [f"session {id}" for key in keys if (id := session_id_in(prefix, key, "search"))]
     with contextlib.suppress(MemStoreError):

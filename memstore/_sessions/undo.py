@@ -1,14 +1,16 @@
 """Retracting entries, setting a part of one aside, redacting one, and deleting a session."""
 
 from collections.abc import Callable, Collection
+from functools import partial
 
 import msgspec
 
 from memstore._checks import check_count
 from memstore._messages.stand_ins import Path, tombstone
 from memstore._redis import scripts
-from memstore._redis.effects import Op
+from memstore._redis.effects import Call, Op
 from memstore._redis.rows import Row
+from memstore._sessions import litter
 from memstore._sessions.handle import Handle
 from memstore._sessions.log import Scan, read_one
 
@@ -53,11 +55,19 @@ def rewind(handle: Handle, seq: int, before: int | None, turn: scripts.Fence | N
 
 def erase(handle: Handle) -> Op[scripts.Found | None]:
     """Says what there was."""
-    found = yield from scripts.delete(handle, created=None)
-    if isinstance(found, scripts.Found):
-        yield from scripts.delete(handle, created=found.created)
-    elif handle.backend.settings.min_replicas:  # No replica may have confirmed an earlier try.
+    found = answer = yield from scripts.delete(handle, created=None)
+    if (
+        found is None and handle.backend.settings.min_replicas
+    ):  # No replica may have confirmed an earlier try.
         yield from scripts.delete(handle, created="none")
+    while isinstance(answer, scripts.Found):  # Again if it has been archived in between.
+        if folder := answer.folder:
+            yield Call(partial(handle.redis.archive.require_store, folder))
+            now = yield from scripts.clock(handle)
+            yield from litter.note(handle, f"{folder}/", now + litter.swap_seconds(handle.backend))
+        answer = yield from scripts.delete(handle, created=answer.created, folder=folder)
+        if folder:
+            yield from litter.clear(handle, f"{folder}/")
     handle.last_owner = b""
     return found if isinstance(found, scripts.Found) else None
 
@@ -96,6 +106,7 @@ def change_row(handle: Handle, seq: int, change: Callable[[Row], Row], retire: b
 
 
 def redact(handle: Handle, seq: int) -> Op[None]:
+    """In Redis. `erase_redacted` does the rest."""
     if not (mail := (yield from _redact_one(handle, seq)).mail):
         return
     # The waiting copies go first, so that none can reach the log behind the scan. The dead letters, which
@@ -123,5 +134,6 @@ def _redact_one(handle: Handle, seq: int) -> Op[Row]:
         kept = msgspec.structs.replace(
             row, redacted=True, native=links, message=tombstone(row.message, REDACTED), **erased
         )
-        if (yield from scripts.redact(handle, page.codec.stored_row(kept, head), seq=seq, head=head)) == "ok":
+        stored = page.codec.stored_row(kept, head)
+        if (yield from scripts.redact(handle, stored, seq=seq, head=head, created=page.created)) == "ok":
             return row

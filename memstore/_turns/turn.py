@@ -27,6 +27,7 @@ from memstore._sessions.handle import Handle, holder_label, holder_name
 from memstore._sessions.log import Scan
 from memstore._sessions.receipts import Receipts
 from memstore._sessions.undo import retract, rewind
+from memstore._sessions.waking import wake
 from memstore._values import Context
 
 T = TypeVar("T")
@@ -108,6 +109,8 @@ class TurnState:
         self._return_writer()
         self._stop_renewing = yield self._renewal()
         self.has_new_prompt, self.has_held_calls = bool(self._prompt) and not held.is_reopened, held.has_calls
+        if self.handle.is_asleep:
+            yield from wake(self.handle)
         if held.is_reopened:
             yield from self._read_back(held)
         self._began_at = time.monotonic()

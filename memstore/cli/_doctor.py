@@ -98,6 +98,7 @@ def _of_the_store(store: MemStore, ids: list[str], quick: bool) -> Iterator[Find
     admin = StoreAdmin(store)
     try:
         yield from admin.check_server()
+        yield from admin.check_archive(thoroughly=not (ids or quick))
         try:
             yield from judge_workers(admin.overview())
         except IncompatibleData as error:

@@ -124,6 +124,13 @@ def _rows(
     yield from _about(about)
     yield "Written", f"first {moment(status.created_at or 0)}, last {moment(status.updated_at or 0)}"
     yield "Log", f"{counted(status.messages, 'message')}, {counted(status.total_tokens, 'token')}"
+    if status.archived:
+        yield "Archive", f"{counted(status.archived, 'message')} only there"
+    if status.encryption != "none":
+        yield (
+            "Encryption",
+            "sealed" if status.encryption == "sealed" else "partly; `memstore rekey` seals the rest",
+        )
     covered = f", covering the first {status.summarized:,}" if status.summaries else ""
     yield "Summaries", f"{status.summaries:,}{covered}"
     size = (

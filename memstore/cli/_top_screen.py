@@ -134,6 +134,11 @@ def _calls(line: SessionLine) -> str:
     return ", ".join(f"{count:,} {word}" for word, count in counts.items() if count)
 
 
+def _storage(line: SessionLine) -> str:
+    archived = [f"{line.archived / line.messages:.0%} archived"] if line.archived else []
+    return ", ".join(archived + {"sealed": ["sealed"], "partly": ["partly sealed"]}.get(line.encryption, []))
+
+
 def _cells(line: SessionLine, ink: _Ink) -> dict[str, Text]:
     return {
         "SESSION": Text(one_line(line.id)),
@@ -145,6 +150,7 @@ def _cells(line: SessionLine, ink: _Ink) -> dict[str, Text]:
         "STATE": Text(line.state, _STATE_STYLES.get(line.state, "yellow")),
         "TURN": Text("" if line.turn_seconds is None else duration(line.turn_seconds)),
         "CALLS": Text(_calls(line), "yellow"),
+        "STORAGE": Text(_storage(line)),
         "IDLE": Text("" if line.idle_seconds is None else duration(line.idle_seconds)),
     }
 
@@ -153,7 +159,7 @@ def _table(frame: Frame, width: int, ink: _Ink) -> Table:
     """On a narrow screen the columns that matter least go first, and then ids are cut."""
     rows = [_cells(line, ink) for line, _ in frame.sessions]
     widths = {name: max(len(name), *(row[name].cell_len for row in rows)) for name in rows[0]}
-    for name in ("TURN", "CALLS"):
+    for name in ("TURN", "CALLS", "STORAGE"):
         if not any(row[name] for row in rows):
             del widths[name]
     widths["SESSION"] = min(widths["SESSION"], 40)
@@ -161,9 +167,9 @@ def _table(frame: Frame, width: int, ink: _Ink) -> Table:
     def spare() -> int:
         return width - sum(widths.values()) - 2 * (len(widths) - 1)
 
-    for name in ("SUMMARIES", "IDLE", "MSGS", "TREND"):
+    for name in ("SUMMARIES", "IDLE", "MSGS", "TREND", "STORAGE"):
         if spare() < 0:
-            del widths[name]
+            widths.pop(name, None)
     widths["SESSION"] = max(7, widths["SESSION"] + min(0, spare()))
     if "TREND" in widths:
         widths["TREND"] = min(30, widths["TREND"] + spare())

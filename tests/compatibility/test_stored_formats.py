@@ -91,7 +91,8 @@ def test_every_session_is_listed_and_sound(restored, sync_store):
     sessions = list(sync_store.sessions())
     assert (len(sessions), sessions[0].id, sessions[-1].id) == (4, "busy", TEAM)
     findings = [f for session in sessions for f in sync_store._driver.run(check_session(session._handle))]
-    assert [finding.check for finding in findings] == ["dead-letters"]
+    # The turn in the dump has been held since it was recorded.
+    assert [finding.check for finding in findings] == ["hung-turn", "dead-letters"]
 
 
 def test_keys_still_make_repeats_harmless(restored, store):

@@ -156,7 +156,10 @@ def granted(user):
 
 
 def commands_in(lua, known):
-    return set(re.findall(r"'([A-Z]+)'", lua)) & known - {"READONLY"}  # There it is an error's name.
+    return set(re.findall(r"'([A-Z]+)'", lua)) & known - {
+        "READONLY",
+        "INCR",
+    }  # An error's name, and ZADD's option.
 
 
 def test_every_command_in_the_source_is_granted_and_no_other(server):

@@ -10,6 +10,7 @@ import pytest
 from mcp import Client, StdioServerParameters
 
 from memstore.cli._mcp_tools import PART
+from support.commands import everything_stored
 from support.messages import chat
 
 pytestmark = pytest.mark.anyio
@@ -47,7 +48,8 @@ async def pages(ask, tool, position="offset", **arguments):
 
 
 def everything_in(db):
-    return {key: db.execute_command("DUMP", key, NEVER_DECODE=True) for key in db.keys()}  # noqa: SIM118
+    """But for a search index, which a search makes if no worker has."""
+    return {key: value for key, value in everything_stored(db).items() if not key.endswith(":search")}
 
 
 async def test_reading_reaches_everything_in_bounded_parts_and_changes_nothing(url, db, sync_store):

@@ -16,6 +16,22 @@ _OUTCOMES = get_args(get_type_hints(Compaction)["outcome"])
 _LEVELS = {"ok": 0, "warning": 1, "problem": 2}
 
 
+class ArchiveMetrics:
+    def __init__(self, registry: CollectorRegistry) -> None:
+        self.messages = Counter(
+            "memstore_archived_messages", "Messages moved out of Redis.", registry=registry
+        )
+        self.removed = Counter(
+            "memstore_archive_removed_objects", "Objects that were left over, and removed.", registry=registry
+        )
+        self.failures = Counter("memstore_archive_failures", "Archiving that failed.", registry=registry)
+        self.litter = Gauge(
+            "memstore_archive_due_removals",
+            "Objects and folders that are due to be looked at.",
+            registry=registry,
+        )
+
+
 class Metrics:
     def __init__(self, health: Health, watch: Watch) -> None:
         self._health, self._watch = health, watch
@@ -47,6 +63,8 @@ class Metrics:
         self.dispatched = Counter("memstore_dispatched_jobs", "Jobs that it enqueued.", registry=registry)
         self.threads = Gauge("memstore_worker_threads", "Threads that run jobs.", registry=registry)
         self.busy = Gauge("memstore_worker_busy_threads", "Threads in a job now.", registry=registry)
+        self.archive = ArchiveMetrics(registry)
+        self.keys = Gauge("memstore_encryption_keys", "Keys in its settings.", registry=registry)
         # A series that starts at zero lets `increase` see its first event.
         for outcome in _OUTCOMES:
             self.compactions.labels(outcome)

@@ -6,6 +6,7 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from contextlib import ExitStack
+from functools import partial
 from typing import Any, TypeVar
 
 from redis import RedisError
@@ -18,6 +19,7 @@ from memstore._logging import log
 from memstore._redis.connection.clients import address_of, configured_url, queue_client
 from memstore._redis.errors import crosses_slots, will_pass
 from memstore._types import ServiceSettings
+from memstore_workers._archiver import Archiver
 from memstore_workers._health import Health
 from memstore_workers._http import serving
 from memstore_workers._indexer import Indexer
@@ -51,8 +53,10 @@ class Service(ABC):
         self._admin = StoreAdmin(self._store)
         self._sweeper = Sweeper(self._admin, self._queue)
         self._health, self._watch = Health(self._settings), Watch(self._admin)
-        self._indexer = Indexer(self._admin, lambda: self._health.stopping or self._watch.suspended)
         self._metrics = Metrics(self._health, self._watch)
+        self._metrics.keys.set(len(self._settings.encryption_keys))
+        self._indexer = Indexer(self._admin, self._is_held)
+        self._archiver = Archiver(self._admin, self._metrics.archive, self._is_held)
         self._closing, self._wake = threading.Event(), threading.Event()
         self._quiet_until: dict[str, float] = {}
         self._may_announce, self._beat_at = Right("tell `doctor` that it dispatches"), 0.0
@@ -62,6 +66,9 @@ class Service(ABC):
     def stop(self) -> None:
         """Have `run` return once any summaries under way are committed. Safe in a signal handler."""
         self._health.stopping = True
+
+    def _is_held(self) -> bool:
+        return self._health.stopping or self._watch.suspended
 
     def run(self, *, burst: bool = False) -> None:
         """Work until `stop`, or with `burst` until nothing more is due.
@@ -86,12 +93,16 @@ class Service(ABC):
             facts |= self._begin()
             self._start(self._keep_house, "memstore-upkeep")
             if not burst:
-                self._start(self._keep_indexes, "memstore-indexer")
+                self._start(partial(self._keep_on, self._index), "memstore-indexer")
+                if settings.archive_url:
+                    self._start(partial(self._keep_on, self._archive), "memstore-archiver")
             log(logging.INFO, "started", f"{self._name} started", **facts)
             try:
                 self._dispatch(burst)
                 if burst:
                     self._index()
+                    if settings.archive_url:
+                        self._explaining(self._sweep_and_archive)
             finally:
                 self.stop()
                 self._closing.set()
@@ -222,9 +233,20 @@ class Service(ABC):
     def _index(self) -> None:
         self._trying("indexing_failed", "cannot update search indexes", self._indexer.work)
 
-    def _keep_indexes(self) -> None:
+    def _archive(self) -> None:
+        if not self._is_held():
+            self._trying("archive_failed", "cannot use the archive", self._archiver.work)
+
+    def _sweep_and_archive(self) -> None:
+        """Only the sweep finds what to archive, so a burst makes a whole pass."""
+        cursor = self._admin.sweep(0)
+        while cursor and not self._is_held():
+            cursor = self._admin.sweep(cursor)
+        self._archiver.work()
+
+    def _keep_on(self, step: Callable[[], None]) -> None:
         while not self._closing.wait(_UPKEEP_POLL_SECONDS):
-            self._index()
+            step()
 
     def _keep_house(self) -> None:
         """These visit every node of a Cluster, so a node that is down would hold the dispatcher up."""

@@ -16,7 +16,7 @@ from memstore._context.recover import recover
 from memstore._redis import scripts
 from memstore._redis.drivers import BaseAsyncDriver
 from memstore._search import find, indexing, recall_tool
-from memstore._sessions import about, append, calls, copying, listing, log, notes, status, undo
+from memstore._sessions import about, append, archiving, calls, copying, listing, log, notes, status, undo
 from memstore._sessions.about import UNCHANGED, Unchanged
 from memstore._sessions.handle import Handle
 from memstore._transcripts import exporting
@@ -345,6 +345,10 @@ class AsyncSession(SessionBase):
         "markdown" is for reading; both leave out what was retracted.
         """
         return await self._driver.run(exporting.export(self._handle, file, form))
+
+    async def archive(self) -> int:
+        """Move all its messages to the archive now, and say how many left Redis. Every call works as before."""
+        return await self._driver.run(archiving.archive_now(self._handle))
 
     async def redact(self, seq: int) -> None:
         """Erase one message for good, with its mail copies and every summary that ends after it."""

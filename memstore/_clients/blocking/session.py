@@ -15,7 +15,7 @@ from memstore._context.recover import recover
 from memstore._redis import scripts
 from memstore._redis.drivers import Driver
 from memstore._search import find, indexing, recall_tool
-from memstore._sessions import about, append, calls, copying, listing, log, notes, status, undo
+from memstore._sessions import about, append, archiving, calls, copying, listing, log, notes, status, undo
 from memstore._sessions.about import UNCHANGED, Unchanged
 from memstore._sessions.handle import Handle
 from memstore._transcripts import exporting
@@ -340,6 +340,10 @@ class Session(SessionBase):
         "markdown" is for reading; both leave out what was retracted.
         """
         return self._driver.run(exporting.export(self._handle, file, form))
+
+    def archive(self) -> int:
+        """Move all its messages to the archive now, and say how many left Redis. Every call works as before."""
+        return self._driver.run(archiving.archive_now(self._handle))
 
     def redact(self, seq: int) -> None:
         """Erase one message for good, with its mail copies and every summary that ends after it."""

@@ -1,7 +1,9 @@
 -- The session's size at each of the falling A.times, worked out from the times in its log and its
--- summaries. Retracted entries count as if never written. It writes nothing. Answers {'ok', sizes}.
+-- summaries. Retracted entries count as if never written, and
+-- archived ones as if they had always been there. It writes nothing. Answers {'ok', sizes}.
 --include due
 --include rows
+--include summary_head
 local MOST_RUNS = 100 -- With more than this among the times, the earliest sizes come out too low.
 local refusal = open_session(K.summaries, K.retractions)
 if refusal then return refusal end
@@ -14,9 +16,10 @@ local function reader(read)
     return known[index]
   end
 end
-local summary = reader(function(index) return cjson.decode(redis.call('LINDEX', K.summaries, index)) end)
+local summary = reader(function(index) return summary_head(redis.call('LINDEX', K.summaries, index)) end)
 local row = reader(function(seq)
   local at, total = string.match(row_at(seq), '^{"seq":%d+,"at":([^,]+),"total":(%d+)')
+  if not at and away() > 0 then return {at = 0, total = math.max(number('folded_tokens'), number('away_tokens'))} end
   return {at = tonumber(at) or 0, total = tonumber(total) or 0}
 end)
 
@@ -49,4 +52,5 @@ for i, time in ipairs(A.times) do
   S.folded_tokens, S.summary_tokens = summary(newest).folded_tokens, summary(newest).tokens
   sizes[i] = seq >= 0 and math.max(0, size()) or 0
 end
+has_gaps = 0
 return {'ok', sizes}

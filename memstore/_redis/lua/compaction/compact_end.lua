@@ -1,7 +1,7 @@
 -- Records how a compaction went, frees A.holder's lock, and marks the session if work remains.
 -- A.counters and A.spent are added to the state. A.cooldown is {kind, seconds, count, backoffs, stalls}.
--- A.error is {code, message, reason}. The message may quote the log, so it is kept only if nothing has
--- been erased since A.epoch.
+-- A.error is a code, with a message in ARGV[2] and its bare reason in ARGV[3]. The message may quote the log,
+-- so it is kept only if nothing has been erased since A.epoch.
 -- One who has lost the lock leaves the cooldown to whoever has
 -- it or has had it since, unless the session would then be due at once.
 --include once
@@ -20,8 +20,8 @@ if holder == A.holder then redis.call('DEL', K.lock) end
 redis.call('HDEL', K.state, 'unended')
 for field, amount in pairs(A.counters) do add(field, amount) end
 if A.error then
-  set('error_code', A.error.code)
-  set('error', S.epoch == A.epoch and A.error.message or A.error.reason)
+  set('error_code', A.error)
+  set('error', S.epoch == A.epoch and ARGV[2] or ARGV[3])
 elseif A.succeeded then
   redis.call('HDEL', K.state, 'error_code', 'error')
 end

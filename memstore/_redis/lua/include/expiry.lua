@@ -1,7 +1,7 @@
 -- Every key of a session that lasts, and their one expiry time. Leases expire by themselves.
 --include clock
 --include state
-local expiry_has_moved = false
+local expiry_has_moved, expires_sooner = false, false
 
 local function lasting_keys(with_mailboxes)
   local keys = {}
@@ -19,7 +19,7 @@ local function move_expiry(ttl)
   local slack = redis.call('HLEN', K.agents) > 8 and ttl * 10 or 0
   if set_to < least or set_to > least + slack then
     set('expires_ms', integer(least + slack))
-    expiry_has_moved = true
+    expiry_has_moved, expires_sooner = true, set_to == 0 or set_to > least
   end
 end
 

@@ -52,26 +52,6 @@ local function mail_after(key, after, limit)
   return entries, true
 end
 
--- Moves some entries from the stream `from` to the mailbox of `work.agent`, or else to the dead letters,
--- with the same ids and holds, but for the mail `work.mail`. Says whether they were the last.
-local function copy_mail(from, work)
-  local to = work.agent and mailbox_key(work.agent) or session_key('dead')
-  local entries, more = mail_after(from, '0-0', STEP_ITEMS)
-  for _, entry in ipairs(entries) do
-    local id = entry[1]
-    local held = work.agent and redis.call('XPENDING', from, GROUP, id, id, 1)[1]
-    redis.call('XDEL', from, id)
-    if (work.agent and id or entry[2][2]) ~= work.mail then -- A dead letter's first field is the id that it had.
-      redis.call('XADD', to, id, unpack(entry[2]))
-      if held then
-        redis.call('XCLAIM', to, GROUP, held[2], 0, id, 'IDLE', integer(held[3]), 'RETRYCOUNT', held[4], 'FORCE', 'JUSTID')
-      end
-    end
-  end
-  expire_with_the_session(to)
-  return not more
-end
-
 local function split_id(id)
   local ms, number_in_ms = string.match(id, '^(%d+)-(%d+)$')
   return tonumber(ms), tonumber(number_in_ms)
@@ -81,4 +61,31 @@ local function is_after(id, other)
   local ms, n = split_id(id)
   local other_ms, other_n = split_id(other)
   return ms > other_ms or (ms == other_ms and n > other_n)
+end
+
+-- Moves some entries from the stream `from` to the mailbox of `work.agent`, or else to `work.stream`,
+-- with the same ids and holds, but for the mail `work.mail`. Says whether they were the last.
+-- The staged list `work.bodies` may have "ID BODY" for some, in their order.
+local function copy_mail(from, work)
+  local to = work.agent and mailbox_key(work.agent) or session_key(work.stream or 'dead')
+  local entries, more = mail_after(from, '0-0', STEP_ITEMS)
+  for _, entry in ipairs(entries) do
+    local id = entry[1]
+    local held = work.agent and redis.call('XPENDING', from, GROUP, id, id, 1)[1]
+    redis.call('XDEL', from, id)
+    while work.bodies do
+      local other, body = string.match(redis.call('LINDEX', session_key(work.bodies), 0) or '', '^(%S+) (.*)$')
+      if not other or is_after(other, id) then break end
+      redis.call('LTRIM', session_key(work.bodies), 1, -1)
+      if other == id then entry[2][#entry[2]] = body end
+    end
+    if (work.agent and id or entry[2][2]) ~= work.mail then -- A dead letter's first field is the id that it had.
+      redis.call('XADD', to, id, unpack(entry[2]))
+      if held then
+        redis.call('XCLAIM', to, GROUP, held[2], 0, id, 'IDLE', integer(held[3]), 'RETRYCOUNT', held[4], 'FORCE', 'JUSTID')
+      end
+    end
+  end
+  expire_with_the_session(to)
+  return not more
 end

@@ -12,7 +12,7 @@ local function quiet_state(more, overhead)
     'turn_generation', 'revision', 'terms', 'watched')
   if v[10] ~= 'null' then return end
   if v[1] ~= '1' then
-    v.owner = usual_owner(v[1])
+    v.owner, v.away = usual_owner(v[1])
     if v.owner == nil then return end
   end
   for i = 2, 9 do

@@ -12,7 +12,7 @@ local function quick_write(entry, tail, usage, spent, turn, lease)
   if not v or CALL.terms and v[15] ~= (v[14] or '') .. ' ' .. CALL.terms then return end
   if passes_a_step(weight(v[3], v[2]), weight(v[3] + entry[1], v[2] + 1), v.owner) then return end
   local last = last_operation()
-  if last and last ~= CALL.last_op or redis.pcall('LLEN', K.messages) ~= v[2] then return end
+  if last and last ~= CALL.last_op or redis.pcall('LLEN', K.messages) ~= v[2] - (v.away or 0) then return end
   local generation = tonumber(v[13]) or 0
   if turn and (turn.key or turn.generation ~= generation or redis.pcall('GET', K.turn) ~= turn.lease) then return end
   if SHARDED then

@@ -61,6 +61,7 @@ local function wrong_format()
   local known = $features
   for feature in string.gmatch(S.features, '%S+') do
     if not known[feature] then return {'unknown_feature', feature} end
+    if feature == 'sealed' and not (CALL.data_key or CALL.keyless) then return {'sealed'} end
   end
   if S.bulk then return {'unfinished'} end
 end
@@ -78,6 +79,11 @@ local function set_feature(feature, is_used)
   if features[1] then return set('features', table.concat(features, ' ')) end
   S.features = false
   redis.call('HDEL', K.state, 'features')
+end
+
+local function take_data_key()
+  set('data_key', CALL.data_key)
+  set_feature('sealed', true)
 end
 
 -- CALL.seen is the newest version that the caller has had.
@@ -106,10 +112,17 @@ local function record_key(field, record)
   set('has_keys', 1)
 end
 
+-- Whether a caller's key comes with other content than it first did.
+local function is_reused(record, digest) return record.digest ~= digest and record.digest ~= CALL.plain_digest end
+
+-- How many rows only the archive has.
+local function away() return has_feature('archive') and number('away') or 0 end
+
 local function wrong_length()
   local length = redis.pcall('LLEN', K.messages)
   if type(length) == 'table' then return wrong_keys(K.messages) or length end
-  if length ~= number('count') then return {'damaged', length, number('count')} end
+  if length + away() ~= number('count') then return {'damaged', length + away(), number('count')} end
+  if not S.format and redis.call('EXISTS', session_key('objects')) == 1 then return {'missing', K.state} end
 end
 
 local function read_state()

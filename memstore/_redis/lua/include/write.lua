@@ -4,6 +4,7 @@
 --include expiry
 --include owner
 --include weight
+--include litter
 local weight_before -- Stays nil for a new session.
 
 local function list_write(at)
@@ -71,6 +72,7 @@ local function take_policy(policy, is_own, changes, origin)
     set('revision', CALL.op)
     local watched = redis.pcall('GET', session_key('watched'))
     if type(watched) == 'string' then set('watched', watched) end
+    if CALL.data_key then take_data_key() end
     if origin then set('origin', origin) end
     for field, value in pairs(cjson.decode(policy)) do set(field, value) end
     local name = CALL.owner or CALL.last_owner
@@ -103,6 +105,10 @@ local function end_write(answer)
     end_expiry()
   end
   save(clock[1] * 1e6 + clock[2])
+  if has_feature('archive') then
+    if S.asleep then is_asleep = 1 end
+    if expires_sooner then note_folder(S.expires_ms / 1000) end
+  end
   list_write(now_text)
   mark_for_indexing()
   remember(answer)

@@ -21,7 +21,7 @@ local early = begin_write() or turn_lost(A.turn)
 if early then return early end
 
 local known = A.key and known_key('append:' .. A.key)
-if known and known.digest ~= A.digest then return {'key_reused', A.key} end
+if known and is_reused(known, A.digest) then return {'key_reused', A.key} end
 if known then return end_quietly({'ok', known.last}) end
 local last = A.after and (tonumber(S.last) or -1)
 if last ~= A.after then return {'moved_on', last, A.after} end

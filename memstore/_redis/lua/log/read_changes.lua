@@ -20,11 +20,12 @@ local FEW, FAR_BEHIND, MOST_ROWS = 16, 512, 2000
 local v = redis.pcall('HMGET', K.state, 'format', 'count', 'last', 'epoch', 'undo', 'revision', 'version', 'largest')
 
 -- The quick way, as in `include/quick.lua`.
-local known, usual = tonumber(v[7]) or 0, v[1] ~= '1' and usual_owner(v[1])
+local known, usual, gap = tonumber(v[7]) or 0, false, nil
+if v[1] ~= '1' then usual, gap = usual_owner(v[1]) end
 if usual ~= nil and v[6] == A.revision and not v[8] and v[4] .. ' ' .. (v[5] or '') == A.stamp and known >= math.abs(CALL.seen) then
   local count = tonumber(v[2]) or 0
   local is_near = 0 < A.count and A.count <= count and count - A.count <= FEW
-  local rows = is_near and redis.pcall('LRANGE', K.messages, A.count - 1, count) or {}
+  local rows = is_near and redis.pcall('LRANGE', K.messages, A.count - 1 - (gap or 0), count - (gap or 0)) or {}
   if rows[1] and #rows == count - A.count + 1 and string.sub(table.remove(rows, 1), 1, #A.head) == A.head then
     version = known
     return {'ok', A.stamp, count, tonumber(v[3]) or -1, rows, {}, {}, about(usual)}

@@ -12,7 +12,7 @@ while done < #A.seqs and bytes < STEP_BYTES do
   local stop = math.min(first + length, number('count'))
   local found = rows_between(first, stop)
   for i, row in ipairs(found) do
-    if number('retracted_tokens') == 0 or not run_at(first + i - 1) then rows[#rows + 1], bytes = row, bytes + #row end
+    if number('retracted_tokens') == 0 or not run_at(first + i - 1) then rows[#rows + 1], bytes = row, bytes + weight_of(row) end
   end
   done = done + (first + #found < stop and #found or length)
 end

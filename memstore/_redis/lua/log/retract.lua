@@ -5,6 +5,7 @@
 --include retire
 --include calls
 --include live
+--include opening
 local early = begin_write(K.retractions, K.summaries) or turn_lost(A.turn)
 if early then return early end
 if stamp_of_log() ~= A.stamp then return {'changed'} end
@@ -20,7 +21,7 @@ retire_summaries_after(A.runs[1][1])
 local tail = run_at(number('count') - 1)
 set('last', (tail and tail.start or number('count')) - 1)
 add('retracted_tokens', A.tokens)
-if owner() then redis.call('HDEL', K.state, 'opening') end
+forget_opening()
 drop_calls(A.runs)
 end_live()
 set('undo', CALL.op)

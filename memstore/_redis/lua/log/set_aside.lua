@@ -7,7 +7,7 @@
 --include erasures
 local early = begin_write(K.summaries)
 if early then return early end
-if stamp_of_log() ~= A.stamp or not row_starts_with(A.seq, A.head) then return {'changed'} end
+if stamp_of_log() ~= A.stamp or not row_starts_with(A.seq, A.head, S.created) then return {'changed'} end
 
 replace_row(A.seq, ARGV[2])
 if A.retire then

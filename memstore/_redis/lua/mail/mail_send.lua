@@ -11,7 +11,7 @@ local field = A.key and 'mail:' .. cjson.encode({A.sender, A.key})
 local known = field and redis.call('HGET', K.keys, field)
 if known then
   known = cjson.decode(known)
-  if known.digest ~= A.digest then return {'key_reused', A.key} end
+  if is_reused(known, A.digest) then return {'key_reused', A.key} end
   return end_quietly({'ok', known.id})
 end
 if not has_room_for(A.sender, A.to or A.sender) then return {'too_many', 'agents', MAX_AGENTS} end

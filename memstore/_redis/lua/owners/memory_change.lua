@@ -1,12 +1,14 @@
 -- Changes an owner's memory files, if they are as the caller read them. It rewrites the file A.path, which held
--- ARGV[3], as ARGV[2]. With A.tree, the mark of `memory_read.lua`, it makes that file instead, or carries out
+-- what has the seal A.seal, or else ARGV[3], as ARGV[2]. With A.tree, the mark of `memory_read.lua`, it makes that file instead, or carries out
 -- A.moves, each a path and a new one, or a path alone to remove it.
 -- Answers {'ok'}, {'changed'}, or {'full'} if the files would grow past A.limit bytes.
 --include own_write
+--include seals
 local early = open_once() or wrong_type(K.files, 'hash')
 if early then return early end
 local old = A.path and redis.call('HGET', K.files, A.path)
-if A.tree and A.tree ~= (S.tree or '') or ARGV[3] and ARGV[3] ~= old then return {'changed'} end
+local is_same = A.seal == seal_of(old) and old and (S.data_key or ARGV[3] == old)
+if A.tree and A.tree ~= (S.tree or '') or A.seal and not is_same then return {'changed'} end
 local growth = A.path and #ARGV[2] - #(old or '') or 0
 if growth > 0 and number('file_bytes') + growth > A.limit then return {'full'} end
 

@@ -1,10 +1,11 @@
 -- Answers {'ok', a mark that changes whenever a file is made, moved or removed, {the text of A.path} or {},
--- {{path, bytes}...}}. It lists the files only if A.path is none, or with A.listing.
+-- its seal, {{path, bytes}...}}. It lists the files only if A.path is none, or with A.listing.
 --include state
+--include seals
 local refusal = read_state() or wrong_type(K.files, 'hash')
 if refusal then return refusal end
 local text, files = redis.call('HGET', K.files, A.path), {}
 for i, path in ipairs((A.listing or not text) and redis.call('HKEYS', K.files) or {}) do
   files[i] = {path, redis.call('HSTRLEN', K.files, path)}
 end
-return {'ok', S.tree or '', {text or nil}, files}
+return {'ok', S.tree or '', {text or nil}, seal_of(text), files}

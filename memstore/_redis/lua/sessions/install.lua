@@ -1,5 +1,6 @@
 -- Makes a new session of the staging lists. A.staged maps 'messages' and 'summaries' to
--- {list, length}, and perhaps 'mark' to a list that only has to be there. A.state, A.runs and A.notes give the rest. Answers {'ok'}.
+-- {list, length}, and perhaps 'mark' to a list that only has to be there. A.state and A.runs give the
+-- rest, and A.notes the key and any field of each text in ARGV[2...]. Answers {'ok'}.
 --include write
 local early = begin_write(K.summaries, K.retractions, K.pins, K.reminder, K.about)
 if early then return early end
@@ -9,7 +10,6 @@ for _, staged in pairs(A.staged) do
 end
 
 for field, value in pairs(A.state) do set(field, value) end
-if A.notes.about then set_feature('about', true) end
 set('appended', seconds(now))
 save()
 for name, staged in pairs(A.staged) do
@@ -21,11 +21,9 @@ end
 for _, run in ipairs(A.runs) do
   redis.call('ZADD', K.retractions, run[1], string.format('{"start":%d,"end":%d}', run[1], run[2]))
 end
-for name, note in pairs(A.notes) do
-  if type(note) == 'string' then
-    redis.call('SET', session_key(name), note)
-  else
-    for field, text in pairs(note) do redis.call('HSET', session_key(name), field, text) end
-  end
+for i, note in ipairs(A.notes) do
+  local key = session_key(note[1])
+  if note[2] == '' then redis.call('SET', key, ARGV[i + 1]) else redis.call('HSET', key, note[2], ARGV[i + 1]) end
+  if note[1] == 'about' then set_feature('about', true) end
 end
 return end_write({'ok'})

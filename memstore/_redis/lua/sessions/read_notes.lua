@@ -1,4 +1,4 @@
--- Answers {'ok', a JSON object of the session's forked hashes and strings, by name}.
+-- Answers {'ok', the session's forked hashes and strings as {name, field or '', text}...}.
 --include state
 local refusal = open_session()
 if refusal then return refusal end
@@ -7,12 +7,7 @@ for name, kind in pairs($notes) do
   local key = session_key(name)
   refusal = wrong_keys(key)
   if refusal then return refusal end
-  if kind == 'string' then
-    notes[name] = redis.call('GET', key) or nil
-  else
-    local flat = redis.call('HGETALL', key)
-    notes[name] = flat[1] and {}
-    for i = 1, #flat, 2 do notes[name][flat[i]] = flat[i + 1] end
-  end
+  local flat = kind == 'string' and {'', redis.call('GET', key) or nil} or redis.call('HGETALL', key)
+  for i = 2, #flat, 2 do notes[#notes + 1] = {name, flat[i - 1], flat[i]} end
 end
-return {'ok', next(notes) and cjson.encode(notes) or '{}'}
+return {'ok', notes}

@@ -17,7 +17,7 @@ local early = begin_write(K.turn, K.waiters, K.waiting)
   or A.key and wrong_keys(K.keys, K.retractions)
 if early then return early end
 local record = A.key and known_key('turn:' .. A.key)
-if record and record.digest ~= A.digest then return {'key_reused', A.key} end
+if record and is_reused(record, A.digest) then return {'key_reused', A.key} end
 
 -- The first write must be one that a full Redis refuses, or it would let the prompt through.
 redis.call('HSET', K.waiting, A.token, seconds(now + (A.patience or 1)))

@@ -1,0 +1,6 @@
+-- Notes that no object in A.folder has the redacted entries A.seqs any more. A repeat does no harm. Answers {'ok'}.
+--include state
+local refusal = read_state() or wrong_keys(K.patches)
+if refusal then return refusal end
+for _, seq in ipairs(A.folder == S.archive and A.seqs or {}) do redis.call('HDEL', K.patches, '!' .. integer(seq)) end
+return {'ok'}

@@ -1,0 +1,22 @@
+-- What an archiver needs to know. A.whole says that the session counts as idle. Answers {'absent'}, or 'ok' and
+-- the fields of `Archived`, with the names of up to 1,000 objects that have rows from A.start up to A.stop.
+--include rows
+--include archiving
+local refusal = open_session(K.objects, K.patches)
+if refusal then return refusal end
+if not S.format then return {'absent'} end
+local names, seq = {}, A.start
+while seq < math.min(A.stop, number('archived')) and #names < STEP_ITEMS do
+  local _, name, _, stop = object_at(seq)
+  if name == '' then return {'missing', K.objects} end
+  names[#names + 1], seq = name, stop
+end
+
+-- A context needs the rows after the summary, or as many of them as make half as much again as its budget.
+local count, folded, whole = number('count'), number('folded'), A.whole or is_idle()
+local tokens = math.max(1, number('tokens') - number('retracted_tokens') - number('folded_tokens'))
+local needed = math.ceil(1.5 * (policy('context_tokens') or 0) / tokens * (count - folded)) + 4
+local start, stop = spare_rows(whole)
+return {'ok', now_text, S.archive or '', stamp_of_log(), count, whole and 1 or 0, worth_archiving(whole),
+  stop - start - away(), number('archived'), number('lead'), number('kept'), away(),
+  math.max(0, math.min(folded, count - 1), count - needed), integer(number('expires_ms')), redis.call('HKEYS', K.patches), names}

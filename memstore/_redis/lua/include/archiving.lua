@@ -1,0 +1,35 @@
+-- The one rule for which rows go to the archive, and for when a session's objects are looked at again.
+--include clock
+--include state
+local FEWEST_ROWS = 32
+
+local function is_idle()
+  local after = S['policy.archive_after'] ~= 'null' and (policy('archive_after') or $archive_after)
+  return after and now >= number('updated') + after and not has_feature('calls')
+    and redis.call('EXISTS', K.turn, K.lock) == 0
+end
+
+-- Gives the seq up to which objects should have the rows. A turn may still be using an older summary.
+local function worth_archiving(whole)
+  local archived = number('archived')
+  if whole then return number('count') end
+  local is_worth_it = number('folded') - archived >= FEWEST_ROWS and redis.call('EXISTS', K.turn) == 0
+  return is_worth_it and number('folded') or archived
+end
+
+-- Gives the rows that the list should lack, as a start and a stop.
+local function spare_rows(whole)
+  local start, stop = number('lead'), math.min(number('archived'), number('folded'))
+  if whole then start, stop = 0, number('archived') end
+  if away() > 0 then start, stop = math.min(start, number('kept')), math.max(stop, number('kept') + away()) end
+  return start, math.max(start, stop)
+end
+
+local function has_archiving_to_do()
+  local whole = is_idle()
+  local start, stop = spare_rows(whole)
+  if worth_archiving(whole) > number('archived') or stop - start > away() then return true end
+  for _, field in ipairs(has_feature('archive') and redis.call('HKEYS', session_key('patches')) or {}) do
+    if string.sub(field, 1, 1) == '!' then return true end
+  end
+end

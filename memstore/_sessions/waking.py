@@ -1,0 +1,54 @@
+"""Brings back to Redis what contexts need of a session that was archived whole."""
+
+import logging
+import time
+
+from memstore._errors import MemStoreError
+from memstore._logging import log
+from memstore._redis import scripts
+from memstore._redis.effects import Op
+from memstore._redis.together import together
+from memstore._sessions.handle import Handle
+from memstore._sessions.log import read_page
+
+_LEFT_ALONE_FOR = 30  # Seconds.
+
+
+def wake(handle: Handle) -> Op[None]:
+    """It follows a write that has been stored, so it raises nothing. Contexts read the archive meanwhile."""
+    archive, handle.is_asleep = handle.redis.archive, False
+    if not archive.url or archive.has_failed_within(_LEFT_ALONE_FOR):
+        return
+    try:
+        while (found := (yield from scripts.read_archive(handle))) and (
+            yield from _bring_back(handle, found)
+        ):
+            pass
+    except MemStoreError as error:
+        archive.failed_at = time.monotonic()
+        said = "could not bring a session back from the archive"
+        log(logging.WARNING, "wake_failed", said, session=handle.id, reason=str(error).partition(";")[0])
+
+
+def _bring_back(handle: Handle, found: scripts.Archived) -> Op[bool]:
+    """Some of its first and its last rows. Says whether there are more to come."""
+    start, stop = found.kept, found.kept + found.away
+    lead_stop, tail_start = min(max(start, found.lead), stop), min(max(start, found.first_needed), stop)
+    if tail_start <= lead_stop:
+        lead_stop = tail_start = start
+    wanted = [span for span in ((start, lead_stop, False), (tail_start, stop, True)) if span[0] < span[1]]
+    pages = yield from together(read_page(handle, *span[:2], 1000, backward=span[2]) for span in wanted)
+    is_all = all(
+        page and (page.start, page.stop) == span[:2] for page, span in zip(pages, wanted, strict=True)
+    )
+    for page in pages or [None]:
+        outcome = yield from scripts.archive_wake(
+            handle,
+            *(page.stored if page else ()),
+            stamp=found.stamp,
+            start=page.start if page else 0,
+            is_last=is_all and (not pages or page is pages[-1]),
+        )
+        if outcome != "ok":  # Another is at it, or else the next write tries again.
+            return False
+    return not is_all

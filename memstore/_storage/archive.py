@@ -1,0 +1,192 @@
+"""The archive's objects, each of which has some rows of one session. `docs/archive.md` has their format."""
+
+import re
+import secrets
+import time
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from hashlib import blake2b, sha256
+from typing import Any, NamedTuple
+from zlib import crc32
+
+import msgspec
+
+from memstore._checks import require_extra
+from memstore._errors import CannotOpen, Unavailable
+from memstore._storage.places import Place, place_at
+from memstore._storage.sealing import DataKey
+
+_NAME = re.compile(r"(\d{10,13})-(\d{10,13})-([0-9a-f]{8})-[0-9a-f]{8}-([0-9a-f]{16})\.jsonl\.zst(\.sealed)?")
+_FOLDER = re.compile(r"[0-9a-f]+/[0-9a-f]{2}/[0-9a-f]+-[0-9a-f]+")
+_GAP = b"\xfe"
+_AT_ONCE, _LEVEL = 16, 6
+
+
+class Name(NamedTuple):
+    """What an object's name says."""
+
+    text: str
+    start: int
+    stop: int
+    epoch_tag: str
+    digest: str
+    is_sealed: bool
+
+    @classmethod
+    def of(cls, path: str) -> "Name | None":
+        found = _NAME.fullmatch(path.rpartition("/")[2])
+        return (
+            cls(found[0], int(found[1]), int(found[2]), found[3], found[4], bool(found[5])) if found else None
+        )
+
+
+def epoch_tag(stamp: str) -> str:
+    return f"{crc32(stamp.partition(' ')[0].encode()):08x}"
+
+
+def new_folder(store_id: str, session_id: str) -> str:
+    """A session that is made anew under the same id has another."""
+    tag = sha256(session_id.encode()).hexdigest()[:16]
+    return f"{store_id}/{tag[:2]}/{tag}-{secrets.token_hex(6)}"
+
+
+def is_folder(path: str) -> bool:
+    return bool(_FOLDER.fullmatch(path))
+
+
+def _digest(folder: str, start: int, data: bytes) -> str:
+    """It covers the object's place, so one that was moved does not pass."""
+    return blake2b(b"%b %d %b" % (folder.encode(), start, data), digest_size=8).hexdigest()
+
+
+def packed(
+    session_id: str, folder: str, start: int, rows: list[bytes], stamp: str, key: DataKey | None
+) -> tuple[str, bytes]:
+    """A new object's name and bytes."""
+    import zstandard
+
+    stop = start + len(rows)
+    header = msgspec.json.encode({"format": 1, "session": session_id, "start": start, "stop": stop})
+    lines = b"\n".join([header, *(row.replace(b"\n", b" ") for row in rows), b""])
+    data = zstandard.ZstdCompressor(_LEVEL, write_checksum=True).compress(lines)
+    data, ending = (key.seal(data), ".sealed") if key else (data, "")
+    tags = f"{epoch_tag(stamp)}-{secrets.token_hex(4)}-{_digest(folder, start, data)}"
+    return f"{start:010}-{stop:010}-{tags}.jsonl.zst{ending}", data
+
+
+class Archive:
+    """A store's archive, which it may lack. Its calls block."""
+
+    def __init__(self, url: str | None) -> None:
+        self.url = url
+        if url:
+            require_extra("archive", "the setting archive_url", "zstandard")
+        self._place = place_at(url) if url else None
+        self.failed_at = -float("inf")
+        """When a call that could do without it last found it down."""
+
+    @property
+    def place(self) -> Place:
+        if self._place is None:
+            raise Unavailable("that needs the archive, and this process has none; set MEMSTORE_ARCHIVE_URL")
+        return self._place
+
+    def has_failed_within(self, seconds: float) -> bool:
+        return time.monotonic() - self.failed_at < seconds
+
+    def beat(self, store_id: str) -> int | None:
+        found = self.place.get(f"{store_id}/beat")
+        return None if found is None else int(found) if found.strip().isdigit() else 0
+
+    def set_beat(self, store_id: str, beat: int) -> None:
+        self.place.put(f"{store_id}/beat", b"%d\n" % beat, replace=True)
+
+    def require_store(self, path: str) -> None:
+        """An empty folder, as of a volume that is not mounted, must not pass for the archive."""
+        if self.beat(store_id := path.partition("/")[0]) is None:
+            raise Unavailable(
+                f"the archive at {self.url} has no {store_id}/beat, so it is not the one that this Redis has "
+                "been using; check MEMSTORE_ARCHIVE_URL, and that its volume is mounted"
+            )
+
+    def names(self, folder: str) -> list[Name]:
+        paths: list[str] = []
+        if is_folder(folder):
+            self.place.each(folder, paths.append)
+        return [name for path in paths if (name := Name.of(path))]
+
+    def remove(self, folder: str, names: list[Name]) -> None:
+        self.place.remove([f"{folder}/{name.text}" for name in names])
+
+    def write(self, path: str, data: bytes) -> None:
+        self.place.put(path, data)
+        if self.place.get(path) != data:
+            raise Unavailable(
+                f"the archive at {self.url} did not give back what was written; check its health"
+            )
+
+    def fill(self, answer: list[Any], session_id: str, key: DataKey | None, lacked: str | None) -> str | None:
+        """Fills the gaps in a script's answer: see `include/rows.lua`. Or else it gives the path of an object
+        that is not there. If that is the one that it `lacked` before, it is missing for good."""
+        gaps = [(values, at, values[at][1:].decode().split(" ", 2)) for values, at in _gaps_in(answer)]
+        paths = list(dict.fromkeys(path for _, _, (_, _, path) in gaps))
+
+        def read(path: str) -> tuple[int, list[bytes]] | None:
+            return self._read(path, session_id, key, path == lacked)
+
+        if len(paths) > 1:
+            with ThreadPoolExecutor(_AT_ONCE, "memstore-archive") as pool:
+                objects = dict(zip(paths, pool.map(read, paths), strict=True))
+        else:
+            objects = {path: read(path) for path in paths}
+        for values, at, (kind, seq, path) in gaps:
+            if (found := objects[path]) is None:
+                return str(path)
+            row = found[1][int(seq) - found[0]]
+            values[at] = row if kind == "row" else row[: row.find(b',"agent":')]
+        return None
+
+    def _read(
+        self, path: str, session_id: str, key: DataKey | None, is_last_try: bool
+    ) -> tuple[int, list[bytes]] | None:
+        """Its first seq and its rows."""
+        folder, name, place = path.rpartition("/")[0], Name.of(path), self.place
+        if not (name and is_folder(folder)):
+            raise _trouble(session_id, "has lost the names of its objects, which are in its key `objects`")
+        if (data := place.get(path)) is None:
+            if not is_last_try:
+                return None
+            self.require_store(path)
+            # A Redis that has gone back in time knows nothing of a copy that has taken the object's place.
+            copies = [each for each in self.names(folder) if each[1:3] == name[1:3]]
+            if len(copies) != 1 or (data := place.get(f"{folder}/{copies[0].text}")) is None:
+                raise _trouble(session_id, f"has {_span(name)} in the object {path}, which is missing")
+            name = copies[0]
+        return name.start, _unpacked(data, folder, name, session_id, key)
+
+    def rows(self, folder: str, name: Name, session_id: str, key: DataKey | None) -> list[bytes]:
+        return _unpacked(self.place.get(f"{folder}/{name.text}") or b"", folder, name, session_id, key)
+
+
+def _unpacked(data: bytes, folder: str, name: Name, session_id: str, key: DataKey | None) -> list[bytes]:
+    import zstandard
+
+    if _digest(folder, name.start, data) != name.digest or (name.is_sealed and not key):
+        raise _trouble(session_id, f"has {_span(name)} in the object {folder}/{name.text}, which is damaged")
+    return zstandard.decompress(key.opened(data) if key and name.is_sealed else data).split(b"\n")[1:-1]
+
+
+def _span(name: Name) -> str:
+    return f"messages {name.start} to {name.stop - 1}"
+
+
+def _trouble(session_id: str, what: str) -> CannotOpen:
+    return CannotOpen(f"session {session_id!r} {what}; restore that from a backup")
+
+
+def _gaps_in(values: list[Any]) -> Iterator[tuple[list[Any], int]]:
+    for at, value in enumerate(values):
+        if type(value) is list:
+            yield from _gaps_in(value)
+        elif type(value) is bytes and value[:1] == _GAP:
+            yield values, at
