@@ -1,7 +1,8 @@
 """Seals whatever is plain, and wraps every data key with the first key of the settings.
 
-A session or an owner first gets its key, and from then on no process can write plain text to it. So what is plain
-stays as it is until it is replaced here, a little at a time. Any step may be the last, and may be repeated.
+A session or an owner first gets its key, and from then on no process can write plain text to it. So what is
+plain stays as it is until it is replaced here, a little at a time. Any step may be the last, and may be
+repeated.
 """
 
 from collections.abc import Callable, Iterator

@@ -1,8 +1,8 @@
 """How a script's call is sealed on its way out, for a store that has keys.
 
 Each call names the data key that it was sealed with, and `include/frame.lua` turns it away unless that is the
-session's. A store that does not know the key yet offers a new one. It is taken if the session is new, and else
-the answer has the right one, for a second try. So nothing is stored or changed under a wrong key.
+session's. A store that does not know the key yet offers a new one. It is taken if the session is new, and
+else the answer has the right one, for a second try. So nothing is stored or changed under a wrong key.
 """
 
 from typing import Any

@@ -2,8 +2,8 @@
 
 A script names its keys as `K.name` and its arguments as `A.name`. They travel as one JSON object in
 ARGV[1], with `CALL.name`, which every call brings: see `CALL_FIELDS`. Messages follow in ARGV[2] onwards,
-as bytes that Lua never decodes, and which may be sealed. `--include name` splices in functions from `lua/include`, which take
-what they need as parameters. `$name` is one of the constants below.
+as bytes that Lua never decodes, and which may be sealed. `--include name` splices in functions from
+`lua/include`, which take what they need as parameters. `$name` is one of the constants below.
 
 A script answers with a list whose first item is a word: `ok`, another outcome, or one of the refusals in
 `errors.py`. It checks everything before its first write, since Redis does not roll back. None has a

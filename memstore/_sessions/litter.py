@@ -1,11 +1,11 @@
 """The only code that removes objects from the archive, which it does only on a record.
 
-The set `litter` has "PATH SESSION" for each object or folder that may come to be left over, with the time at which
-to look. The record is made first: before an object is written or replaced, before a session is deleted, and when it
-is given an expiry. If at that time the session does not have the path, it is removed.
+The set `litter` has "PATH SESSION" for each object or folder that may come to be left over, with the time at
+which to look. The record is made first: before an object is written or replaced, before a session is deleted,
+and when it is given an expiry. If at that time the session does not have the path, it is removed.
 
-A Redis that was restored has records of things that went another way. So Redis and the archive each keep a *beat*,
-which rises first in Redis. If the archive's is ahead, the records are dropped.
+A Redis that was restored has records of things that went another way. So Redis and the archive each keep a
+*beat*, which rises first in Redis. If the archive's is ahead, the records are dropped.
 """
 
 import logging
@@ -35,13 +35,13 @@ def note(handle: Handle, path: str, at: float | None, was: str | None = None) ->
 
 
 def check_in(backend: Backend, *, beating: bool = False, making: bool = False) -> Op[str | None]:
-    """Makes sure that the archive is this Redis's, and gives the store's id there. With `making`, there is one."""
+    """Makes sure that the archive is this Redis's. Gives the store's id there, which `making` can make."""
     archive, shared = backend.redis.archive, backend.shared
-    if not (own := (yield from scripts.archive_beat(shared))):
-        if not (
-            own := (yield from scripts.archive_beat(shared, id=secrets.token_hex(6))) if making else None
-        ):
-            return None
+    own = yield from scripts.archive_beat(shared)
+    if making and not own:
+        own = yield from scripts.archive_beat(shared, id=secrets.token_hex(6))
+    if not own:
+        return None
     theirs = yield Call(partial(archive.beat, own.id))
     if theirs is None and own.made:
         yield Call(partial(archive.require_store, own.id))

@@ -110,8 +110,8 @@ class Keyring:
                 continue
             return DataKey(secret, wrapped.decode(), whose, True)
         raise CannotOpen(
-            f"{whose} is sealed, and none of this process's keys opens it; it was left untouched. Add the key "
-            "that sealed it to MEMSTORE_ENCRYPTION_KEYS. If that is there, its data was changed or renamed"
+            f"{whose} is sealed, and none of this process's keys opens it; it was left untouched. Add the "
+            "key that sealed it to MEMSTORE_ENCRYPTION_KEYS. If that is there, its data was changed or renamed"
         )
 
 

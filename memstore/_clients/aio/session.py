@@ -347,7 +347,7 @@ class AsyncSession(SessionBase):
         return await self._driver.run(exporting.export(self._handle, file, form))
 
     async def archive(self) -> int:
-        """Move all its messages to the archive now, and say how many left Redis. Every call works as before."""
+        """Move all its messages to the archive now, and say how many left Redis. It works as before."""
         return await self._driver.run(archiving.archive_now(self._handle))
 
     async def redact(self, seq: int) -> None:

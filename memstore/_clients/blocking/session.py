@@ -342,7 +342,7 @@ class Session(SessionBase):
         return self._driver.run(exporting.export(self._handle, file, form))
 
     def archive(self) -> int:
-        """Move all its messages to the archive now, and say how many left Redis. Every call works as before."""
+        """Move all its messages to the archive now, and say how many left Redis. It works as before."""
         return self._driver.run(archiving.archive_now(self._handle))
 
     def redact(self, seq: int) -> None:
