@@ -111,7 +111,7 @@ class Keyring:
             return DataKey(secret, wrapped.decode(), whose, True)
         raise CannotOpen(
             f"{whose} is sealed, and none of this process's keys opens it; it was left untouched. Add the "
-            "key that sealed it to MEMSTORE_ENCRYPTION_KEYS. If that is there, its data was changed or renamed"
+            "key that sealed it to MEMSTORE_ENCRYPTION_KEYS. If that is there, it was changed or renamed"
         )
 
 

@@ -2,10 +2,11 @@
 
 import contextlib
 import itertools
+import types
 
 from redis import RedisError
 
-from memstore._redis.effects import Send
+from memstore._redis.effects import Call, Send
 
 
 class Killed(Exception):
@@ -41,3 +42,20 @@ def _bury(operation):
     with contextlib.suppress(Killed):
         while True:
             operation.throw(Killed)
+
+
+@contextlib.contextmanager
+def dying_at(store, steps):
+    """The store's process is as good as killed after so many commands and blocking calls, if it makes them."""
+    death, perform, numbers = types.SimpleNamespace(happened=False), store._driver._perform, itertools.count()
+
+    def perform_or_die(effect):
+        if isinstance(effect, Send | Call) and next(numbers) >= steps:
+            death.happened = True
+            raise Killed
+        return perform(effect)
+
+    store._driver._perform = perform_or_die
+    with contextlib.suppress(Killed):
+        yield death
+    del store._driver._perform

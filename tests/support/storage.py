@@ -43,3 +43,18 @@ def _archiving_after(run):
         return answer
 
     return run_and_archive
+
+
+def raw(db):
+    """Every key's values, joined. A dump may be compressed."""
+    reads = {
+        "string": ["GET"],
+        "hash": ["HGETALL"],
+        "list": ["LRANGE", 0, -1],
+        "stream": ["XRANGE", "-", "+"],
+    }
+    return {
+        key: repr(db.execute_command(read[0], key, *read[1:], NEVER_DECODE=True)).encode()
+        for key in db.scan_iter()
+        if (read := reads.get(db.type(key)))
+    }
