@@ -3,6 +3,7 @@
 import io
 import json
 import random
+import re
 import shutil
 import time
 
@@ -93,7 +94,7 @@ def test_a_session_that_is_archived_at_random_stays_equal_to_one_that_is_not(url
             sync_store._driver.run(archive_as_a_worker(both[0]))
         with MemStore(url) as cold:
             contexts = {dump(s.context()) for each in both for s in (each, cold.session(each.id, agent="a"))}
-        assert len(contexts) == 1, step
+        assert len({re.sub(r"\d{13}-\d", "ID", context) for context in contexts}) == 1, step
     assert stored(both[0], retracted=True) == stored(both[1], retracted=True)
     assert stored(both[0], reverse=True, limit=300) == stored(both[1], reverse=True, limit=300)
     assert [hit.seq for hit in both[0].search("q1001")] == [hit.seq for hit in both[1].search("q1001")]

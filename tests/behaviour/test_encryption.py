@@ -281,7 +281,8 @@ def test_a_bad_key_is_refused_and_not_shown(url, keys):
 def test_the_commands(cli, sync_store, monkeypatch):
     sync_store.session("s").append("Hello")
     cli("rekey", "--yes").refused(2, "memstore keygen")
-    assert (key := cli("keygen").out.strip()) != cli("keygen").out.strip()
+    key = cli("keygen").out.strip()
+    assert key != cli("keygen").out.strip()
     monkeypatch.setenv("MEMSTORE_ENCRYPTION_KEYS", key)
     assert "it has plain text" in cli("doctor").out
     cli("rekey").refused(2, "--yes")

@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import types
+from functools import partial
 
 from redis import RedisError
 
@@ -46,16 +47,16 @@ def _bury(operation):
 
 @contextlib.contextmanager
 def dying_at(store, steps):
-    """The store's process is as good as killed after so many commands and blocking calls, if it makes them."""
-    death, perform, numbers = types.SimpleNamespace(happened=False), store._driver._perform, itertools.count()
+    """The store's process is as good as killed after so many commands and blocking calls."""
+    death, driver, numbers = types.SimpleNamespace(happened=False), store._driver, itertools.count()
 
-    def perform_or_die(effect):
+    def unless_dead(perform, effect):
         if isinstance(effect, Send | Call) and next(numbers) >= steps:
             death.happened = True
             raise Killed
         return perform(effect)
 
-    store._driver._perform = perform_or_die
+    driver.send, driver._perform = (partial(unless_dead, each) for each in (driver.send, driver._perform))
     with contextlib.suppress(Killed):
         yield death
-    del store._driver._perform
+    del driver.send, driver._perform

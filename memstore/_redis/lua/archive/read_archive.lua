@@ -5,8 +5,8 @@
 local refusal = open_session(K.objects, K.patches)
 if refusal then return refusal end
 if not S.format then return {'absent'} end
-local names, seq = {}, A.start
-while seq < math.min(A.stop, number('archived')) and #names < STEP_ITEMS do
+local names, seq = {}, A.start or 0
+while seq < math.min(A.stop or 0, number('archived')) and #names < STEP_ITEMS do
   local _, name, _, stop = object_at(seq)
   if name == '' then return {'missing', K.objects} end
   names[#names + 1], seq = name, stop
