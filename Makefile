@@ -9,7 +9,7 @@ PYTHON ?= $(shell for name in python3 python3.14 python3.13 python3.12 python3.1
 # Tests start hundreds of processes, and each would compile the package anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo support-app test test-long lint topologies chaos soak bench live clean .venv-demo .venv-app .venv-dev .venv-bench
+.PHONY: demo support-app test test-long lint topologies storage chaos soak bench live clean .venv-demo .venv-app .venv-dev .venv-bench
 
 demo: .venv-demo
 	@$</bin/python -m memstore demo $(ARGS)
@@ -29,6 +29,13 @@ TOPOLOGIES ?= tls sentinel cluster
 topologies: .venv-dev
 	set -e; for topology in $(TOPOLOGIES); do \
 		MEMSTORE_TEST_TOPOLOGY=$$topology $</bin/python -m pytest --numprocesses 2 --dist worksteal $(or $(ARGS),tests/behaviour); \
+	done
+
+# The behaviour tests again, with a key, with everything archived as early as it can be, and with both.
+STORAGE ?= sealed archived both
+storage: .venv-dev
+	set -e; for storage in $(STORAGE); do \
+		MEMSTORE_TEST_STORAGE=$$storage $</bin/python -m pytest --numprocesses 2 --dist worksteal -m "not long" $(or $(ARGS),tests/behaviour); \
 	done
 
 chaos: .venv-dev

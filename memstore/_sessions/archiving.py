@@ -21,7 +21,6 @@ _MOST_TRIES = 20
 
 def archive_now(handle: Handle) -> Op[int]:
     """All of it, as if it were idle. Says how many rows have left Redis."""
-    handle.redis.archive.place  # noqa: B018  It raises if there is none.
     if not (yield from scripts.read_archive(handle)):
         raise handle.not_found()
     store_id = yield from litter.check_in(handle.backend, making=True)

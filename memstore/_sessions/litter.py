@@ -1,4 +1,4 @@
-"""The only code that removes objects from the archive, which it does only on a record.
+"""Removing objects from the archive, which is done only on a record. `archiving.py` has a redaction's.
 
 The set `litter` has "PATH SESSION" for each object or folder that may come to be left over, with the time at
 which to look. The record is made first: before an object is written or replaced, before a session is deleted,
@@ -39,6 +39,7 @@ def check_in(backend: Backend, *, beating: bool = False, making: bool = False) -
     archive, shared = backend.redis.archive, backend.shared
     own = yield from scripts.archive_beat(shared)
     if making and not own:
+        yield Call(partial(archive.beat, "none"))  # An archive that cannot be used must not get an id.
         own = yield from scripts.archive_beat(shared, id=secrets.token_hex(6))
     if not own:
         return None

@@ -8,11 +8,13 @@ from pathlib import Path
 
 import pytest
 
-from memstore import Policy
-from memstore._internal import SessionAdmin
+from memstore import MemStore, Policy
+from memstore._internal import SessionAdmin, StoreAdmin
 from memstore.adapters import Translated
 from memstore.testing import check_request
+from support.commands import everything_stored
 from support.messages import assert_tiled, chat, user
+from support.storage import KEY
 from support.turns import keys_holding, session_keys
 from support.waiting import wait_until
 
@@ -110,3 +112,28 @@ def test_what_the_first_release_redacts_or_deletes_leaves_nothing_new_behind(
     assert not keys_holding(db, "Secret")
     processes.agent("assert store.session('s').delete()", **first_release).finish()
     assert session_keys(db) <= {"ops"}
+
+
+@pytest.mark.parametrize("storage", ["archived", "sealed"])
+def test_the_first_release_refuses_what_is_archived_or_sealed_and_does_no_harm(
+    processes, url, db, first_release, tmp_path, storage
+):
+    processes.agent("store.session('s', agent='a').append(*chat(20))", **first_release).finish()
+    settings = {"encryption_keys": [KEY]} if storage == "sealed" else {"archive_url": tmp_path.as_uri()}
+    with MemStore(url, **settings) as store:
+        assert list(StoreAdmin(store).rekey()) if storage == "sealed" else store.session("s").archive()
+        before = everything_stored(db)
+        tries = """
+            s = store.session("s", agent="a")
+            for use in (lambda: s.append("Hi"), s.context, lambda: list(s.history()), lambda: s.redact(0),
+                        lambda: s.rewind(0), s.delete, s.fork, lambda: s.compact("extractive"),
+                        s.mailbox.receive):
+                try:
+                    use()
+                except IncompatibleData:
+                    print("refused")
+        """
+        assert processes.agent(tries, **first_release).finish().split() == ["refused"] * 9
+        assert everything_stored(db) == before
+        processes.worker("--burst", MEMSTORE_SUMMARIZER="extractive", **first_release).finish()
+        assert [entry.message for entry in store.session("s").history()] == chat(20)

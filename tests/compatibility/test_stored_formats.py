@@ -1,40 +1,50 @@
-"""What format 1 stored opens whole. The files in `format-1` are never recorded again."""
+"""What each format stored opens whole. The files in `format-1` and `format-2` are never recorded again."""
 
 import asyncio
 import base64
+import gzip
 import io
 import json
 import re
+import shutil
 from pathlib import Path
 
 import pytest
 
 from compatibility.record import CLAUDE_ENTRIES, CLAUDE_KEY, OPENAI_ITEMS, POLICY, TEAM, TOOLS
-from memstore import AsyncMemStore, Conflict
+from compatibility.record_2 import shown
+from memstore import AsyncMemStore, Conflict, MemStore
 from memstore._admin.check_session import check_session
-from memstore._redis.state import FORMAT
+from memstore._internal import StoreAdmin
+from memstore._redis.state import FEATURES
 from memstore.integrations.claude_agent_sdk import SessionStore
 from memstore.integrations.openai_agents import Session as OpenAISession
 from memstore_workers import Worker
+from support.everything import read_everything
 from support.messages import assert_tiled, chat, dump, stored, user
+from support.storage import KEY, raw
 
 pytestmark = pytest.mark.standalone("the dump holds the queue too")
 HERE = Path(__file__).parent
 
 
 def commands(folder):
-    return [
-        json.loads(line) for line in (HERE / folder / "dump.jsonl").read_text(encoding="utf-8").splitlines()
-    ]
+    (path,) = (HERE / folder).glob("dump.jsonl*")
+    data = gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes()
+    return [json.loads(line) for line in data.splitlines()]
+
+
+def restore(db, folder):
+    for command in commands(folder):
+        db.execute_command(*(base64.b64decode(p["base64"]) if isinstance(p, dict) else p for p in command))
 
 
 @pytest.fixture
 def restored(db):
-    for command in commands("format-1"):
-        db.execute_command(*(base64.b64decode(p["base64"]) if isinstance(p, dict) else p for p in command))
+    restore(db, "format-1")
 
 
-def test_the_current_format_has_a_dump_with_every_kind_of_key():
+def test_the_dumps_have_every_kind_of_key_and_every_feature():
     table = (
         (HERE.parents[1] / "docs" / "keys.md")
         .read_text()
@@ -43,8 +53,12 @@ def test_the_current_format_has_a_dump_with_every_kind_of_key():
     )
     cells = re.findall(r"^\| (`.*?) \| \w", table, re.MULTILINE)
     documented = {name for cell in cells for name in re.findall(r"`([a-z]+)", cell)}
-    keys = {command[2 if command[0] == "XGROUP" else 1] for command in commands(f"format-{FORMAT}")}
-    assert {key.partition("}:")[2].partition(":")[0] for key in keys if "}:" in key} == documented - {"whole"}
+    both = commands("format-1") + commands("format-2")
+    keys = {command[2 if command[0] == "XGROUP" else 1] for command in both}
+    kinds = {key.partition("}:")[2].partition(":")[0] for key in keys if key.startswith("memstore:{")}
+    assert kinds == documented - {"whole"}
+    used = (command[command.index("features") + 1].split() for command in both if "features" in command)
+    assert set().union(*used) == set(FEATURES)
     assert {"memstore:sessions", "memstore:due", "rq:queue:memstore"} <= keys
 
 
@@ -143,3 +157,29 @@ def test_frameworks_get_their_items_back(restored, url):
             )
 
     assert asyncio.run(read()) == (OPENAI_ITEMS, CLAUDE_ENTRIES, ["one"])
+
+
+def test_format_1_can_be_archived_and_sealed(restored, url, db, tmp_path):
+    with MemStore(url, encryption_keys=[KEY], archive_url=(tmp_path / "archive").as_uri()) as store:
+        assert {done.outcome for done in StoreAdmin(store).rekey()} == {"sealed"}
+        assert store.resume(TEAM).archive() == 20
+        assert [key for key, value in raw(db).items() if b"crates" in value or b"Waiting" in value] == []
+        assert_is_the_team_session(store.resume(TEAM, agent="planner"))
+        test_mail(restored, store)
+        assert store.resume(TEAM).append("Где заказ PX-4471?", key="opening") == 0
+
+
+def test_format_2_with_every_feature(url, db, tmp_path):
+    restore(db, "format-2")
+    archive = shutil.copytree(HERE / "format-2" / "archive", tmp_path / "archive")
+    settings = {"encryption_keys": [KEY], "archive_url": archive.as_uri()}
+    assert shown(read_everything(url, **settings)) == json.loads(
+        (HERE / "format-2" / "found.json").read_text()
+    )
+    with MemStore(url, **settings) as store:
+        assert stored(store.session("large")) == chat(1001, filler=0)
+        assert store.session("died").append("Still there?") == 2
+        findings = [
+            f for session in store.sessions() for f in store._driver.run(check_session(session._handle))
+        ]
+        assert [finding for finding in findings if finding.level == "problem"] == []

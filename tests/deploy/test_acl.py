@@ -4,6 +4,7 @@ import ast
 import re
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import anthropic
 import pytest
@@ -11,11 +12,15 @@ import redis
 
 import memstore
 from memstore import AsyncMemStore, MemStore, NotReplicated, Policy, Unavailable
+from memstore._internal import SessionAdmin, StoreAdmin
 from memstore._redis.loader import load_script
+from memstore._sessions import undo
+from memstore_workers import Worker
 from support.acl import DEPLOY, USERS, AclServer, new_passwords, render_acl
 from support.bridge import blocking_facade
 from support.commands import cli_fixture  # noqa: F401
 from support.messages import assistant, call, chat, stored
+from support.storage import KEY
 from support.waiting import wait_until
 
 PACKAGE = DEPLOY.parent / "memstore"
@@ -115,6 +120,27 @@ def test_a_worker_and_the_operators_commands_can_do_their_work(server, processes
     assert server.denials() == []
 
 
+def test_each_user_can_do_its_part_with_an_archive_and_a_key(tmp_path, monkeypatch):
+    monkeypatch.setenv("MEMSTORE_ARCHIVE_URL", (tmp_path / "archive").as_uri())
+    with AclServer(tmp_path) as server:
+        with MemStore(server.url_of("agent"), mail_ttl=0.05, mail_tries=2) as plain:
+            send_mail(plain, converse(plain))
+        monkeypatch.setenv("MEMSTORE_ENCRYPTION_KEYS", KEY)
+        with MemStore(server.url_of("agent")) as store, MemStore(server.url_of("operator")) as operator:
+            idle, live = store.owner("ada").session(archive_after=0), store.session(policy=SMALL)
+            for session in (idle, live):
+                session.append(*chat(60))
+            work = partial(Worker, server.url_of("worker"), summarizer="extractive", metrics=False)
+            work().run(burst=True)
+            store._driver.run(undo.redact(live._handle, 10))  # A worker must finish it.
+            work().run(burst=True)
+            assert idle.status().archived == 120 and live.status().archived > 60
+            assert "sealed" in {done.outcome for done in StoreAdmin(operator).rekey()}
+            assert [f.check for f in SessionAdmin(operator.session(live.id)).check()] == []
+            assert idle.append("Back.") == 120 and idle.archive() and idle.delete()
+        assert server.denials() == []
+
+
 FORBIDDEN = [
     *("FLUSHALL", "FLUSHDB", "KEYS *", "CONFIG SET maxmemory-policy allkeys-lru", "SCRIPT FLUSH"),
     *("ACL LIST", "CLIENT LIST", "CLIENT PAUSE 1", "CLIENT KILL ID 999999", "BGSAVE", "REPLICAOF NO ONE"),
@@ -178,11 +204,12 @@ def test_every_command_in_the_source_is_granted_and_no_other(server):
     paths = [path for path in (PACKAGE / "_redis/lua").glob("*/*.lua") if path.parent.name != "include"]
     scripts = {path.stem: f"{path.parent.name}/{path.name}" for path in paths}
     of_a_worker = {"clock", "relist", "renew", "status", "read_page", "read_summaries"}
-    of_a_worker |= {name for name, path in scripts.items() if path.startswith("compaction/")}
+    of_a_worker |= {name for name, path in scripts.items() if path.startswith("compaction/")} - {"set_summary"}
     of_an_agent = {name for name, path in scripts.items() if not path.startswith("admin/")} - {"read_backlog"}
+    of_a_rebuild = {"RENAME"}  # Which no worker makes.
     for user, names in (("worker", of_a_worker), ("agent", of_an_agent)):
         lua = "".join(load_script(scripts[name]).source.decode() for name in names)
-        assert (user, commands_in(lua, known) - granted(user)) == (user, set())
+        assert (user, commands_in(lua, known) - granted(user) - of_a_rebuild) == (user, set())
 
 
 @pytest.mark.parametrize(

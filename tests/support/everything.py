@@ -41,7 +41,9 @@ def use_everything(url, while_live=lambda: None, **settings):
 
         session, peer = (ada.session("all", agent=name, keep_recent=2, max_retries=0) for name in "ab")
         session.append(f"Book {MARK}.", key="first", speaker=f"Ada of {MARK}", meta={"from": MARK})
-        session.append(*chat(20), Translated(user(f"Native {MARK}."), {"format": "other", "item": {"text": MARK}}))
+        session.append(
+            *chat(20), Translated(user(f"Native {MARK}."), {"format": "other", "item": {"text": MARK}})
+        )
         session.compact(lambda request: f"They spoke of {MARK}.")
         session.append(*chat(20, start=20), f"Undone {MARK}.")
         session.rewind(82)

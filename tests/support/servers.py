@@ -32,7 +32,10 @@ class RedisServer:
     def client(self):
         """A plain client that may do anything."""
         return redis.Redis.from_url(
-            f"redis://127.0.0.1:{self.port}", decode_responses=True, encoding_errors="backslashreplace", socket_timeout=20
+            f"redis://127.0.0.1:{self.port}",
+            decode_responses=True,
+            encoding_errors="backslashreplace",
+            socket_timeout=20,
         )
 
     def empty(self):

@@ -222,7 +222,9 @@ class Cluster(_Group):
         pytest.skip("a Cluster's clients would go around a proxy")
 
     def client(self):
-        return _WholeCluster("127.0.0.1", self.nodes[0].port, decode_responses=True, encoding_errors="backslashreplace")
+        return _WholeCluster(
+            "127.0.0.1", self.nodes[0].port, decode_responses=True, encoding_errors="backslashreplace"
+        )
 
     def empty(self):
         for server in (*self.nodes, self.queue):

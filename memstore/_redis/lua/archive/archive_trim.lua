@@ -11,9 +11,7 @@ local start, stop = spare_rows(whole)
 if stop - start <= away() then return {'ok'} end
 
 local total = string.match(row_at(stop - 1), '^{"seq":%d+,"at":[^,]+,"total":(%d+)')
-local first = start > 0 and redis.call('LRANGE', K.messages, 0, start - 1) or {}
-redis.call('LTRIM', K.messages, stop - away(), -1) -- Needs no memory, so a full Redis lets the rest through.
-for i = #first, 1, -1 do redis.call('LPUSH', K.messages, first[i]) end
+splice_rows(start, stop - away(), {}) -- So a full Redis lets the rest through.
 set('kept', start)
 set('away', stop - start)
 if total then set('away_tokens', total) end

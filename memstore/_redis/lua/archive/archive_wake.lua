@@ -2,6 +2,7 @@
 -- first or the last of those that the list lacks. A.is_last says that the session is then awake.
 -- Answers {'ok'}, {'absent'}, or {'changed'}, as a repeat does.
 --include expiry
+--include rows
 local refusal = open_session(K.agents)
 if refusal then return refusal end
 if not S.format then return {'absent'} end
@@ -12,12 +13,7 @@ if stamp_of_log() ~= A.stamp or length > away() or not is_at_an_end then return 
 set('away', away() - length)
 if length > 0 and A.start == kept then set('kept', kept + length) end
 save() -- A full Redis refuses this first write.
-if length > 0 then
-  local first = kept > 0 and redis.call('LRANGE', K.messages, 0, kept - 1) or {}
-  redis.call('LTRIM', K.messages, kept, -1)
-  for i = #ARGV, 2, -1 do redis.call('LPUSH', K.messages, ARGV[i]) end
-  for i = #first, 1, -1 do redis.call('LPUSH', K.messages, first[i]) end
-end
+splice_rows(kept, kept, ARGV)
 if A.is_last then redis.call('HDEL', K.state, 'asleep') end
 apply_expiry()
 return {'ok'}

@@ -88,6 +88,15 @@ local function push_rows(rows)
   if rows[1] then redis.call('RPUSH', K.messages, unpack(rows)) end
 end
 
+-- Puts `rows`, from their second on, in place of the list's items from `start` up to `stop`. Its first write needs
+-- no memory.
+local function splice_rows(start, stop, rows)
+  local first = start > 0 and redis.call('LRANGE', K.messages, 0, start - 1) or {}
+  redis.call('LTRIM', K.messages, integer(stop), -1)
+  for i = #rows, 2, -1 do redis.call('LPUSH', K.messages, rows[i]) end
+  for i = #first, 1, -1 do redis.call('LPUSH', K.messages, first[i]) end
+end
+
 -- Gives the rows from `start` up to `stop`, and the first one's seq. If they are large, it gives only
 -- those at the start, or with `backward` those at the end.
 local function rows_between(start, stop, backward)

@@ -9,13 +9,13 @@ if early then return early end
 local old = A.path and redis.call('HGET', K.files, A.path)
 local is_same = A.seal == seal_of(old) and old and (S.data_key or ARGV[3] == old)
 if A.tree and A.tree ~= (S.tree or '') or A.seal and not is_same then return {'changed'} end
-local growth = A.path and #ARGV[2] - #(old or '') or 0
+local growth = A.path and text_bytes(ARGV[2]) - text_bytes(old) or 0
 if growth > 0 and number('file_bytes') + growth > A.limit then return {'full'} end
 
 if A.path then redis.call('HSET', K.files, A.path, ARGV[2]) end
 for _, move in ipairs(A.moves or {}) do
   local text = redis.call('HGET', K.files, move[1])
-  if move[2] then redis.call('HSET', K.files, move[2], text) else growth = growth - #text end
+  if move[2] then redis.call('HSET', K.files, move[2], text) else growth = growth - text_bytes(text) end
   redis.call('HDEL', K.files, move[1])
 end
 add('file_bytes', growth)

@@ -6,6 +6,8 @@ local refusal = read_state() or wrong_type(K.files, 'hash')
 if refusal then return refusal end
 local text, files = redis.call('HGET', K.files, A.path), {}
 for i, path in ipairs((A.listing or not text) and redis.call('HKEYS', K.files) or {}) do
-  files[i] = {path, redis.call('HSTRLEN', K.files, path)}
+  local bytes = S.unsealed and text_bytes(redis.call('HGET', K.files, path))
+    or math.max(0, redis.call('HSTRLEN', K.files, path) - (S.data_key and SEAL_BYTES or 0))
+  files[i] = {path, bytes}
 end
 return {'ok', S.tree or '', {text or nil}, seal_of(text), files}
