@@ -125,8 +125,13 @@ class Bucket:
         try:
             self._store = self._store or from_url(
                 self._url,
-                client_options={"connect_timeout": "2s", "timeout": "30s"},
                 retry_config={"max_retries": 3, "retry_timeout": timedelta(seconds=5)},
+                client_options={
+                    "connect_timeout": "2s",
+                    "timeout": "30s",
+                    # Giving any of these options hides the environment's.
+                    "allow_http": os.environ.get("AWS_ALLOW_HTTP", "").lower() in ("true", "1"),
+                },
             )
             yield self._store
         except (BaseError, OSError, ValueError) as error:  # Its text may have a signed URL.

@@ -204,7 +204,9 @@ def test_every_command_in_the_source_is_granted_and_no_other(server):
     paths = [path for path in (PACKAGE / "_redis/lua").glob("*/*.lua") if path.parent.name != "include"]
     scripts = {path.stem: f"{path.parent.name}/{path.name}" for path in paths}
     of_a_worker = {"clock", "relist", "renew", "status", "read_page", "read_summaries"}
-    of_a_worker |= {name for name, path in scripts.items() if path.startswith("compaction/")} - {"set_summary"}
+    of_a_worker |= {name for name, path in scripts.items() if path.startswith("compaction/")} - {
+        "set_summary"
+    }
     of_an_agent = {name for name, path in scripts.items() if not path.startswith("admin/")} - {"read_backlog"}
     of_a_rebuild = {"RENAME"}  # Which no worker makes.
     for user, names in (("worker", of_a_worker), ("agent", of_an_agent)):
