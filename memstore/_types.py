@@ -50,7 +50,9 @@ Tools: TypeAlias = Iterable[Mapping[str, Any] | ToolObject]
 Json: TypeAlias = str | float | bool | Mapping[str, Any] | Sequence[Any] | Model | None
 File: TypeAlias = str | os.PathLike[str] | IO[bytes] | IO[str]
 Cache: TypeAlias = bool | Literal["5m", "1h"]
-Gate: TypeAlias = Iterable[str] | Callable[[dict[str, Any]], object]
+Gate: TypeAlias = (
+    Iterable[str | ToolObject | Callable[..., object]] | ToolObject | Callable[[dict[str, Any]], object]
+)
 RecallFrom: TypeAlias = Literal["session", "owner"]
 Form: TypeAlias = Literal["full", "messages", "markdown"]
 

@@ -33,20 +33,34 @@ class Toolkit:
                 "in session.turn(), append what toolset.tool_result(call) gives"
             )
         self._runnable = {tool.name: tool for tool in self.tools if hasattr(tool, "call")}
-        self._gate = needs_approval if callable(needs_approval) else self._gate_for(needs_approval)
+        self._gate = self._gate_for(needs_approval)
 
     def _gate_for(self, given: Any) -> Any:
-        if not isinstance(given, Iterable | None):
+        if isinstance(given, str) or self._names_of(given):
+            given = [given]
+        elif callable(given):
+            return given
+        elif not isinstance(given, Iterable | None):
             raise InvalidArgument(
-                f"needs_approval must be tools' names or a function, not a {type(given).__name__}"
+                f"needs_approval must be tools, their names or a function, not a {type(given).__name__}"
             )
-        names = [given] if isinstance(given, str) else list(given or ())
+        names = [name for each in given or () for name in self._names_of(each) or [each]]
         if unknown := [name for name in names if not (isinstance(name, str) and name in self._runnable)]:
             raise InvalidArgument(  # A misspelt name would let the real tool run unasked.
                 f"needs_approval names {unknown[0]!r:.80}, "
                 f"but the tools that can be run are {sorted(self._runnable)}"
             )
         return (lambda call: call["name"] in names) if names else None
+
+    def _names_of(self, given: Any) -> list[str]:
+        """If it is a tool or a tool's function. Either can be called, and as a gate would run unasked."""
+        if hasattr(given, "to_dict") and hasattr(given, "call"):
+            return [given.name]
+        return [
+            name
+            for name, tool in self._runnable.items()
+            if callable(given) and given in (tool.call, getattr(tool, "func", None))
+        ]
 
     def can_run(self, call: Block) -> bool:
         return call["name"] in self._runnable

@@ -262,3 +262,14 @@ def test_a_call_whose_process_is_killed_is_not_run_again(sync_store, model, proc
     )
     assert (shop.run().stop_reason, shop.refunds, model.refusals) == ("end_turn", [], [])
     assert "outcome unknown" in dump(model.requests[-1]["messages"][-1])
+
+
+@pytest.mark.parametrize("in_a_list", [False, True])
+@pytest.mark.parametrize("part", [None, "func", "call"])
+def test_a_tool_given_in_place_of_its_name_is_held_back_and_not_called(shop, session, part, in_a_list):
+    refund, look = shop.options["tools"]
+    given = getattr(refund, part) if part else refund
+    shop.ask(needs_approval=[given] if in_a_list else given)
+    assert ([each["name"] for each in session.pending_calls()], shop.refunds) == (["refund"], [])
+    with pytest.raises(InvalidArgument, match="needs_approval names 'refund'"):
+        shop.run("Go.", tools=[look], needs_approval=refund)
