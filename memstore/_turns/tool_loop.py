@@ -26,6 +26,7 @@ from memstore._turns.approvals import Approvals
 from memstore._turns.asking import Request, StopButton, emit_stored
 from memstore._turns.tools import Steps, Toolkit
 from memstore._turns.turn import TurnState, copied, result_block
+from memstore._turns.unread import UnreadGuard
 from memstore._values import Answer, Context, Event
 
 _MOST_RECOVERIES = 8  # For one request.
@@ -101,6 +102,10 @@ class ToolLoop:
 
     def stream(self) -> Op[None]:
         """Takes the turn itself, and gives it up before its last event."""
+        answer = yield from UnreadGuard(self._in_own_turn(), self._turn).run()
+        yield Emit(Event(kind="done", answer=answer or self._answer("interrupted")))
+
+    def _in_own_turn(self) -> Op[Answer]:
         turn, self._pieces = self._turn, "all"
         entering = turn.begin()
         try:
@@ -119,7 +124,7 @@ class ToolLoop:
         except BaseException:
             yield from turn.end(failed=True)
             raise
-        yield Emit(Event(kind="done", answer=answer))
+        return answer
 
     def keep_what_was_shown(self, error: BaseException) -> Op[None]:
         """After the loop was cut short. The error is the caller's to see, whatever becomes of this."""

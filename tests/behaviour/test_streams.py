@@ -11,6 +11,7 @@ import anyio
 import pytest
 
 from memstore import AsyncMemStore, TurnLost
+from memstore._turns.unread import UnreadGuard
 from memstore.testing import Reply
 from support.bridge import client_for
 from support.messages import assistant, blocks, call, dump, stored, text, thinking, user
@@ -271,3 +272,35 @@ def test_undoing_and_erasing_reach_live_text(sync_store, model, db, change):
         list(itertools.islice(writing, 8))
     assert keys_holding(db, "wörd") == []
     writing.close()
+
+
+@pytest.mark.parametrize("is_stopped", [False, True])
+def test_a_stream_that_is_left_unread_gives_up_its_turn_and_keeps_its_text(
+    session, stream, model, monkeypatch, is_stopped
+):
+    monkeypatch.setattr("memstore._turns.unread._LOOK_EVERY", 0.02)
+    model.script(LONG)
+    if not is_stopped:
+        monkeypatch.setattr("memstore._turns.unread._LEASES_UNREAD", 0)
+    events = stream("Go.")
+    given = next(events).text
+    assert not is_stopped or session.interrupt()
+    wait_until(lambda: session.status().turn_holder is None, "the turn to be free")
+    assert stored(session) == [user("Go."), assistant(text(given))]
+    if is_stopped:
+        (done,) = events
+        assert (done.answer.stop_reason, done.answer.text) == ("interrupted", given)
+    else:
+        with pytest.raises(TurnLost, match="not read for"):
+            next(events)
+
+
+def test_a_slow_reader_keeps_its_turn(stream, model, monkeypatch):
+    looks, original = [], UnreadGuard._look
+    monkeypatch.setattr("memstore._turns.unread._LOOK_EVERY", 0.005)
+    monkeypatch.setattr(UnreadGuard, "_look", lambda self: looks.append(1) or original(self))
+    model.script([text("One moment."), call("a")], "Done.")
+    for event in stream("Go.", tools=[look]):
+        looks.clear()
+        wait_until(lambda event=event: len(looks) > 2 or event.answer, "it to be seen unread")
+    assert (event.answer.stop_reason, event.answer.text) == ("end_turn", "Done.")
