@@ -58,10 +58,17 @@ class BlockingSteps:
         finally:
             pool.shutdown(wait=False, cancel_futures=True)
 
+    def run_to_the_end(self, jobs: list[Op[Block]]) -> list[Block]:
+        return self.run_all(jobs)
+
+    def finish(self) -> None:
+        """Only Ctrl-C cuts blocking jobs short, and that is not kept waiting."""
+
 
 class AsyncSteps:
     def __init__(self, driver: BaseAsyncDriver) -> None:
         self._driver = driver
+        self._lasting: list[asyncio.Task[Block]] = []
 
     async def ask(
         self, messages: Any, request: dict[str, Any], pieces: str | None, incoming: Incoming
@@ -89,6 +96,15 @@ class AsyncSteps:
         finally:
             for task in running:
                 task.cancel()
+
+    async def run_to_the_end(self, jobs: list[Op[Block]]) -> list[Block]:
+        """If this is cancelled the jobs go on, and `finish` waits for them."""
+        self._lasting = [asyncio.create_task(self._driver.run(job)) for job in jobs]
+        return await asyncio.shield(asyncio.gather(*self._lasting))
+
+    async def finish(self) -> None:
+        if running := [task for task in self._lasting if not task.done()]:
+            await asyncio.wait(running)
 
 
 def _take(piece: Any, stream: Any, incoming: Incoming) -> None:

@@ -45,13 +45,12 @@ class Approvals:
         waiting = [each for each in held if each.stage == "waiting"]
 
         if decided := self._to_settle(held):
-            turn.is_kept = True
+            turn.is_kept, turn.finish = True, self._steps.finish
             if newest and any(each.row.seq == last for each in decided):
                 turn.take_up(newest)
             jobs = [self._settle(each, each.row.seq == last and _has_its_own_id(each)) for each in decided]
-            for each, result in zip(
-                decided, (yield Call(partial(self._steps.run_all, jobs), inline=True)), strict=True
-            ):
+            results = yield Call(partial(self._steps.run_to_the_end, jobs), inline=True)
+            for each, result in zip(decided, results, strict=True):
                 if result:
                     yield Emit(
                         Event(kind="result", call=each.shown, result=result | {"tool_use_id": each.id})

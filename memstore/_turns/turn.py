@@ -18,7 +18,7 @@ from memstore._messages.for_code import calls_by_code
 from memstore._messages.text import json_text
 from memstore._messages.validate import Prepared, decode, encode, prepare, to_json
 from memstore._redis import scripts
-from memstore._redis.effects import Keep, Op
+from memstore._redis.effects import Call, Keep, Op
 from memstore._redis.rows import Row
 from memstore._redis.stubs import Rider
 from memstore._redis.writers import Writer
@@ -70,6 +70,8 @@ class TurnState:
         self.has_new_prompt = self.has_held_calls = False
         self.waited = 0.0
         """Seconds for which another had the turn."""
+        self.finish: Callable[[], object] | None = None
+        """Waits for work that outlives a cancellation, and needs the turn to store its outcome."""
 
     @property
     def open_calls(self) -> list[Block]:
@@ -300,6 +302,8 @@ class TurnState:
             self._fence = None
             return
         try:
+            if self.finish:
+                yield Call(self.finish, inline=True)
             if failed and self.last_reply is None and not self.is_kept:
                 with contextlib.suppress(MemStoreError):
                     yield from self._undo(only_if_unanswered=True)

@@ -1,12 +1,14 @@
 """Calls that wait for a person."""
 
+import asyncio
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import anthropic
+import anyio
 import pytest
 
-from memstore import Conflict, IncompatibleData, InvalidArgument, SessionNotFound
+from memstore import AsyncMemStore, Conflict, IncompatibleData, InvalidArgument, SessionNotFound
 from memstore.testing import Reply, check_request
 from support.bridge import client_for
 from support.messages import blocks, call, chat, dump, text, thinking
@@ -273,3 +275,39 @@ def test_a_tool_given_in_place_of_its_name_is_held_back_and_not_called(shop, ses
     assert ([each["name"] for each in session.pending_calls()], shop.refunds) == (["refund"], [])
     with pytest.raises(InvalidArgument, match="needs_approval names 'refund'"):
         shop.run("Go.", tools=[look], needs_approval=refund)
+
+
+@pytest.mark.parametrize("way", ["task", "anyio"])
+@pytest.mark.parametrize("streams", [False, True])
+def test_an_approved_call_finishes_though_its_run_is_cancelled(url, sync_store, model, streams, way):
+    session = sync_store.session("s")
+    session.approve(Shop(session, model).ask())
+    started, cancelled = asyncio.Event(), asyncio.Event()
+
+    @anthropic.beta_async_tool
+    async def refund(amount: int) -> str:
+        """Pay back."""
+        started.set()
+        await cancelled.wait()
+        await asyncio.sleep(0.05)
+        return "Paid in full."
+
+    async def carry_on(session, client):
+        if streams:
+            return [event async for event in session.stream(client, tools=[refund], **MODEL)]
+        return await session.run(client, tools=[refund], **MODEL)
+
+    async def main():
+        async with AsyncMemStore(url) as store, model.async_client() as client:
+            async with anyio.create_task_group() as group:
+                if way == "anyio":
+                    group.start_soon(carry_on, store.session("s"), client)
+                    cancel = group.cancel_scope.cancel
+                else:
+                    cancel = asyncio.create_task(carry_on(store.session("s"), client)).cancel
+                await started.wait()
+                cancel(), cancelled.set()
+            await asyncio.to_thread(wait_until, lambda: not session.status().turn_holder, "the turn's end")
+
+    asyncio.run(main())
+    assert (results(session.context())["b"], len(model.requests)) == ("Paid in full.", 1)
