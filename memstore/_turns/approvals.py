@@ -1,6 +1,7 @@
 """Carrying on after decisions: running what was approved, and telling the model each outcome."""
 
 from functools import partial
+from itertools import takewhile
 
 import msgspec
 
@@ -44,6 +45,9 @@ class Approvals:
         last = newest.seq if newest and newest.seq >= found.folded else None
         waiting = [each for each in held if each.stage == "waiting"]
 
+        is_due = any(each.row.seq == turn.reply_seq and each.stage != "waiting" for each in held)
+        if newest and not is_due and (answer := (yield from self._earlier_answer(newest, found.carried))):
+            return answer
         if decided := self._to_settle(held):
             turn.is_kept, turn.finish = True, self._steps.finish
             if newest and any(each.row.seq == last for each in decided):
@@ -65,6 +69,30 @@ class Approvals:
             return _answer(reply, reply.stop_reason)
         is_at_rest = not is_asked or any(each.row.seq == newest.seq for each in waiting)
         return _answer(waiting[-1].row, "pending") if waiting and is_at_rest else None
+
+    def _earlier_answer(self, newest: Row, last_carrier: str) -> Op[Answer | None]:
+        """For a reopened turn that held calls back, once the conversation has gone past it."""
+        seq = self._turn.reply_seq
+        if not 0 <= seq < newest.seq:
+            return None
+        scan = Scan(self._handle, seq, seq + _LOOK_BACK)
+        rows: list[Row] = []
+        while (page := (yield from scan.live_rows())) is not None:
+            rows += page
+        if not rows or rows[0].seq != seq:
+            return None
+        own, *later = rows
+        carriers = [row.turn for row in takewhile(_is_results, later) if row.turn not in (None, own.turn)]
+        carrier = carriers[-1] if carriers else None
+        if not (own.held or carrier) or newest.turn == (carrier or last_carrier):
+            return None
+        replies = [
+            row for row in later if carrier and row.turn == carrier and row.message["role"] == "assistant"
+        ]
+        if not replies or replies[-1].stop_reason in GOES_ON:
+            return _answer(own, "pending")
+        yield from emit_stored(replies[-1].message)
+        return _answer(replies[-1], replies[-1].stop_reason)
 
     def _tail(self, since: float) -> Op[list[Row]]:
         """The live rows, newest first, back to one from before `since` that is no result."""

@@ -311,3 +311,20 @@ def test_an_approved_call_finishes_though_its_run_is_cancelled(url, sync_store, 
 
     asyncio.run(main())
     assert (results(session.context())["b"], len(model.requests)) == ("Paid in full.", 1)
+
+
+@pytest.mark.parametrize("decision", ["approve", "deny"])
+@pytest.mark.parametrize("is_late", [False, True])
+def test_a_retry_of_a_settled_turn_asks_nothing_after_a_further_turn(shop, session, model, is_late, decision):
+    id = shop.ask(key="k")
+    if is_late:
+        shop.run("Meanwhile.")
+    getattr(session, decision)(id)
+    model.script("It is settled.", "We open at 9.")
+    shop.run(), shop.run("When do you open?")
+    before = len(model.requests), session.status().messages
+    again = shop.run("Refund me.", key="k")
+    assert (len(model.requests), session.status().messages) == before
+    assert (again.stop_reason, again.text) == (
+        ("pending", "I will refund it.") if is_late else ("end_turn", "It is settled.")
+    )
