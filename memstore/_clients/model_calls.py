@@ -35,10 +35,12 @@ class BlockingSteps:
             if pieces is None:
                 return incoming.end(messages.create(**request))
             with messages.stream(**request) as stream:
-                for piece in stream.text_stream if pieces == "text" else stream:
+                # `text_stream` is silent during thinking and a tool's input, but may be all that a mock has.
+                has_events = pieces == "all" or type(stream).__module__.startswith("anthropic")
+                for piece in stream if has_events else stream.text_stream:
                     if incoming.is_unwanted:
                         return None
-                    _take(piece, stream, incoming)
+                    _take(piece, pieces, stream, incoming)
                 reply = _finished(stream.get_final_message())
             return incoming.end(reply)
         except BaseException as error:
@@ -78,7 +80,7 @@ class AsyncSteps:
                 return incoming.end(await messages.create(**request))
             async with messages.stream(**request) as stream:
                 async for piece in stream.text_stream if pieces == "text" else stream:
-                    _take(piece, stream, incoming)
+                    _take(piece, pieces, stream, incoming)
                 reply = _finished(await stream.get_final_message())
             return incoming.end(reply)
         except BaseException as error:
@@ -107,14 +109,18 @@ class AsyncSteps:
             await asyncio.wait(running)
 
 
-def _take(piece: Any, stream: Any, incoming: Incoming) -> None:
+def _take(piece: Any, pieces: str, stream: Any, incoming: Incoming) -> None:
     """`piece` is text, or one of the SDK's events."""
     if incoming.started is None:
         with suppress(AssertionError, AttributeError):  # It has not begun, or is a mock's.
             incoming.started = stream.current_message_snapshot
     if isinstance(piece, str):
         incoming.put("text", piece)
-    elif piece.type in ("text", "thinking"):
+    elif (
+        getattr(piece, "replayed", None) is True
+    ):  # An earlier response showed it, and `text_stream` skips it.
+        return
+    elif piece.type == "text" or (piece.type == "thinking" and pieces == "all"):
         incoming.put(piece.type, getattr(piece, piece.type))
 
 

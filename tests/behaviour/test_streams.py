@@ -13,6 +13,7 @@ import pytest
 from memstore import AsyncMemStore, TurnLost
 from memstore._turns.unread import UnreadGuard
 from memstore.testing import Reply
+from memstore.testing._http import Exchange
 from support.bridge import client_for
 from support.messages import assistant, blocks, call, dump, stored, text, thinking, user
 from support.stored import keys_holding
@@ -304,3 +305,34 @@ def test_a_slow_reader_keeps_its_turn(stream, model, monkeypatch):
         looks.clear()
         wait_until(lambda event=event: len(looks) > 2 or event.answer, "it to be seen unread")
     assert (event.answer.stop_reason, event.answer.text) == ("end_turn", "Done.")
+
+
+@pytest.mark.parametrize("block", [thinking(words=LONG * 20), call("a", "look", about=LONG * 20)])
+def test_interrupt_ends_a_blocking_request_that_is_writing_no_text(sync_store, model, monkeypatch, block):
+    session, client, streams = sync_store.session("s"), model.client(), []
+    enter = anthropic.MessageStreamManager.__enter__
+
+    def entering(manager):
+        streams.append(enter(manager))
+        session.interrupt()
+        return streams[0]
+
+    monkeypatch.setattr(anthropic.MessageStreamManager, "__enter__", entering)
+    model.script(Reply([block], chunk_delay=0.02))
+    assert session.run(client, "Go.", live=True, **MODEL).stop_reason == "interrupted"
+    wait_until(lambda: streams[0].response.is_closed, "the request to end")
+    assert streams[0].current_message_snapshot.stop_reason is None
+
+
+def test_text_that_the_api_replays_is_not_given_again(stream, model, monkeypatch):
+    send_event, deltas = Exchange.send_event, []
+
+    def replaying(exchange, event, **options):
+        if event["type"] == "content_block_delta":
+            deltas.append(event["delta"]["text"])
+            event = event | {"replayed": len(deltas) == 1}
+        send_event(exchange, event, **options)
+
+    monkeypatch.setattr(Exchange, "send_event", replaying)
+    model.script(LONG)
+    assert texts(stream("Go.", betas=[])) == "".join(deltas[1:])
