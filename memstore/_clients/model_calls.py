@@ -12,9 +12,7 @@ from memstore._messages.blocks import Block
 from memstore._redis.drivers import BaseAsyncDriver, Driver
 from memstore._redis.effects import Op
 from memstore._turns.asking import Incoming
-from memstore._turns.tools import drained
-
-_MOST_THREADS = 16
+from memstore._turns.tools import MOST_THREADS, drained
 
 
 def check_client(client: Any, *, is_async: bool) -> None:
@@ -53,7 +51,7 @@ class BlockingSteps:
     def run_all(self, jobs: list[Op[Block]]) -> list[Block]:
         if len(jobs) <= 1:  # In this thread, so that Ctrl-C reaches the tool.
             return list(map(self._driver.run, jobs))
-        pool = ThreadPoolExecutor(_MOST_THREADS, "memstore-tool")
+        pool = ThreadPoolExecutor(MOST_THREADS, "memstore-tool")
         try:
             running = [pool.submit(contextvars.copy_context().run, self._driver.run, job) for job in jobs]
             return [each.result() for each in running]

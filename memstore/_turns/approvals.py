@@ -16,8 +16,8 @@ from memstore._redis.rows import Row
 from memstore._sessions.calls import Held, held_calls
 from memstore._sessions.log import Scan, read_one
 from memstore._sessions.undo import change_row
-from memstore._turns.asking import emit_stored
-from memstore._turns.tools import Steps, Toolkit
+from memstore._turns.asking import StopButton, emit_stored
+from memstore._turns.tools import MOST_THREADS, Steps, Toolkit
 from memstore._turns.turn import GOES_ON, TurnState, copied, result_block
 from memstore._values import Answer, Event
 
@@ -30,8 +30,9 @@ _LONGEST_INPUT = 2000  # Characters.
 class Approvals:
     """One turn's work on the calls that earlier turns held back."""
 
-    def __init__(self, turn: TurnState, toolkit: Toolkit, steps: Steps) -> None:
+    def __init__(self, turn: TurnState, toolkit: Toolkit, steps: Steps, stop: StopButton) -> None:
         self._turn, self._handle, self._toolkit, self._steps = turn, turn.handle, toolkit, steps
+        self._stop = stop
 
     def carry_on(self) -> Op[Answer | None]:
         """Gives the turn's answer, or None if the model is to be asked."""
@@ -52,7 +53,10 @@ class Approvals:
             turn.is_kept, turn.finish = True, self._steps.finish
             if newest and any(each.row.seq == last for each in decided):
                 turn.take_up(newest)
-            jobs = [self._settle(each, each.row.seq == last and _has_its_own_id(each)) for each in decided]
+            jobs = [
+                self._settle(each, each.row.seq == last and _has_its_own_id(each), place >= MOST_THREADS)
+                for place, each in enumerate(decided)
+            ]
             results = yield Call(partial(self._steps.run_to_the_end, jobs), inline=True)
             for each, result in zip(decided, results, strict=True):
                 if result:
@@ -113,8 +117,10 @@ class Approvals:
             )
         return [each for each in held if each.stage != "waiting" and each not in lacking]
 
-    def _settle(self, held: Held, in_place: bool) -> Op[Block]:
-        """Gives the result, or nothing if the call has been undone meanwhile."""
+    def _settle(self, held: Held, in_place: bool, is_queued: bool) -> Op[Block]:
+        """Gives the result, or nothing if the call has been undone, or is left for the next turn."""
+        if is_queued and (yield from self._stop.is_pressed()):
+            return {}
         call = held.call
         if held.stage == "denied":
             news, reason = "", f" Their reason: {held.reason}" * bool(held.reason)

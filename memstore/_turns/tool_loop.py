@@ -24,7 +24,7 @@ from memstore._sessions.append import count_unstored
 from memstore._sessions.calls import new_id
 from memstore._turns.approvals import Approvals
 from memstore._turns.asking import Request, StopButton, emit_stored
-from memstore._turns.tools import Steps, Toolkit
+from memstore._turns.tools import MOST_THREADS, Steps, Toolkit
 from memstore._turns.turn import TurnState, copied, result_block
 from memstore._turns.unread import UnreadGuard
 from memstore._values import Answer, Context, Event
@@ -146,10 +146,11 @@ class ToolLoop:
             return self._answer()
         with self._stop.waiter:
             if turn.has_held_calls or not turn.has_new_prompt:
-                if answer := (yield from Approvals(turn, self._plan.toolkit, self._steps).carry_on()):
-                    return answer
+                answer = yield from Approvals(turn, self._plan.toolkit, self._steps, self._stop).carry_on()
                 if turn.is_kept and (yield from self._stop.is_pressed()):
                     return Answer(text="", message=None, stop_reason="interrupted")
+                if answer:
+                    return answer
             for _ in range(self._plan.max_rounds):
                 if answer := (yield from self._round()):
                     return answer
@@ -184,9 +185,9 @@ class ToolLoop:
             yield from self._pass_over(self._unstarted, "it was stopped")
             return self._answer("interrupted")
         yield from self._run_calls()
-        if held:
-            return self._answer("pending")
-        return self._answer("interrupted") if (yield from self._stop.is_pressed()) else None
+        if (yield from self._stop.is_pressed()):
+            return self._answer("interrupted")
+        return self._answer("pending") if held else None
 
     def _ask(self) -> Op[tuple[Request, Any]]:
         """If the API refuses a stored block, that is set aside and the request is made again."""
@@ -233,25 +234,33 @@ class ToolLoop:
         return has_text
 
     def _run_calls(self) -> Op[None]:
-        def job(call: Block) -> Op[Block]:
-            result = yield from self._plan.toolkit.result_of(call, self._steps)
+        def job(place: int, call: Block) -> Op[Block]:
+            if place >= MOST_THREADS and (yield from self._stop.is_pressed()):
+                result = _not_run(call, "it was stopped")
+            else:
+                result = yield from self._plan.toolkit.result_of(call, self._steps)
             yield from self._turn.append([[result]], "user", {})
             return result
 
         calls, self._unstarted = self._unstarted, []
-        results = yield Call(partial(self._steps.run_all, list(map(job, calls))), inline=True)
+        jobs = [job(place, call) for place, call in enumerate(calls)]
+        results = yield Call(partial(self._steps.run_all, jobs), inline=True)
         for call, result in zip(calls, results, strict=True):
             yield Emit(Event(kind="result", call=call, result=result))
 
     def _pass_over(self, calls: list[Block], why: str) -> Op[None]:
         for call in calls:
-            yield from self._turn.append([[result_block(call, f"Not run: {why}.", True)]], "user", {})
+            yield from self._turn.append([[_not_run(call, why)]], "user", {})
         self._unstarted = []
 
     def _answer(self, stop_reason: str | None = None) -> Answer:
         reply = self._turn.last_reply
         reason = stop_reason or str(self._turn.stop_reason)
         return Answer(text=reply_text(reply or {}), message=copied(reply), stop_reason=reason)
+
+
+def _not_run(call: Block, why: str) -> Block:
+    return result_block(call, f"Not run: {why}.", True)
 
 
 def _server_is_busy(turn: TurnState) -> bool:

@@ -11,6 +11,9 @@ from memstore._redis.effects import Call, Op
 from memstore._turns.asking import Incoming
 from memstore._turns.turn import copied, result_block
 
+MOST_THREADS = 16
+"""Further calls may have to queue, so each looks for Stop before it starts."""
+
 
 class Steps(Protocol):
     """What blocks in one API, and gives an awaitable in the other."""

@@ -328,3 +328,40 @@ def test_a_retry_of_a_settled_turn_asks_nothing_after_a_further_turn(shop, sessi
     assert (again.stop_reason, again.text) == (
         ("pending", "I will refund it.") if is_late else ("end_turn", "It is settled.")
     )
+
+
+@pytest.mark.parametrize("are_approved", [False, True])
+def test_interrupt_keeps_queued_calls_from_starting(sync_store, model, are_approved):
+    shop, ran = Shop(session := sync_store.session("s"), model), []
+
+    @anthropic.beta_tool
+    def refund(amount: int) -> str:
+        """Pay back."""
+        session.interrupt()
+        ran.append(amount)
+        return "Paid."
+
+    calls = [call(f"c{number}", "refund", amount=number) for number in range(18)]
+    if are_approved:
+        shop.ask(calls)
+        for each in session.pending_calls():
+            session.approve(each["id"])
+    else:
+        model.script(calls)
+    answer = shop.run(None if are_approved else "Go.", tools=[refund], needs_approval=None)
+    assert (answer.stop_reason, sorted(ran)) == ("interrupted", list(range(16)))
+    shop.run()
+    assert sorted(shop.refunds) == [16, 17] * are_approved
+    assert results(model.requests[-1])["c17"] == ("Paid 17." if are_approved else "Not run: it was stopped.")
+
+
+def test_interrupt_beside_a_held_call_ends_as_interrupted(sync_store, shop, session, model):
+    @anthropic.beta_tool
+    def look() -> str:
+        """Look."""
+        sync_store.session("s").interrupt()
+        return "A parcel."
+
+    model.script(ASKS)
+    answer = shop.run("Go.", tools=[shop.options["tools"][0], look])
+    assert (answer.stop_reason, len(session.pending_calls())) == ("interrupted", 1)
