@@ -8,6 +8,8 @@ from memstore._errors import InvalidArgument
 
 NOT_YET, GONE = 0, 1
 """As `created`."""
+STALE = 16**12 - 1
+"""As `live` or `pending_changes`. It equals nothing stored, so the next look tells of that anew."""
 _FORM = re.compile(r"([0-9a-f]{1,12}-){10}[0-9a-f]{1,12}")
 
 

@@ -13,7 +13,7 @@ from memstore._sessions.calls import pending_calls
 from memstore._sessions.handle import Handle
 from memstore._sessions.log import Asked, News, read_news, run_at
 from memstore._values import Event
-from memstore._watch.cursor import GONE, NOT_YET, Cursor, mark, parse
+from memstore._watch.cursor import GONE, NOT_YET, STALE, Cursor, mark, parse
 
 _PATIENCE = 4  # So it looks every 4 s unasked, or if it cannot subscribe, every 0.2 s.
 _LONGEST_WAIT = 20  # Seconds. Writers announce their changes only for a while after a look.
@@ -111,7 +111,6 @@ class Watcher:
                 created=mark(stored.created), head=mark(""), **_erasures(news)
             )
         elif (self._cursor.position, self._cursor.head) != (stored.position, mark(stored.head)):
-            self._is_placed, self._version, self._cursor = False, None, Cursor(created=self._cursor.created)
             return (yield from self._after_a_lost_tail())
         else:
             events += self._changes(news, before, is_first)
@@ -153,12 +152,19 @@ class Watcher:
 
     def _after_a_lost_tail(self) -> Op[list[Event]]:
         """It cannot know where the two logs part, so it starts from the end."""
+        had = self._cursor
+        self._is_placed, self._version, self._cursor = False, None, Cursor(created=had.created)
         later = yield from self._look()
         if self._cursor.created == GONE:
             return later
-        self._cursor, self._version = self._cursor._replace(live=0, pieces=0, characters=0), None
-        self._is_behind, self._joined_at = True, self._cursor.position
-        return [self._event("reset", {})]
+        self._is_behind, self._version, self._joined_at = True, None, self._cursor.position
+        return [self._reset(had, {})]
+
+    def _reset(self, had: Cursor, moved: dict[str, int]) -> Event:
+        """`discarded` and `pending` follow, also for one who resumes from this event."""
+        has_had_calls = had.pending_changes or self._cursor.pending_changes
+        stale = {"live": STALE if had.live else 0, "pending_changes": STALE if has_had_calls else 0}
+        return self._event("reset", moved | stale | {"pieces": 0, "characters": 0})
 
     def _changes(self, news: News, before: list[Undone], is_resumed: bool) -> Iterator[Event]:
         """What has happened to the entries that the reader has had."""
@@ -175,8 +181,7 @@ class Watcher:
         is_known &= cursor.retracted + _length(undone) == _length(before)
         self._told = before
         if not is_known or (is_resumed and (erased or undone)):
-            moved = {"retracted": _length(before), "live": 0, "pieces": 0, "characters": 0, **_erasures(news)}
-            yield self._event("reset", moved)
+            yield self._reset(cursor, {"retracted": _length(before), **_erasures(news)})
             return
         for run in undone:
             yield self._retracted(run.start, run.end)

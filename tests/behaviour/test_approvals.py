@@ -365,3 +365,17 @@ def test_interrupt_beside_a_held_call_ends_as_interrupted(sync_store, shop, sess
     model.script(ASKS)
     answer = shop.run("Go.", tools=[shop.options["tools"][0], look])
     assert (answer.stop_reason, len(session.pending_calls())) == ("interrupted", 1)
+
+
+def test_a_watcher_learns_that_a_call_was_lost_with_the_log_s_tail(sync_store, model, db):
+    session = sync_store.session("s")
+    session.append(*chat(1))
+    saved = {key: db.dump(key) for key in ("memstore:{s}:state", "memstore:{s}:messages")}
+    Shop(session, model).ask()
+    had = list(session.watch(-1, timeout=0))[-1]
+    db.delete("memstore:{s}:calls")
+    for key, value in saved.items():
+        db.restore(key, 0, value, replace=True)
+    reset, pending = session.watch(had.cursor, timeout=0)
+    assert (len(had.calls), reset.kind, pending.kind, pending.calls) == (1, "reset", "pending", [])
+    assert list(session.watch(reset.cursor, timeout=0)) == [pending]

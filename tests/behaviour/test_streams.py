@@ -336,3 +336,19 @@ def test_text_that_the_api_replays_is_not_given_again(stream, model, monkeypatch
     monkeypatch.setattr(Exchange, "send_event", replaying)
     model.script(LONG)
     assert texts(stream("Go.", betas=[])) == "".join(deltas[1:])
+
+
+def test_a_reset_discards_live_text_before_it_comes_again(sync_store, model):
+    session = sync_store.session("s")
+    session.append("Earlier.")
+    events = session.watch(timeout=0)
+    model.script(LONG)
+    with contextlib.closing(session.stream(model.client(), "Go.", live=True, **MODEL)) as writing:
+        next(writing)
+        had = list(events)[-1]
+        session.redact(0)
+        resumed = session.watch(had.cursor, timeout=0)
+        list(writing)
+    reset, *later = resumed
+    assert (had.kind, reset.kind, kinds(later)) == ("text", "reset", ["discarded", "text", "entry"])
+    assert texts(later) == LONG and "discarded" in kinds(session.watch(reset.cursor, timeout=0))
