@@ -14,8 +14,9 @@ import msgspec
 from memstore._compaction import guards
 from memstore._compaction.ranges import in_requests
 from memstore._errors import SummaryError
-from memstore._messages.blocks import blocks_of, calls_in, text_block
+from memstore._messages.blocks import Block, blocks_of, calls_in, text_block
 from memstore._messages.stand_ins import with_notes
+from memstore._messages.text import json_text
 from memstore._messages.tokens import estimate_text
 from memstore._redis.effects import Op
 from memstore._redis.rows import Row
@@ -26,6 +27,7 @@ Ask: TypeAlias = Callable[[SummaryRequest], Op[SummaryReply]]
 
 MOST_REFUSED = 8  # Messages that one job may find. Each costs up to two calls for every halving.
 _MOST_NAMED = 12
+_LONGEST_INPUT = 100  # Characters.
 _HARMLESS = {"role": "user", "content": "Hello."}
 _NOTE = "\n\n(Refused by the model and left out of this summary, but still in the history: message"
 _AND_MORE = " and earlier ones"
@@ -61,10 +63,17 @@ def _as_told(row: Row) -> Row:
     if not (row.aside or row.held):
         return row
     message = with_notes(row.message, row.aside) if row.aside else row.message
-    if names := [str(call.get("name")) for call in calls_in(message) if call.get("id") in (row.held or ())]:
-        note = f"[Held back for approval, and NOT run unless a later message says so: {', '.join(names)}]"
-        message = message | {"content": [*blocks_of(message), text_block(note)]}
+    if notes := [_held_note(row, call) for call in calls_in(message) if call.get("id") in (row.held or ())]:
+        message = message | {"content": [*blocks_of(message), *notes]}
     return msgspec.structs.replace(row, message=message)
+
+
+def _held_note(row: Row, call: Block) -> Block:
+    """It says which call it means, since a summariser may move it, or merge it with one that is alike."""
+    asked = f"{call.get('name')} {json_text(call.get('input'))[:_LONGEST_INPUT]}"
+    return text_block(
+        f"[Held back for approval in message {row.seq}, and NOT run unless a later message says so: {asked}]"
+    )
 
 
 class Draft:

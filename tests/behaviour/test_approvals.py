@@ -379,3 +379,13 @@ def test_a_watcher_learns_that_a_call_was_lost_with_the_log_s_tail(sync_store, m
     reset, pending = session.watch(had.cursor, timeout=0)
     assert (len(had.calls), reset.kind, pending.kind, pending.calls) == (1, "reset", "pending", [])
     assert list(session.watch(reset.cursor, timeout=0)) == [pending]
+
+
+def test_an_extractive_summary_says_of_each_held_call_that_it_has_not_run(sync_store, model):
+    shop = Shop(session := sync_store.session("s"), model)
+    for amount in (170, 420):
+        shop.ask([call("b", "refund", amount=amount)])
+    session.append(*chat(8, filler=20))
+    lines = session.compact("extractive").summaries[-1].text.splitlines()
+    first, second = (line for line in lines if "NOT run" in line)
+    assert "170" in first and "420" in second
