@@ -233,6 +233,14 @@ def test_the_page_in_two_tabs(browser, replicas, model, gate, sync_store):
     assert refunds() == 1
     assert complaints == []  # From here on, a request that crosses the deletion may get a 404.
 
+    # A reply breaks off, and the prompt is sent again.
+    model.script(Reply("word " * 100, disconnect=True), "The rest.")
+    say(first, "Go on.")
+    expect(first.locator("#messages .note").last).to_have_text("Cut off by an error")
+    expect(first.get_by_label("Message")).to_have_value("Go on.")
+    press(first, "Send")
+    all_show(tabs, [*said, "Go on.", re.compile("word"), "The rest."])
+
     second.on("dialog", lambda dialog: dialog.accept())
     press(second, "Delete")
     all_show(tabs, [])

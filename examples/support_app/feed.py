@@ -42,5 +42,5 @@ def shown(entry: Entry) -> dict[str, Any] | None:
         "role": entry.message["role"],
         "text": "".join(block["text"] for block in blocks if block["type"] == "text"),
         "calls": [block for block in blocks if block["type"] == "tool_use"],
-        "stopped": (entry.reply or {}).get("stop_reason") == "interrupted",
+        "ending": (entry.reply or {}).get("stop_reason"),
     }

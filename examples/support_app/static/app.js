@@ -9,6 +9,7 @@ const PROBLEMS = {
   429: "Another reply is still being written. Try again in a moment.",
   502: "The assistant could not answer. Try again.",
 };
+const ENDINGS = { interrupted: "Stopped", failed: "Cut off by an error" };
 
 let chat; // The open conversation. See openChat.
 let olderCursor = null;
@@ -122,10 +123,10 @@ const describe = ({ name, input }) =>
   `${name}(${Object.entries(input).map(([key, value]) => `${key}: ${JSON.stringify(value)}`).join(", ")})`;
 const prompts = () => [...$("messages").querySelectorAll(".user")];
 
-function messageElement(seq, { role, text, calls, stopped }) {
+function messageElement(seq, { role, text, calls, ending }) {
   const element = Object.assign(copyOf("message"), { className: role, seq, text });
   element.querySelector(".text").textContent = text;
-  element.querySelector(".note").textContent = stopped ? "Stopped" : calls.map(describe).join("\n");
+  element.querySelector(".note").textContent = ENDINGS[ending] ?? calls.map(describe).join("\n");
   element.querySelector(".edit").onclick = () => edit(seq, text);
   return element;
 }
@@ -161,17 +162,22 @@ function showMenu(isShown) {
 
 async function ask(text, from = null) {
   const body = { text, replaces: from === null ? null : [from, chat.end] };
+  // A prompt that was kept though its reply failed is sent with the same key, so it is not stored twice.
+  const isRetry = from === null && chat.failed?.text === text && prompts().at(-1)?.text === text;
+  const key = isRetry ? chat.failed.key : crypto.randomUUID();
   let asked = chat;
+  chat.failed = null;
   $("notice").textContent = "";
   try {
     if (!chat.id) goTo((await api("POST", "/chats")).id);
     asked = chat;
-    await api("POST", `${asked.path}/messages`, body, { "Idempotency-Key": crypto.randomUUID() });
+    await api("POST", `${asked.path}/messages`, body, { "Idempotency-Key": key });
     await listChats();
   } catch (error) {
     if (chat !== asked) return;
     // With no status, only the connection is known to have failed, and the reply may still be coming.
     if (error.status || prompts().at(-1)?.text !== text) {
+      chat.failed = { text, key };
       complain(error);
       $("prompt").value ||= text;
     }
