@@ -4,7 +4,7 @@ import secrets
 from typing import NamedTuple
 
 from memstore._checks import check_name, check_text
-from memstore._errors import IncompatibleData
+from memstore._errors import IncompatibleData, InvalidArgument
 from memstore._messages.blocks import Block, calls_in
 from memstore._messages.plain import ILLEGAL_IN_ID
 from memstore._messages.text import json_text
@@ -67,6 +67,8 @@ def pending_calls(handle: Handle) -> Op[list[Block]]:
 
 
 def decide(handle: Handle, call_id: str, stage: str, reason: str = "") -> Op[bool]:
+    if not isinstance(reason, str):
+        raise InvalidArgument(f"the reason must be a string, or be left out, not {reason!r:.80}")
     why = b"" if reason == "" else check_text("the reason", reason, MAX_REASON_LENGTH).encode()
     was_first = yield from scripts.call_decide(handle, why, call=check_name("call_id", call_id), stage=stage)
     if was_first is None:

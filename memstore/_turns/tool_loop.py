@@ -54,10 +54,13 @@ class Plan:
         marker_for(self.cache)
         if clash := self.request.keys() & {"messages", "stream"}:
             raise InvalidArgument(
-                f"run() takes no `{clash.pop()}`: it builds the messages, and streams to `on_text`"
+                f"the request takes no `{clash.pop()}`: memstore builds the messages, "
+                "and streams through stream() or run(on_text=...)"
             )
+        if "on_text" in self.request:
+            raise InvalidArgument('stream() takes no `on_text`; read its "text" events')
         if missing := sorted({"model", "max_tokens"} - self.request.keys()):
-            raise InvalidArgument(f"run() needs {' and '.join(missing)}, to pass to messages.create")
+            raise InvalidArgument(f"the request needs {' and '.join(missing)}, to pass to messages.create")
 
     @property
     def messages(self) -> Any:

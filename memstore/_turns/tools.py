@@ -34,7 +34,7 @@ class Toolkit:
             raise InvalidArgument("a tool is a plain function; decorate it with anthropic.beta_tool")
         if any(hasattr(tool, "tool_result") for tool in self.tools):
             raise InvalidArgument(
-                "run() does not take toolsets, whose calls must not run in parallel; "
+                "run() and stream() do not take toolsets, whose calls must not run in parallel; "
                 "in session.turn(), append what toolset.tool_result(call) gives"
             )
         self._runnable = {tool.name: tool for tool in self.tools if hasattr(tool, "call")}

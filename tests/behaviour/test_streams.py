@@ -10,7 +10,7 @@ import anthropic
 import anyio
 import pytest
 
-from memstore import AsyncMemStore, TurnLost
+from memstore import AsyncMemStore, InvalidArgument, TurnLost
 from memstore._turns.unread import UnreadGuard
 from memstore.testing import Reply
 from memstore.testing._http import Exchange
@@ -352,3 +352,12 @@ def test_a_reset_discards_live_text_before_it_comes_again(sync_store, model):
     reset, *later = resumed
     assert (had.kind, reset.kind, kinds(later)) == ("text", "reset", ["discarded", "text", "entry"])
     assert texts(later) == LONG and "discarded" in kinds(session.watch(reset.cursor, timeout=0))
+
+
+def test_a_mistake_in_the_arguments_is_named(session, stream, model):
+    with pytest.raises(InvalidArgument, match="takes no `on_text`"):
+        stream("Go.", on_text=print)
+    with pytest.raises(InvalidArgument, match=r"^the request needs max_tokens and model"):
+        session.stream(client_for(session, model), "Go.")
+    with pytest.raises(InvalidArgument, match="a string, or be left out"):
+        session.deny("a", None)
