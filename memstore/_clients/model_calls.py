@@ -12,9 +12,7 @@ from memstore._messages.blocks import Block
 from memstore._redis.drivers import BaseAsyncDriver, Driver
 from memstore._redis.effects import Op
 from memstore._turns.asking import Incoming
-from memstore._turns.tools import drained
-
-_MOST_THREADS = 16
+from memstore._turns.tools import MOST_THREADS, drained
 
 
 def check_client(client: Any, *, is_async: bool) -> None:
@@ -35,10 +33,12 @@ class BlockingSteps:
             if pieces is None:
                 return incoming.end(messages.create(**request))
             with messages.stream(**request) as stream:
-                for piece in stream.text_stream if pieces == "text" else stream:
+                # `text_stream` is silent during thinking and a tool's input, but may be all that a mock has.
+                has_events = pieces == "all" or type(stream).__module__.startswith("anthropic")
+                for piece in stream if has_events else stream.text_stream:
                     if incoming.is_unwanted:
                         return None
-                    _take(piece, stream, incoming)
+                    _take(piece, pieces, stream, incoming)
                 reply = _finished(stream.get_final_message())
             return incoming.end(reply)
         except BaseException as error:
@@ -51,17 +51,24 @@ class BlockingSteps:
     def run_all(self, jobs: list[Op[Block]]) -> list[Block]:
         if len(jobs) <= 1:  # In this thread, so that Ctrl-C reaches the tool.
             return list(map(self._driver.run, jobs))
-        pool = ThreadPoolExecutor(_MOST_THREADS, "memstore-tool")
+        pool = ThreadPoolExecutor(MOST_THREADS, "memstore-tool")
         try:
             running = [pool.submit(contextvars.copy_context().run, self._driver.run, job) for job in jobs]
             return [each.result() for each in running]
         finally:
             pool.shutdown(wait=False, cancel_futures=True)
 
+    def run_to_the_end(self, jobs: list[Op[Block]]) -> list[Block]:
+        return self.run_all(jobs)
+
+    def finish(self) -> None:
+        """Only Ctrl-C cuts blocking jobs short, and that is not kept waiting."""
+
 
 class AsyncSteps:
     def __init__(self, driver: BaseAsyncDriver) -> None:
         self._driver = driver
+        self._lasting: list[asyncio.Task[Block]] = []
 
     async def ask(
         self, messages: Any, request: dict[str, Any], pieces: str | None, incoming: Incoming
@@ -71,7 +78,7 @@ class AsyncSteps:
                 return incoming.end(await messages.create(**request))
             async with messages.stream(**request) as stream:
                 async for piece in stream.text_stream if pieces == "text" else stream:
-                    _take(piece, stream, incoming)
+                    _take(piece, pieces, stream, incoming)
                 reply = _finished(await stream.get_final_message())
             return incoming.end(reply)
         except BaseException as error:
@@ -90,15 +97,28 @@ class AsyncSteps:
             for task in running:
                 task.cancel()
 
+    async def run_to_the_end(self, jobs: list[Op[Block]]) -> list[Block]:
+        """If this is cancelled the jobs go on, and `finish` waits for them."""
+        self._lasting = [asyncio.create_task(self._driver.run(job)) for job in jobs]
+        return await asyncio.shield(asyncio.gather(*self._lasting))
 
-def _take(piece: Any, stream: Any, incoming: Incoming) -> None:
+    async def finish(self) -> None:
+        if running := [task for task in self._lasting if not task.done()]:
+            await asyncio.wait(running)
+
+
+def _take(piece: Any, pieces: str, stream: Any, incoming: Incoming) -> None:
     """`piece` is text, or one of the SDK's events."""
     if incoming.started is None:
         with suppress(AssertionError, AttributeError):  # It has not begun, or is a mock's.
             incoming.started = stream.current_message_snapshot
     if isinstance(piece, str):
         incoming.put("text", piece)
-    elif piece.type in ("text", "thinking"):
+    elif (
+        getattr(piece, "replayed", None) is True
+    ):  # An earlier response showed it, and `text_stream` skips it.
+        return
+    elif piece.type == "text" or (piece.type == "thinking" and pieces == "all"):
         incoming.put(piece.type, getattr(piece, piece.type))
 
 

@@ -1,6 +1,7 @@
 """Carrying on after decisions: running what was approved, and telling the model each outcome."""
 
 from functools import partial
+from itertools import takewhile
 
 import msgspec
 
@@ -15,8 +16,8 @@ from memstore._redis.rows import Row
 from memstore._sessions.calls import Held, held_calls
 from memstore._sessions.log import Scan, read_one
 from memstore._sessions.undo import change_row
-from memstore._turns.asking import emit_stored
-from memstore._turns.tools import Steps, Toolkit
+from memstore._turns.asking import StopButton, emit_stored
+from memstore._turns.tools import MOST_THREADS, Steps, Toolkit
 from memstore._turns.turn import GOES_ON, TurnState, copied, result_block
 from memstore._values import Answer, Event
 
@@ -29,8 +30,9 @@ _LONGEST_INPUT = 2000  # Characters.
 class Approvals:
     """One turn's work on the calls that earlier turns held back."""
 
-    def __init__(self, turn: TurnState, toolkit: Toolkit, steps: Steps) -> None:
+    def __init__(self, turn: TurnState, toolkit: Toolkit, steps: Steps, stop: StopButton) -> None:
         self._turn, self._handle, self._toolkit, self._steps = turn, turn.handle, toolkit, steps
+        self._stop = stop
 
     def carry_on(self) -> Op[Answer | None]:
         """Gives the turn's answer, or None if the model is to be asked."""
@@ -44,14 +46,19 @@ class Approvals:
         last = newest.seq if newest and newest.seq >= found.folded else None
         waiting = [each for each in held if each.stage == "waiting"]
 
+        is_due = any(each.row.seq == turn.reply_seq and each.stage != "waiting" for each in held)
+        if newest and not is_due and (answer := (yield from self._earlier_answer(newest, found.carried))):
+            return answer
         if decided := self._to_settle(held):
-            turn.is_kept = True
+            turn.is_kept, turn.finish = True, self._steps.finish
             if newest and any(each.row.seq == last for each in decided):
                 turn.take_up(newest)
-            jobs = [self._settle(each, each.row.seq == last and _has_its_own_id(each)) for each in decided]
-            for each, result in zip(
-                decided, (yield Call(partial(self._steps.run_all, jobs), inline=True)), strict=True
-            ):
+            jobs = [
+                self._settle(each, each.row.seq == last and _has_its_own_id(each), place >= MOST_THREADS)
+                for place, each in enumerate(decided)
+            ]
+            results = yield Call(partial(self._steps.run_to_the_end, jobs), inline=True)
+            for each, result in zip(decided, results, strict=True):
                 if result:
                     yield Emit(
                         Event(kind="result", call=each.shown, result=result | {"tool_use_id": each.id})
@@ -66,6 +73,30 @@ class Approvals:
             return _answer(reply, reply.stop_reason)
         is_at_rest = not is_asked or any(each.row.seq == newest.seq for each in waiting)
         return _answer(waiting[-1].row, "pending") if waiting and is_at_rest else None
+
+    def _earlier_answer(self, newest: Row, last_carrier: str) -> Op[Answer | None]:
+        """For a reopened turn that held calls back, once the conversation has gone past it."""
+        seq = self._turn.reply_seq
+        if not 0 <= seq < newest.seq:
+            return None
+        scan = Scan(self._handle, seq, seq + _LOOK_BACK)
+        rows: list[Row] = []
+        while (page := (yield from scan.live_rows())) is not None:
+            rows += page
+        if not rows or rows[0].seq != seq:
+            return None
+        own, *later = rows
+        carriers = [row.turn for row in takewhile(_is_results, later) if row.turn not in (None, own.turn)]
+        carrier = carriers[-1] if carriers else None
+        if not (own.held or carrier) or newest.turn == (carrier or last_carrier):
+            return None
+        replies = [
+            row for row in later if carrier and row.turn == carrier and row.message["role"] == "assistant"
+        ]
+        if not replies or replies[-1].stop_reason in GOES_ON:
+            return _answer(own, "pending")
+        yield from emit_stored(replies[-1].message)
+        return _answer(replies[-1], replies[-1].stop_reason)
 
     def _tail(self, since: float) -> Op[list[Row]]:
         """The live rows, newest first, back to one from before `since` that is no result."""
@@ -86,8 +117,10 @@ class Approvals:
             )
         return [each for each in held if each.stage != "waiting" and each not in lacking]
 
-    def _settle(self, held: Held, in_place: bool) -> Op[Block]:
-        """Gives the result, or nothing if the call has been undone meanwhile."""
+    def _settle(self, held: Held, in_place: bool, is_queued: bool) -> Op[Block]:
+        """Gives the result, or nothing if the call has been undone, or is left for the next turn."""
+        if is_queued and (yield from self._stop.is_pressed()):
+            return {}
         call = held.call
         if held.stage == "denied":
             news, reason = "", f" Their reason: {held.reason}" * bool(held.reason)

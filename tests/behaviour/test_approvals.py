@@ -1,12 +1,14 @@
 """Calls that wait for a person."""
 
+import asyncio
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import anthropic
+import anyio
 import pytest
 
-from memstore import Conflict, IncompatibleData, InvalidArgument, SessionNotFound
+from memstore import AsyncMemStore, Conflict, IncompatibleData, InvalidArgument, SessionNotFound
 from memstore.testing import Reply, check_request
 from support.bridge import client_for
 from support.messages import blocks, call, chat, dump, text, thinking
@@ -262,3 +264,128 @@ def test_a_call_whose_process_is_killed_is_not_run_again(sync_store, model, proc
     )
     assert (shop.run().stop_reason, shop.refunds, model.refusals) == ("end_turn", [], [])
     assert "outcome unknown" in dump(model.requests[-1]["messages"][-1])
+
+
+@pytest.mark.parametrize("in_a_list", [False, True])
+@pytest.mark.parametrize("part", [None, "func", "call"])
+def test_a_tool_given_in_place_of_its_name_is_held_back_and_not_called(shop, session, part, in_a_list):
+    refund, look = shop.options["tools"]
+    given = getattr(refund, part) if part else refund
+    shop.ask(needs_approval=[given] if in_a_list else given)
+    assert ([each["name"] for each in session.pending_calls()], shop.refunds) == (["refund"], [])
+    with pytest.raises(InvalidArgument, match="needs_approval names 'refund'"):
+        shop.run("Go.", tools=[look], needs_approval=refund)
+
+
+@pytest.mark.parametrize("way", ["task", "anyio"])
+@pytest.mark.parametrize("streams", [False, True])
+def test_an_approved_call_finishes_though_its_run_is_cancelled(url, sync_store, model, streams, way):
+    session = sync_store.session("s")
+    session.approve(Shop(session, model).ask())
+    started, cancelled = asyncio.Event(), asyncio.Event()
+
+    @anthropic.beta_async_tool
+    async def refund(amount: int) -> str:
+        """Pay back."""
+        started.set()
+        await cancelled.wait()
+        await asyncio.sleep(0.05)
+        return "Paid in full."
+
+    async def carry_on(session, client):
+        if streams:
+            return [event async for event in session.stream(client, tools=[refund], **MODEL)]
+        return await session.run(client, tools=[refund], **MODEL)
+
+    async def main():
+        async with AsyncMemStore(url) as store, model.async_client() as client:
+            async with anyio.create_task_group() as group:
+                if way == "anyio":
+                    group.start_soon(carry_on, store.session("s"), client)
+                    cancel = group.cancel_scope.cancel
+                else:
+                    cancel = asyncio.create_task(carry_on(store.session("s"), client)).cancel
+                await started.wait()
+                cancel(), cancelled.set()
+            await asyncio.to_thread(wait_until, lambda: not session.status().turn_holder, "the turn's end")
+
+    asyncio.run(main())
+    assert (results(session.context())["b"], len(model.requests)) == ("Paid in full.", 1)
+
+
+@pytest.mark.parametrize("decision", ["approve", "deny"])
+@pytest.mark.parametrize("is_late", [False, True])
+def test_a_retry_of_a_settled_turn_asks_nothing_after_a_further_turn(shop, session, model, is_late, decision):
+    id = shop.ask(key="k")
+    if is_late:
+        shop.run("Meanwhile.")
+    getattr(session, decision)(id)
+    model.script("It is settled.", "We open at 9.")
+    shop.run(), shop.run("When do you open?")
+    before = len(model.requests), session.status().messages
+    again = shop.run("Refund me.", key="k")
+    assert (len(model.requests), session.status().messages) == before
+    assert (again.stop_reason, again.text) == (
+        ("pending", "I will refund it.") if is_late else ("end_turn", "It is settled.")
+    )
+
+
+@pytest.mark.parametrize("are_approved", [False, True])
+def test_interrupt_keeps_queued_calls_from_starting(sync_store, model, are_approved):
+    shop, ran = Shop(session := sync_store.session("s"), model), []
+
+    @anthropic.beta_tool
+    def refund(amount: int) -> str:
+        """Pay back."""
+        session.interrupt()
+        ran.append(amount)
+        return "Paid."
+
+    calls = [call(f"c{number}", "refund", amount=number) for number in range(18)]
+    if are_approved:
+        shop.ask(calls)
+        for each in session.pending_calls():
+            session.approve(each["id"])
+    else:
+        model.script(calls)
+    answer = shop.run(None if are_approved else "Go.", tools=[refund], needs_approval=None)
+    assert (answer.stop_reason, sorted(ran)) == ("interrupted", list(range(16)))
+    shop.run()
+    assert sorted(shop.refunds) == [16, 17] * are_approved
+    assert results(model.requests[-1])["c17"] == ("Paid 17." if are_approved else "Not run: it was stopped.")
+
+
+def test_interrupt_beside_a_held_call_ends_as_interrupted(sync_store, shop, session, model):
+    @anthropic.beta_tool
+    def look() -> str:
+        """Look."""
+        sync_store.session("s").interrupt()
+        return "A parcel."
+
+    model.script(ASKS)
+    answer = shop.run("Go.", tools=[shop.options["tools"][0], look])
+    assert (answer.stop_reason, len(session.pending_calls())) == ("interrupted", 1)
+
+
+def test_a_watcher_learns_that_a_call_was_lost_with_the_log_s_tail(sync_store, model, db):
+    session = sync_store.session("s")
+    session.append(*chat(1))
+    saved = {key: db.dump(key) for key in ("memstore:{s}:state", "memstore:{s}:messages")}
+    Shop(session, model).ask()
+    had = list(session.watch(-1, timeout=0))[-1]
+    db.delete("memstore:{s}:calls")
+    for key, value in saved.items():
+        db.restore(key, 0, value, replace=True)
+    reset, pending = session.watch(had.cursor, timeout=0)
+    assert (len(had.calls), reset.kind, pending.kind, pending.calls) == (1, "reset", "pending", [])
+    assert list(session.watch(reset.cursor, timeout=0)) == [pending]
+
+
+def test_an_extractive_summary_says_of_each_held_call_that_it_has_not_run(sync_store, model):
+    shop = Shop(session := sync_store.session("s"), model)
+    for amount in (170, 420):
+        shop.ask([call("b", "refund", amount=amount)])
+    session.append(*chat(8, filler=20))
+    lines = session.compact("extractive").summaries[-1].text.splitlines()
+    first, second = (line for line in lines if "NOT run" in line)
+    assert "170" in first and "420" in second

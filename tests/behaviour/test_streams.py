@@ -10,8 +10,10 @@ import anthropic
 import anyio
 import pytest
 
-from memstore import AsyncMemStore, TurnLost
+from memstore import AsyncMemStore, InvalidArgument, TurnLost
+from memstore._turns.unread import UnreadGuard
 from memstore.testing import Reply
+from memstore.testing._http import Exchange
 from support.bridge import client_for
 from support.messages import assistant, blocks, call, dump, stored, text, thinking, user
 from support.stored import keys_holding
@@ -271,3 +273,91 @@ def test_undoing_and_erasing_reach_live_text(sync_store, model, db, change):
         list(itertools.islice(writing, 8))
     assert keys_holding(db, "wörd") == []
     writing.close()
+
+
+@pytest.mark.parametrize("is_stopped", [False, True])
+def test_a_stream_that_is_left_unread_gives_up_its_turn_and_keeps_its_text(
+    session, stream, model, monkeypatch, is_stopped
+):
+    monkeypatch.setattr("memstore._turns.unread._LOOK_EVERY", 0.02)
+    model.script(LONG)
+    if not is_stopped:
+        monkeypatch.setattr("memstore._turns.unread._LEASES_UNREAD", 0)
+    events = stream("Go.")
+    given = next(events).text
+    assert not is_stopped or session.interrupt()
+    wait_until(lambda: session.status().turn_holder is None, "the turn to be free")
+    assert stored(session) == [user("Go."), assistant(text(given))]
+    if is_stopped:
+        (done,) = events
+        assert (done.answer.stop_reason, done.answer.text) == ("interrupted", given)
+    else:
+        with pytest.raises(TurnLost, match="not read for"):
+            next(events)
+
+
+def test_a_slow_reader_keeps_its_turn(stream, model, monkeypatch):
+    looks, original = [], UnreadGuard._look
+    monkeypatch.setattr("memstore._turns.unread._LOOK_EVERY", 0.005)
+    monkeypatch.setattr(UnreadGuard, "_look", lambda self: looks.append(1) or original(self))
+    model.script([text("One moment."), call("a")], "Done.")
+    for event in stream("Go.", tools=[look]):
+        looks.clear()
+        wait_until(lambda event=event: len(looks) > 2 or event.answer, "it to be seen unread")
+    assert (event.answer.stop_reason, event.answer.text) == ("end_turn", "Done.")
+
+
+@pytest.mark.parametrize("block", [thinking(words=LONG * 20), call("a", "look", about=LONG * 20)])
+def test_interrupt_ends_a_blocking_request_that_is_writing_no_text(sync_store, model, monkeypatch, block):
+    session, client, streams = sync_store.session("s"), model.client(), []
+    enter = anthropic.MessageStreamManager.__enter__
+
+    def entering(manager):
+        streams.append(enter(manager))
+        session.interrupt()
+        return streams[0]
+
+    monkeypatch.setattr(anthropic.MessageStreamManager, "__enter__", entering)
+    model.script(Reply([block], chunk_delay=0.02))
+    assert session.run(client, "Go.", live=True, **MODEL).stop_reason == "interrupted"
+    wait_until(lambda: streams[0].response.is_closed, "the request to end")
+    assert streams[0].current_message_snapshot.stop_reason is None
+
+
+def test_text_that_the_api_replays_is_not_given_again(stream, model, monkeypatch):
+    send_event, deltas = Exchange.send_event, []
+
+    def replaying(exchange, event, **options):
+        if event["type"] == "content_block_delta":
+            deltas.append(event["delta"]["text"])
+            event = event | {"replayed": len(deltas) == 1}
+        send_event(exchange, event, **options)
+
+    monkeypatch.setattr(Exchange, "send_event", replaying)
+    model.script(LONG)
+    assert texts(stream("Go.", betas=[])) == "".join(deltas[1:])
+
+
+def test_a_reset_discards_live_text_before_it_comes_again(sync_store, model):
+    session = sync_store.session("s")
+    session.append("Earlier.")
+    events = session.watch(timeout=0)
+    model.script(LONG)
+    with contextlib.closing(session.stream(model.client(), "Go.", live=True, **MODEL)) as writing:
+        next(writing)
+        had = list(events)[-1]
+        session.redact(0)
+        resumed = session.watch(had.cursor, timeout=0)
+        list(writing)
+    reset, *later = resumed
+    assert (had.kind, reset.kind, kinds(later)) == ("text", "reset", ["discarded", "text", "entry"])
+    assert texts(later) == LONG and "discarded" in kinds(session.watch(reset.cursor, timeout=0))
+
+
+def test_a_mistake_in_the_arguments_is_named(session, stream, model):
+    with pytest.raises(InvalidArgument, match="takes no `on_text`"):
+        stream("Go.", on_text=print)
+    with pytest.raises(InvalidArgument, match=r"^the request needs max_tokens and model"):
+        session.stream(client_for(session, model), "Go.")
+    with pytest.raises(InvalidArgument, match="a string, or be left out"):
+        session.deny("a", None)
