@@ -67,7 +67,7 @@ MADE_FROM = { pwd -P; echo "$(PYTHON)"; cat pyproject.toml $(PEERS); }
 .venv-app: EXTRA = local
 .venv-app: PEERS = examples/support_app/requirements.txt
 .venv-dev: EXTRA = dev
-.venv-bench: EXTRA = local
+.venv-bench: EXTRA = local,archive,encryption
 .venv-bench: PEERS = benchmarks/requirements.txt
 .venv-demo .venv-app .venv-dev .venv-bench:
 	@set -e; \

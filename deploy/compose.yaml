@@ -23,6 +23,15 @@ x-summaries: &summaries
   MEMSTORE_SUMMARIZER: ${MEMSTORE_SUMMARIZER:-anthropic}
   MEMSTORE_SUMMARY_TIMEOUT: "120"
 
+# Both are off unless .env has them. Agents need the same values.
+x-storage: &storage
+  MEMSTORE_ENCRYPTION_KEYS: ${MEMSTORE_ENCRYPTION_KEYS:-}
+  MEMSTORE_ARCHIVE_URL: ${MEMSTORE_ARCHIVE_URL:-}
+  AWS_ACCESS_KEY_ID:
+  AWS_SECRET_ACCESS_KEY:
+  AWS_REGION:
+  AWS_ENDPOINT_URL:
+
 services:
   redis:
     <<: *confined
@@ -35,6 +44,7 @@ services:
       REDIS_WORKER_PASSWORD: ${REDIS_WORKER_PASSWORD:?see docs/deployment.md}
       REDIS_OPERATOR_PASSWORD: ${REDIS_OPERATOR_PASSWORD:?see docs/deployment.md}
       REDIS_ADMIN_PASSWORD: ${REDIS_ADMIN_PASSWORD:?see docs/deployment.md}
+      MEMSTORE_ARCHIVE_URL: ${MEMSTORE_ARCHIVE_URL:-}  # It only decides the workers' rights.
     volumes:
       - ./redis:/etc/memstore:ro
       - data:/data
@@ -52,7 +62,7 @@ services:
   worker:
     <<: *memstore
     environment:
-      <<: *summaries
+      <<: [*summaries, *storage]
       MEMSTORE_REDIS_URL: redis://worker:${REDIS_WORKER_PASSWORD:?see docs/deployment.md}@redis:6379
       MEMSTORE_CONCURRENCY: ${MEMSTORE_CONCURRENCY:-16}
     deploy:
@@ -67,7 +77,7 @@ services:
     profiles: [tools]
     command: [--help]
     environment:
-      <<: *summaries
+      <<: [*summaries, *storage]
       MEMSTORE_REDIS_URL: redis://operator:${REDIS_OPERATOR_PASSWORD:?see docs/deployment.md}@redis:6379
       MEMSTORE_LOG_FORMAT: text
     tmpfs: [/tmp]
@@ -77,7 +87,7 @@ services:
 networks:
   redis:
     internal: true
-  outside: {}  # The way out to the model's API.
+  outside: {}  # The way out to the model's API and the archive.
 
 volumes:
   data: {}

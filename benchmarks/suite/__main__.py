@@ -27,6 +27,7 @@ from benchmarks.suite.sections import (
     search,
     sessions,
     step,
+    storage,
     tail,
     tokens,
     watchers,
@@ -52,6 +53,7 @@ _MODULES = (
     owners,
     watchers,
     search,
+    storage,
     sessions,
 )
 SECTIONS = {module.__name__.rpartition(".")[2]: module for module in _MODULES}

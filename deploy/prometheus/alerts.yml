@@ -56,6 +56,13 @@ groups:
         annotations:
           summary: Redis has used 85% of its memory or more. When it is full, appends fail.
 
+      - alert: MemstoreArchiveFailing
+        expr: sum(increase(memstore_archive_failures_total[5m])) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: Workers cannot archive, or cannot remove what has been erased.
+
       - alert: MemstoreForeignJobs
         expr: sum(increase(memstore_refused_jobs_total[15m])) > 0
         labels: {severity: warning}

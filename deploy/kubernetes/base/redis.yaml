@@ -44,6 +44,8 @@ spec:
               valueFrom: {secretKeyRef: {name: memstore, key: REDIS_OPERATOR_PASSWORD}}
             - name: REDIS_ADMIN_PASSWORD
               valueFrom: {secretKeyRef: {name: memstore, key: REDIS_ADMIN_PASSWORD}}
+            - name: MEMSTORE_ARCHIVE_URL  # It only decides the workers' rights.
+              valueFrom: {secretKeyRef: {name: memstore-storage, key: MEMSTORE_ARCHIVE_URL, optional: true}}
           ports:
             - {name: redis, containerPort: 6379}
           # Redis listens while it loads its file, so a long load is not taken for a hang.

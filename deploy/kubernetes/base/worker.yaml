@@ -30,6 +30,7 @@ spec:
           image: memstore
           envFrom:
             - configMapRef: {name: worker-settings}
+            - secretRef: {name: memstore-storage, optional: true}  # The archive and the keys.
           env:
             - name: REDIS_WORKER_PASSWORD
               valueFrom: {secretKeyRef: {name: memstore, key: REDIS_WORKER_PASSWORD}}
