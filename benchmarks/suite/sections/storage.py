@@ -30,15 +30,16 @@ def _runs(bench: Bench) -> list[list[Message]]:
 
 def _memory(bench: Bench) -> tuple[int, int]:
     """What Redis holds for good, and the search indexes apart."""
-    for key in chain(bench.db.scan_iter("*:ops", count=1000), bench.db.scan_iter("rq:*", count=1000)):
-        bench.db.delete(key)
-    indexes = sum(bench.db.memory_usage(key, samples=0) for key in bench.db.scan_iter("*:search", count=1000))
-    info = bench.db.info("memory")
-    others = ("mem_aof_buffer", "mem_clients_normal", "used_memory_scripts")
-    return info["used_memory"] - sum(info[name] for name in others) - indexes, indexes
+    keys = [key for key in set(bench.db.scan_iter("memstore:*", count=1000)) if not key.endswith(b":ops")]
+    with bench.db.pipeline(transaction=False) as pipeline:
+        for key in keys:
+            pipeline.memory_usage(key, samples=0)
+        sizes = dict(zip(keys, pipeline.execute(), strict=True))
+    indexes = sum(size for key, size in sizes.items() if key.endswith(b":search"))
+    return sum(sizes.values()) - indexes, indexes
 
 
-def _saving(bench: Bench, name: str, count: int, empty: int) -> tuple[float, list[str]]:
+def _saving(bench: Bench, name: str, count: int) -> tuple[float, list[str]]:
     """Of all that is stored now. A real worker archives it."""
     folder, work = bench.folder / f"archive {count}", ("-m", "memstore", "worker", "--burst")
     sizes = []
@@ -46,38 +47,28 @@ def _saving(bench: Bench, name: str, count: int, empty: int) -> tuple[float, lis
         with bench.python(*work, MEMSTORE_SUMMARIZER="extractive", MEMSTORE_ARCHIVE_URL=url) as worker:
             require(worker.process.wait() == 0, f"the worker failed:\n{worker.output[-2000:]}")
         held, indexes = _memory(bench)
-        sizes.append(held - empty)
+        sizes.append(held)
     sizes += [indexes, sum(path.stat().st_size for path in folder.rglob("*.zst"))]
     require(sizes[-1], "nothing was archived")
     before, after, indexes, objects = (f"{size / count / 1000:,.1f}" for size in sizes)
     return sizes[1] / sizes[0], [name, before, after, f"{sizes[1] / sizes[0]:.1%}", indexes, objects]
 
 
-def _warmed(bench: Bench) -> int:
-    """Redis's memory with nothing in it, once it has the statistics that it keeps for each command."""
-    bench.reset()
-    with MemStore(bench.url, archive_url=(bench.folder / "warming").as_uri()) as store:
-        session = store.session()
-        session.append("Hello")
-        session.archive()
-    bench.reset()
-    return _memory(bench)[0]
-
-
 def _savings(bench: Bench, report: Report) -> None:
     runs, (sessions, length) = _runs(bench), bench.size((10_000, 100_000), (200, 3000))
     with MemStore(bench.url) as store:
-        empty, messages = _warmed(bench), cycle(chain.from_iterable(runs))
+        messages = cycle(chain.from_iterable(runs))
         for _ in range(sessions):
             store.session(archive_after=0).append(*take(messages, _IDLE_LENGTH))
-        idle, idle_row = _saving(bench, f"Each of {sessions:,} idle sessions of 30 messages", sessions, empty)
+        idle, idle_row = _saving(bench, f"Each of {sessions:,} idle sessions of 30 messages", sessions)
 
-        empty, session, runs_in_turn = _warmed(bench), store.session(), cycle(runs)
+        bench.reset()
+        session, runs_in_turn = store.session(), cycle(runs)
         while (status := session.status()).messages < length:
             if status.tokens >= (status.policy.compact_at_tokens or 0):  # As a worker that is never behind.
                 require(session.compact("extractive").summaries, "the session was not summarised")
             session.append(*next(runs_in_turn))
-        live, live_row = _saving(bench, f"One live session of {length:,} messages", 1, empty)
+        live, live_row = _saving(bench, f"One live session of {length:,} messages", 1)
     report.checks += [
         Check("Redis memory of idle sessions, archived against not", idle, "at most", 0.1, "{:.1%}"),
         Check("Redis memory of a long live session, archived against not", live, "at most", 0.05, "{:.1%}"),
