@@ -19,9 +19,10 @@ def pytest_collection_modifyitems(items):
             item.add_marker(pytest.mark.skip(reason=f"needs one plain server: {mark.args[0]}"))
         if (mark := item.get_closest_marker("not_on")) and mark.args[0] == TOPOLOGY:
             item.add_marker(pytest.mark.skip(reason=mark.args[1]))
-        for mark in item.iter_markers("not_with"):
-            if set(mark.args[0].split()) & set(storage.MODES):
-                item.add_marker(pytest.mark.skip(reason=mark.args[1]))
+        if storage.MODES and item.get_closest_marker("own_storage"):
+            item.add_marker(pytest.mark.skip(reason="it chooses its own storage"))
+        if item.originalname in storage.SKIPPED:
+            item.add_marker(pytest.mark.skip(reason="see tests/support/plain_only.txt"))
 
 
 @pytest.fixture(autouse=True)

@@ -59,7 +59,8 @@ queue="~rq:queues ~rq:queue:$prefix ~rq:queue:$prefix:* ~rq:job:* ~rq:workers ~r
 
 # Only with an archive may a worker take rows out of a log.
 archiving=
-[ -z "${MEMSTORE_ARCHIVE_URL:-}" ] || archiving="(+ltrim +lpush +lset ~$prefix:*:messages ~$prefix:*:objects)"
+[ -z "${MEMSTORE_ARCHIVE_URL:-}" ] ||
+    archiving="(+ltrim +lpush +lset ~$prefix:*:messages ~$prefix:*:summaries ~$prefix:*:objects)"
 
 # `memstore doctor`, `repair`, `rekey` and `top`.
 # CONFIG GET also shows the passwords in redis.conf, if you add any.

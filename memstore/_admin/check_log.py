@@ -15,7 +15,7 @@ from memstore._redis.effects import Op, Pager
 from memstore._redis.rows import Row, Undone
 from memstore._redis.state import State
 from memstore._sessions.handle import Handle
-from memstore._sessions.log import stored_rows, unchecked
+from memstore._sessions.log import unchecked, with_archived
 from memstore._storage.sealing import DataKey
 from memstore._values import Summary
 
@@ -74,14 +74,11 @@ class LogCheck:
         codec = handle.backend.codec
 
         def items(name: str, decode: Callable[[bytes], T]) -> _Items[T]:
-            pages = unchecked(handle, name, lengths.get(name, 0))
+            read = with_archived if state.archive and name != "retractions" else unchecked
+            pages = read(handle, name, self._count if name == "messages" else lengths.get(name, 0))
             return _Items(name, pages, lambda stored: decode(key.opened(stored) if key else stored))
 
-        self._rows = (
-            _Items("messages", stored_rows(handle, self._count), codec.row)
-            if state.archive
-            else items("messages", codec.row)
-        )
+        self._rows = items("messages", codec.row)
         self._runs = items("retractions", codec.run)
         self._summaries = items("summaries", lambda s: (codec.summary(s), codec.covered_tokens(s)))
         self._found = {

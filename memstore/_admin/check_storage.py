@@ -9,7 +9,7 @@ from memstore._redis import scripts
 from memstore._redis.effects import Call, Op
 from memstore._redis.keys import state_pattern
 from memstore._redis.state import State
-from memstore._sessions.archiving import erase_redacted, rewrite
+from memstore._sessions.archiving import erase_redacted, own_objects, rewrite
 from memstore._sessions.handle import Backend, Handle
 from memstore._storage.archive import Name, is_folder
 
@@ -37,38 +37,34 @@ def check_storage(handle: Handle, state: State) -> Op[list[Finding]]:
 
 
 def _check_objects(handle: Handle, folder: str) -> Op[list[Finding]]:
-    archive, own, start = handle.redis.archive, list[Name](), 0
+    archive = handle.redis.archive
     yield Call(partial(archive.require_store, folder))
     before: list[Name] = yield Call(partial(archive.names, folder))
-    patches: list[str] = []
-    while found := (yield from scripts.read_archive(handle, start=start, stop=2**40)):
-        patches = found.patches
-        if not (names := [name for text in found.names if (name := Name.of(text))]):
-            break
-        own, start = own + names, names[-1].stop
+    own = (yield from own_objects(handle, summaries=False)) + (yield from own_objects(handle, summaries=True))
     there: set[Name] = set((yield Call(partial(archive.names, folder))))
+    found = yield from scripts.read_archive(handle)
 
     findings: list[Finding] = []
-    for name in set(own) - there - set(before):
-        if any(each[1:3] == name[1:3] for each in there):
+    for name in sorted(set(own) - there - set(before)):
+        if any(each.holds == name.holds for each in there):
             said = f"its object {folder}/{name.text} has been replaced by a copy of which Redis knows nothing"
-            take = partial(rewrite, handle, name.start, lambda *_: True)
+            take = partial(rewrite, handle, name.start, lambda *_: True, summary=name.is_summary)
             findings.append(mendable("warning", "archive", said, handle.id, "takes that copy", take))
         else:
-            said = (
-                f"its messages {name.start} to {name.stop - 1} are in {folder}/{name.text}, which is missing"
+            said = f"it has {name.holds} in {folder}/{name.text}, which is missing"
+            rebuild = f", or run {memstore_command('summary', handle.id, '--rebuild')}" * name.is_summary
+            findings.append(
+                Finding("problem", "archive", said, f"restore that from a backup{rebuild}", handle.id)
             )
-            findings.append(Finding("problem", "archive", said, "restore that from a backup", handle.id))
-    if any(field[0] == "!" for field in patches):
-        said, finish = "the archive still has a redacted message", partial(erase_redacted, handle)
-        findings.append(
-            mendable("warning", "erasure", said, handle.id, "erases it, as a worker would", finish)
-        )
-    needed = {name[1:3] for name in set(own) - there}
+    if found and any(field[0] == "!" for field in found.patches):
+        said, finish = "the archive still has what was erased", partial(erase_redacted, handle)
+        remedy = "erases it there, as a worker would"
+        return [*findings, mendable("warning", "erasure", said, handle.id, remedy, finish)]
+    needed = {name.holds for name in set(own) - there}
     for name in sorted(there.intersection(before) - set(own)):
         path = f"{folder}/{name.text}"
         noted = ("ZSCORE", handle.keys["litter"], f"{path} {handle.id}")
-        if name[1:3] not in needed and (yield from handle.redis.send(noted)) is None:
+        if name.holds not in needed and (yield from handle.redis.send(noted)) is None:
             fix = (
                 f"if Redis was restored, it may have later messages; {memstore_command('delete', handle.id)} "
             )

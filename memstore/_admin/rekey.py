@@ -22,10 +22,11 @@ from memstore._redis.keys import owner_in, session_id_in, sweep_pattern
 from memstore._redis.loader import STEP_BYTES
 from memstore._redis.rows import split_row, split_summary
 from memstore._redis.stubs import Split, headless
-from memstore._sessions.archiving import rewrite
+from memstore._sessions.archiving import own_objects, rewrite
 from memstore._sessions.handle import Backend, Handle
 from memstore._sessions.log import unchecked
 from memstore._sessions.staging import StagedList, with_staging
+from memstore._storage.archive import GAP
 from memstore._storage.sealing import KEYED, DataKey, is_sealed
 
 _FIELDS_AT_ONCE, _MAILS_AT_ONCE = 16, 16
@@ -126,7 +127,11 @@ def _seal(target: Bound, key: DataKey) -> Op[int]:
 
 
 def _replace(target: Bound, name: str, kind: str, values: dict[Any, bytes], split: Split) -> Op[int]:
-    plain = [(str(at), v) for at, v in values.items() if v and not is_sealed(v) and _rest_of(v, split, name)]
+    plain = [
+        (str(at), v)
+        for at, v in values.items()
+        if v and not is_sealed(v) and GAP not in v and _rest_of(v, split, name)
+    ]
     count = len(plain)
     while plain:
         some, size = [], 0
@@ -225,7 +230,8 @@ def _seal_stream(handle: Handle, agent: str | None, stream: str | None, bodies: 
 
 
 def _seal_objects(handle: Handle) -> Op[int]:
-    seq: int | None = 0
-    while seq is not None:
-        seq = yield from rewrite(handle, seq, lambda _, name: not name.is_sealed)
+    for summary in (False, True):
+        for name in (yield from own_objects(handle, summaries=summary)):
+            if not name.is_sealed:
+                yield from rewrite(handle, name.start, lambda _, now: not now.is_sealed, summary=summary)
     return 0

@@ -40,7 +40,8 @@ def salvage(handle: Handle, file: File) -> Op[tuple[int, int]]:
 
         if folder := state.get("archive"):
             patches = dict(pairs_in((yield from handle.redis.send(("HGETALL", handle.keys["patches"])))))
-            for name in sorted((yield Call(partial(handle.redis.archive.names, folder)))):
+            names = yield Call(partial(handle.redis.archive.names, folder))
+            for name in sorted(name for name in names if not name.is_summary):
                 try:
                     rows = yield Call(partial(handle.redis.archive.rows, folder, name, handle.id, key))
                 except IncompatibleData:

@@ -746,6 +746,10 @@ class Archived(NamedTuple):
     length: int
     is_idle: bool
     worth_archiving: int
+    summary_to_archive: int
+    """Its place, or -1."""
+    first_summary: int
+    """The place of the one that the first of `names` has."""
     spare_rows: int
     archived: int
     lead: int
@@ -775,11 +779,11 @@ class DueLitter(NamedTuple):
 
 @script("archive", keyless=True)
 def read_archive(
-    session: Target, /, *, whole: bool = False, start: int = 0, stop: int = 0
+    session: Target, /, *, whole: bool = False, start: int = 0, stop: int = 0, summaries: bool = False
 ) -> Op[Archived | None]: ...
 @script("archive", confirmed=True)
 def archive_begin(
-    session: Target, /, *, stamp: str, stop: int, folder: str, lead: int
+    session: Target, /, *, stamp: str, stop: int, summary: bool, folder: str, lead: int
 ) -> Op[str | Literal["changed"] | None]: ...
 @script("archive", confirmed=True)
 def archive_swap(
@@ -792,6 +796,7 @@ def archive_swap(
     start: int,
     stop: int,
     head: str,
+    summary: int | None,
     replacing: str | None,
     stamp: str,
     deadline: float,
@@ -803,7 +808,9 @@ def archive_wake(
     session: Target, /, *rows: bytes, stamp: str, start: int, is_last: bool
 ) -> Op[Literal["ok", "changed"] | None]: ...
 @script("archive", keyless=True)
-def archive_erased(session: Target, /, *, folder: str, seqs: Sequence[int]) -> Op[None]: ...
+def archive_erased(
+    session: Target, /, *, folder: str, seqs: Sequence[int], stamp: str | None
+) -> Op[None]: ...
 @script("archive", confirmed=True)
 def note_litter(shared: Target, /, *, member: str, at: float | None, was: str | None = None) -> Op[None]: ...
 @script("archive")

@@ -1,5 +1,9 @@
-"""Moves rows to the archive. An object is written, read back, and then swapped in by one fenced script."""
+"""Moves rows and old summaries to the archive.
 
+An object is written, read back, and then swapped in by one fenced script.
+"""
+
+import math
 from collections.abc import Callable
 from functools import partial
 
@@ -7,11 +11,12 @@ from memstore._errors import Conflict
 from memstore._messages.blocks import is_prompt
 from memstore._redis import scripts
 from memstore._redis.effects import Call, Op
+from memstore._redis.rows import split_summary
 from memstore._sessions import litter
 from memstore._sessions.about import keep_opening
 from memstore._sessions.handle import Handle
-from memstore._sessions.log import OPENING_WITHIN, Scan, read_page
-from memstore._storage.archive import Name, epoch_tag, new_folder, packed
+from memstore._sessions.log import END, OPENING_WITHIN, Scan, read_page, read_stored_summaries
+from memstore._storage.archive import Name, Piece, new_folder, packed, stamp_tag
 
 _MOST_ROWS, _MOST_BYTES = 256, 2**20
 """In an object, unless it has only one row."""
@@ -39,12 +44,23 @@ def archive(
         yield from erase_redacted(handle)
     found, tries, has_more, needs_title = first, 0, True, first.is_idle
     while has_more and not stopping():
+        piece = None
         if has_more := found.archived < (stop := min(first.worth_archiving, found.length)):
-            folder = found.folder or new_folder(store_id, handle.id)
-            tries = 0 if (yield from _swap(handle, found, folder, found.archived, stop)) else tries + 1
-            _check_tries(handle, tries)
+            piece = yield from _rows(
+                handle, found.archived, min(stop, found.archived + _MOST_ROWS), _MOST_BYTES
+            )
+        elif has_more := found.summary_to_archive >= 0:
+            piece = yield from _summary(handle, found.summary_to_archive)
         elif not found.spare_rows:
             break
+        if has_more:
+            folder = found.folder or new_folder(store_id, handle.id)
+            tries = (
+                0
+                if (yield from _swap(handle, found.stamp, folder, piece, is_first=not found.folder))
+                else tries + 1
+            )
+            _check_tries(handle, tries)
         if needs_title and not tries:  # So that listing it needs no object.
             needs_title = False
             yield from keep_opening(handle, found.stamp)
@@ -63,35 +79,58 @@ def _check_tries(handle: Handle, tries: int) -> None:
         )
 
 
+def _rows(handle: Handle, start: int, stop: int, most_bytes: float) -> Op[Piece | None]:
+    scan, rows, size = Scan(handle, start, stop, length=_MOST_ROWS), list[bytes](), 0
+    while size <= most_bytes and (page := (yield from scan.page())):
+        page.rows()  # A damaged one stays where `doctor` finds it.
+        for row in page.stored:
+            if (size := size + len(row)) <= most_bytes or not rows:
+                rows.append(row)
+    return Piece(start, start + len(rows), rows) if rows else None
+
+
+def _summary(handle: Handle, place: int) -> Op[Piece | None]:
+    found = yield from read_stored_summaries(handle, place, place)
+    return Piece(found[0][0].start, found[0][0].end, [found[0][1]], place) if found else None
+
+
 def _swap(
-    handle: Handle, found: scripts.Archived, folder: str, start: int, stop: int, replacing: str | None = None
+    handle: Handle,
+    stamp: str,
+    folder: str,
+    piece: Piece | None,
+    *,
+    is_first: bool = False,
+    replacing: str | None = None,
 ) -> Op[bool]:
-    """One object, of the first of these rows, or of all if it is `replacing` another."""
-    rows = yield from _rows_for_an_object(handle, start, stop, bool(replacing))
-    if not rows or (replacing and start + len(rows) != stop):
+    """False if the session has changed since `stamp`, or another was first."""
+    if piece is None:
         return False
-    key, stop = (yield from handle.data_key(seal=True)), start + len(rows)
-    lead = 0 if found.folder else (yield from _lead(handle))
-    if folder != (
-        yield from scripts.archive_begin(handle, stamp=found.stamp, stop=stop, folder=folder, lead=lead)
-    ):
+    start, stop, lines, summary = piece
+    key, lead = (yield from handle.data_key(seal=True)), (yield from _lead(handle)) if is_first else 0
+    begin = scripts.archive_begin(
+        handle, stamp=stamp, stop=stop, summary=summary is not None, folder=folder, lead=lead
+    )
+    if (yield from begin) != folder:
         return False
-    name, data = yield Call(partial(packed, handle.id, folder, start, rows, found.stamp, key))
+    name, data = yield Call(partial(packed, handle.id, folder, piece, stamp, key))
     deadline = (yield from scripts.clock(handle)) + litter.swap_seconds(handle.backend)
     paths = [f"{folder}/{each}" for each in (name, replacing) if each]
     for path in paths:
         yield from litter.note(handle, path, deadline + 0.001)
     yield Call(partial(handle.redis.archive.write, paths[0], data))
+    last = lines[-1]
     outcome = yield from scripts.archive_swap(
         handle,
         folder=folder,
         name=name,
-        bytes=sum(map(len, rows)),
+        bytes=sum(map(len, lines)),
         start=start,
         stop=stop,
-        head=handle.backend.codec.row_head(rows[-1]),
+        head=handle.backend.codec.row_head(last) if summary is None else split_summary(last)[0].decode(),
+        summary=summary,
         replacing=replacing,
-        stamp=found.stamp,
+        stamp=stamp,
         deadline=deadline,
     )
     if outcome == "ok":
@@ -99,18 +138,6 @@ def _swap(
     for path in paths:
         yield from litter.clear(handle, path)
     return outcome == "ok"
-
-
-def _rows_for_an_object(handle: Handle, start: int, stop: int, all_of_them: bool) -> Op[list[bytes]]:
-    scan = Scan(handle, start, stop if all_of_them else min(stop, start + _MOST_ROWS), length=_MOST_ROWS)
-    rows, size = list[bytes](), 0
-    while page := (yield from scan.page()):
-        page.rows()  # A damaged one stays where `doctor` finds it.
-        for row in page.stored:
-            if (size := size + len(row)) > _MOST_BYTES and rows and not all_of_them:
-                return rows
-            rows.append(row)
-    return rows
 
 
 def _lead(handle: Handle) -> Op[int]:
@@ -121,34 +148,58 @@ def _lead(handle: Handle) -> Op[int]:
     return max(_FIRST_ROWS, 2 * opening + 2 if opening >= _FIRST_ROWS else 0)
 
 
-def rewrite(handle: Handle, seq: int, is_needed: Callable[[scripts.Archived, Name], bool]) -> Op[int | None]:
-    """Replaces the object that has this entry, if there is one and that is needed. Gives its stop."""
+def own_objects(handle: Handle, *, summaries: bool) -> Op[list[Name]]:
+    own = list[Name]()
+    while found := (
+        yield from scripts.read_archive(
+            handle, start=own[-1].stop if own else 0, stop=END, summaries=summaries
+        )
+    ):
+        if not (names := [name for text in found.names if (name := Name.of(text))]):
+            break
+        own += names
+    return own
+
+
+def rewrite(
+    handle: Handle, seq: int, is_needed: Callable[[scripts.Archived, Name], bool], *, summary: bool = False
+) -> Op[None]:
+    """Replaces the object that has this entry, or its summary, if there is one and that is needed."""
     for tries in range(_MOST_TRIES + 1):
         _check_tries(handle, tries)
-        found = yield from scripts.read_archive(handle, start=seq, stop=seq + 1)
-        if not (found and found.names and (name := Name.of(found.names[0]))):
-            break
-        if not is_needed(found, name) or (
-            yield from _swap(handle, found, found.folder, name.start, name.stop, name.text)
+        found = yield from scripts.read_archive(handle, start=seq, stop=seq + 1, summaries=summary)
+        if not (found and found.names and (name := Name.of(found.names[0])) and is_needed(found, name)):
+            return
+        reading = _summary(handle, found.first_summary) if summary else _rows(handle, *name[1:3], math.inf)
+        piece = yield from reading
+        if (
+            piece
+            and piece[:2] == name[1:3]
+            and (yield from _swap(handle, found.stamp, found.folder, piece, replacing=name.text))
         ):
-            return name.stop
-    return None
+            return
 
 
 def erase_redacted(handle: Handle) -> Op[None]:
-    """`redact.lua` puts the tombstone in `patches`, with "!SEQ" until no object has the entry's text."""
+    """Scripts leave "!SEQ" in `patches` until no object has that entry's text, and "!summaries" likewise."""
     found, archive = (yield from scripts.read_archive(handle)), handle.redis.archive
-    if not found or not (seqs := [int(field[1:]) for field in found.patches if field[0] == "!"]):
+    if not found or not (marks := [field[1:] for field in found.patches if field[0] == "!"]):
         return
     yield Call(partial(archive.require_store, folder := found.folder))
-    for seq in seqs:
+    for seq in (seqs := [int(mark) for mark in marks if mark.isdigit()]):
         yield from rewrite(handle, seq, partial(_is_patched, seq))
         yield from _remove_other_copies(handle, folder, seq)
-    yield from scripts.archive_erased(handle, folder=folder, seqs=seqs)
+    if stamp := found.stamp if "summaries" in marks else None:
+        yield from _remove_retired_summaries(handle, folder)
+    yield from scripts.archive_erased(handle, folder=folder, seqs=seqs, stamp=stamp)
+
+
+def _is_patched(seq: int, found: scripts.Archived, _: Name) -> bool:
+    return str(seq) in found.patches
 
 
 def _remove_other_copies(handle: Handle, folder: str, seq: int) -> Op[None]:
-    """Swaps that were cut short leave them. One of an earlier epoch can never be swapped in."""
+    """Swaps that were cut short leave them. One with an earlier stamp can never be swapped in."""
     archive = handle.redis.archive
     for tries in range(_MOST_TRIES + 1):
         _check_tries(handle, tries)
@@ -157,13 +208,19 @@ def _remove_other_copies(handle: Handle, folder: str, seq: int) -> Op[None]:
         if not found or found.folder != folder:
             return
         if set(found.names) <= {each.text for each in there}:  # If not, another has just replaced it.
-            others = (
-                each for each in there if each.start <= seq < each.stop and each.text not in found.names
-            )
-            stale = [each for each in others if each.epoch_tag != epoch_tag(found.stamp)]
+            copies = (each for each in there if each.start <= seq < each.stop and not each.is_summary)
+            stale = [each for each in copies if each.text not in found.names and _is_stale(each, found)]
             yield Call(partial(archive.remove, folder, stale))
             return
 
 
-def _is_patched(seq: int, found: scripts.Archived, _: Name) -> bool:
-    return str(seq) in found.patches
+def _remove_retired_summaries(handle: Handle, folder: str) -> Op[None]:
+    there: list[Name] = yield Call(partial(handle.redis.archive.names, folder))
+    if (found := (yield from scripts.read_archive(handle))) and found.folder == folder:
+        own = set((yield from own_objects(handle, summaries=True)))
+        stale = [each for each in there if each.is_summary and each not in own and _is_stale(each, found)]
+        yield Call(partial(handle.redis.archive.remove, folder, stale))
+
+
+def _is_stale(name: Name, found: scripts.Archived) -> bool:
+    return name.stamp_tag != stamp_tag(found.stamp)

@@ -70,10 +70,9 @@ def clear(handle: Handle, path: str, was: str | None = None) -> Op[int]:
     if is_folder(folder):
         yield Call(partial(archive.require_store, folder))
         there: list[Name] = yield Call(partial(archive.names, folder))
-        start = name.start if name else 0
-        found = yield from scripts.read_archive(
-            Handle(handle.backend, handle.id), start=start, stop=start + 1
-        )
+        start, of_summaries = (name.start, name.is_summary) if name else (0, False)
+        anyones = Handle(handle.backend, handle.id)
+        found = yield from scripts.read_archive(anyones, start=start, stop=start + 1, summaries=of_summaries)
         if not found or found.folder != folder:
             gone = [each for each in there if not text or each == name]
         elif not text:

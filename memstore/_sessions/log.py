@@ -312,10 +312,15 @@ def read_newest_summary(handle: Handle) -> Op[tuple[Summary, int] | None]:
     return (codec.summary(found[0]), codec.covered_tokens(found[0])) if found else None
 
 
+def read_stored_summaries(handle: Handle, start: int, last: int) -> Op[list[tuple[Summary, bytes]]]:
+    """They count from 0, or back from -1. Each comes with its stored form."""
+    found = yield from scripts.read_summaries(handle, start=start, last=last)
+    return [(handle.backend.codec.summary(stored), stored) for stored in found]
+
+
 def read_summary(handle: Handle, index: int = -1) -> Op[Summary | None]:
-    """They count from 0, or back from -1."""
-    found = yield from scripts.read_summaries(handle, start=index, last=index)
-    return handle.backend.codec.summary(found[0]) if found else None
+    found = yield from read_stored_summaries(handle, index, index)
+    return found[0][0] if found else None
 
 
 def summary_pages(handle: Handle) -> Pager[tuple[Summary, bytes]]:
@@ -326,9 +331,9 @@ def summary_pages(handle: Handle) -> Pager[tuple[Summary, bytes]]:
         nonlocal start
         if start is None:
             return None
-        found = yield from scripts.read_summaries(handle, start=start, last=start + _SUMMARY_PAGE - 1)
+        found = yield from read_stored_summaries(handle, start, start + _SUMMARY_PAGE - 1)
         start = start + _SUMMARY_PAGE if len(found) == _SUMMARY_PAGE else None
-        return [(handle.backend.codec.summary(stored), stored) for stored in found]
+        return found
 
     return next_page
 
@@ -356,11 +361,19 @@ def unchecked(handle: Handle, name: str, length: int) -> Pager[bytes]:
     return next_page
 
 
-def stored_rows(handle: Handle, length: int) -> Pager[bytes]:
-    """For `doctor`, where they may be in the archive."""
-    scan = Scan(handle, 0, length, length=256)
+def with_archived(handle: Handle, name: str, length: int) -> Pager[bytes]:
+    """As `unchecked`, for `messages` or `summaries` where some may be in the archive."""
+    scan, start = Scan(handle, 0, length, length=256), 0
 
     def next_page() -> Op[list[bytes] | None]:
-        return page.stored if (page := (yield from scan.page())) else None
+        nonlocal start
+        if name == "messages":
+            return page.stored if (page := (yield from scan.page())) else None
+        first, start = start, min(length, start + _SUMMARY_PAGE)
+        return (
+            (yield from scripts.read_summaries(handle, start=first, last=start - 1))
+            if first < start
+            else None
+        )
 
     return next_page

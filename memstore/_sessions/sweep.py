@@ -80,7 +80,7 @@ def _tidy(owner: BoundOwner) -> Op[None]:
         if others:
             now = yield from scripts.clock(owner)
             logs = yield from redis.send_each(
-                [("EXISTS", Keys(redis.prefix, id)["messages"]) for (id, _), _ in others]
+                [("EXISTS", *Keys(redis.prefix, id).of(("messages", "objects"))) for (id, _), _ in others]
             )
             gone = [entry for (entry, name), has_log in zip(others, logs, strict=True) if name or not has_log]
             yield from forget(owner, [entry for entry in gone if not may_yet_come(entry, now)])

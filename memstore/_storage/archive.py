@@ -1,4 +1,4 @@
-"""The archive's objects, each of which has some rows of one session. `docs/archive.md` has their format."""
+"""The archive's objects, each with some rows or a summary. `docs/archive.md` has their format."""
 
 import re
 import secrets
@@ -16,9 +16,11 @@ from memstore._errors import CannotOpen, Unavailable
 from memstore._storage.places import Place, place_at
 from memstore._storage.sealing import DataKey
 
-_NAME = re.compile(r"(\d{10,13})-(\d{10,13})-([0-9a-f]{8})-[0-9a-f]{8}-([0-9a-f]{16})\.jsonl\.zst(\.sealed)?")
+_NAME = re.compile(
+    r"(\d{10,13})-(\d{10,13})-([0-9a-f]{8})-[0-9a-f]{8}-([0-9a-f]{16})(\.summary)?\.jsonl\.zst(\.sealed)?"
+)
 _FOLDER = re.compile(r"[0-9a-f]+/[0-9a-f]{2}/[0-9a-f]+-[0-9a-f]+")
-_GAP = b"\xfe"
+GAP = b"\xfe"
 _AT_ONCE, _LEVEL = 16, 6
 
 
@@ -28,20 +30,35 @@ class Name(NamedTuple):
     text: str
     start: int
     stop: int
-    epoch_tag: str
+    stamp_tag: str
     digest: str
+    is_summary: bool
     is_sealed: bool
 
     @classmethod
     def of(cls, path: str) -> "Name | None":
-        found = _NAME.fullmatch(path.rpartition("/")[2])
-        return (
-            cls(found[0], int(found[1]), int(found[2]), found[3], found[4], bool(found[5])) if found else None
-        )
+        if not (found := _NAME.fullmatch(path.rpartition("/")[2])):
+            return None
+        return cls(found[0], int(found[1]), int(found[2]), found[3], found[4], bool(found[5]), bool(found[6]))
+
+    @property
+    def holds(self) -> str:
+        """The same for every copy."""
+        return "the summary of " * self.is_summary + f"messages {self.start} to {self.stop - 1}"
 
 
-def epoch_tag(stamp: str) -> str:
-    return f"{crc32(stamp.partition(' ')[0].encode()):08x}"
+class Piece(NamedTuple):
+    """What goes into one object."""
+
+    start: int
+    stop: int
+    lines: list[bytes]
+    summary: int | None = None
+    """If it is a summary, its place among them."""
+
+
+def stamp_tag(stamp: str) -> str:
+    return f"{crc32(stamp.encode()):08x}"
 
 
 def new_folder(store_id: str, session_id: str) -> str:
@@ -59,19 +76,18 @@ def _digest(folder: str, start: int, data: bytes) -> str:
     return blake2b(b"%b %d %b" % (folder.encode(), start, data), digest_size=8).hexdigest()
 
 
-def packed(
-    session_id: str, folder: str, start: int, rows: list[bytes], stamp: str, key: DataKey | None
-) -> tuple[str, bytes]:
+def packed(session_id: str, folder: str, piece: Piece, stamp: str, key: DataKey | None) -> tuple[str, bytes]:
     """A new object's name and bytes."""
     import zstandard
 
-    stop = start + len(rows)
+    start, stop, lines, summary = piece
     header = msgspec.json.encode({"format": 1, "session": session_id, "start": start, "stop": stop})
-    lines = b"\n".join([header, *(row.replace(b"\n", b" ") for row in rows), b""])
-    data = zstandard.ZstdCompressor(_LEVEL, write_checksum=True).compress(lines)
-    data, ending = (key.seal(data), ".sealed") if key else (data, "")
-    tags = f"{epoch_tag(stamp)}-{secrets.token_hex(4)}-{_digest(folder, start, data)}"
-    return f"{start:010}-{stop:010}-{tags}.jsonl.zst{ending}", data
+    text = b"\n".join([header, *(line.replace(b"\n", b" ") for line in lines), b""])
+    data = zstandard.ZstdCompressor(_LEVEL, write_checksum=True).compress(text)
+    data = key.seal(data) if key else data
+    tags = f"{stamp_tag(stamp)}-{secrets.token_hex(4)}-{_digest(folder, start, data)}"
+    ending = ".summary" * (summary is not None) + ".jsonl.zst" + ".sealed" * bool(key)
+    return f"{start:010}-{stop:010}-{tags}{ending}", data
 
 
 class Archive:
@@ -158,9 +174,9 @@ class Archive:
                 return None
             self.require_store(path)
             # A Redis that has gone back in time knows nothing of a copy that has taken the object's place.
-            copies = [each for each in self.names(folder) if each[1:3] == name[1:3]]
+            copies = [each for each in self.names(folder) if each.holds == name.holds]
             if len(copies) != 1 or (data := place.get(f"{folder}/{copies[0].text}")) is None:
-                raise _trouble(session_id, f"has {_span(name)} in the object {path}, which is missing")
+                raise _trouble(session_id, f"has {name.holds} in the object {path}, which is missing")
             name = copies[0]
         return name.start, _unpacked(data, folder, name, session_id, key)
 
@@ -172,12 +188,8 @@ def _unpacked(data: bytes, folder: str, name: Name, session_id: str, key: DataKe
     import zstandard
 
     if _digest(folder, name.start, data) != name.digest or (name.is_sealed and not key):
-        raise _trouble(session_id, f"has {_span(name)} in the object {folder}/{name.text}, which is damaged")
+        raise _trouble(session_id, f"has {name.holds} in the object {folder}/{name.text}, which is damaged")
     return zstandard.decompress(key.opened(data) if key and name.is_sealed else data).split(b"\n")[1:-1]
-
-
-def _span(name: Name) -> str:
-    return f"messages {name.start} to {name.stop - 1}"
 
 
 def _trouble(session_id: str, what: str) -> CannotOpen:
@@ -188,5 +200,5 @@ def _gaps_in(values: list[Any]) -> Iterator[tuple[list[Any], int]]:
     for at, value in enumerate(values):
         if type(value) is list:
             yield from _gaps_in(value)
-        elif type(value) is bytes and value[:1] == _GAP:
+        elif type(value) is bytes and value[:1] == GAP:
             yield values, at

@@ -22,7 +22,7 @@ from support.steps import dying_at
 from support.storage import raw
 from support.waiting import wait_until
 
-pytestmark = pytest.mark.not_with("sealed archived", "it chooses its own storage")
+pytestmark = pytest.mark.own_storage
 LOG = "memstore:{s}:messages"
 
 
@@ -70,7 +70,7 @@ def test_every_feature_reads_the_same_from_the_archive(url, sync_store, db):
     assert read_everything(url) == before and not list(db.scan_iter("*:messages"))
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", [0, *(pytest.param(n, marks=pytest.mark.long) for n in range(1, 6))])
 def test_a_session_that_is_archived_at_random_stays_equal_to_one_that_is_not(url, sync_store, seed, cli):
     dice = random.Random(seed)
     both = [sync_store.session(id, agent="a", context_tokens=3000, keep_recent=2) for id in ("s", "plain")]
@@ -95,6 +95,7 @@ def test_a_session_that_is_archived_at_random_stays_equal_to_one_that_is_not(url
         with MemStore(url) as cold:
             contexts = {dump(s.context()) for each in both for s in (each, cold.session(each.id, agent="a"))}
         assert len({re.sub(r"\d{13}-\d", "ID", context) for context in contexts}) == 1, step
+    assert len({str([(s.end, s.text) for s in each.summaries()]) for each in both}) == 1
     assert stored(both[0], retracted=True) == stored(both[1], retracted=True)
     assert stored(both[0], reverse=True, limit=300) == stored(both[1], reverse=True, limit=300)
     assert [hit.seq for hit in both[0].search("q1001")] == [hit.seq for hit in both[1].search("q1001")]
@@ -410,3 +411,64 @@ def test_the_commands(cli, sync_store, monkeypatch):
     monkeypatch.delenv("MEMSTORE_ARCHIVE_URL")
     cli("archive", "s").refused(4, "MEMSTORE_ARCHIVE_URL")
     assert "this process has none" in cli("doctor").out
+
+
+def summarised_often(store):
+    session = store.owner("ada").session("s", keep_recent=0)
+    for number in range(5):
+        session.append(*chat(5, start=5 * number))
+        session.compact(lambda request: f"Summary {number}: {MARK * (number >= 2)}")  # noqa: B023
+    return session
+
+
+RETIRING = {
+    "redact": lambda session: session.redact(25),
+    "rewind": lambda session: session.rewind(25),
+    "rebuild": lambda session: session.compact(lambda request: "Anew.", rebuild=True),
+    "mend": lambda session: session.rewind(35) and session.set_summary("Mended."),
+}
+
+
+@pytest.mark.parametrize("change", RETIRING)
+def test_old_summaries_are_archived_and_go_when_they_are_retired(url, store, shelf, db, cli, change):
+    session = summarised_often(store)
+    twin, summaries = session.fork(), session.summaries()
+    session.archive()
+    copy = session.fork()
+    assert session.summaries() == copy.summaries() == summaries and copy.delete()
+    assert [MARK in each for each in db.lrange("memstore:{s}:summaries", 0, -1)] == [False] * 4 + [True]
+    for each in (session, twin):
+        RETIRING[change](each)
+    if change != "redact":
+        work(url)
+    assert not shelf.has(MARK) and dump(session.context()) == dump(twin.context())
+    assert [each.text for each in session.summaries()] == [each.text for each in twin.summaries()]
+    assert [line for line in cli("doctor", "s", "--json").lines if line["session"]] == []
+
+
+@pytest.mark.long
+def test_a_summary_s_archiver_may_die_at_any_step(url, sync_store, shelf):
+    for steps in range(20, 1000):
+        session = summarised_often(sync_store)
+        summaries = session.summaries()
+        with MemStore(url) as doomed, dying_at(doomed, steps) as death:
+            doomed.session("s").archive()
+        assert session.summaries() == summaries
+        session.redact(25)
+        assert not shelf.has(MARK) and session.summaries() == summaries[:2]
+        session.delete()
+        if not death.happened:
+            break
+    assert steps > 40
+
+
+def test_a_lost_summary_is_named_and_can_be_made_again(sync_store, shelf, cli):
+    (session := summarised_often(sync_store)).archive()
+    next(path for path in shelf.objects if ".summary" in path.name).unlink()
+    with pytest.raises(IncompatibleData, match="the summary of messages 0 to 7"):
+        session.summaries()
+    assert "memstore summary --rebuild s" in cli("doctor").out
+    assert (
+        cli("summary", "--rebuild", "s", "--summarizer", "extractive").code == 0
+        and session.summaries()
+    )

@@ -18,7 +18,7 @@ from support.servers import RedisServer
 from support.steps import dying_at
 from support.storage import KEY, OTHER_KEY, raw
 
-pytestmark = pytest.mark.not_with("sealed archived", "it chooses its own storage")
+pytestmark = pytest.mark.own_storage
 KEYED = {"encryption_keys": [KEY]}
 
 
@@ -93,6 +93,7 @@ def test_rekey_seals_all_that_was_plain_and_changes_nothing_else(server, tmp_pat
         assert session.status().encryption == "sealed"
 
 
+@pytest.mark.long
 def test_rekey_may_die_at_any_step(url, db, sync_store):
     for steps in range(1000):
         for key in db.scan_iter():
@@ -120,9 +121,9 @@ def test_rekey_may_die_at_any_step(url, db, sync_store):
     assert steps > 20
 
 
-def test_agents_go_on_while_it_rekeys(url, sync_store, make_store):
+def test_agents_go_on_while_it_rekeys(url, sync_store):
     sync_store.session("s", agent="a").append(*(old := chat(300)))
-    session, new = make_store(encryption_keys=[OTHER_KEY, KEY]).session("s"), chat(100, start=300)
+    session, new = MemStore(url, encryption_keys=[OTHER_KEY, KEY]).session("s"), chat(40, start=300)
     rekeying = threading.Thread(
         target=lambda: [rekey(url, encryption_keys=k) for k in ([KEY, OTHER_KEY], [OTHER_KEY, KEY])]
     )

@@ -1,6 +1,7 @@
 """What MEMSTORE_TEST_STORAGE does: `sealed`, `archived` or `both`."""
 
 import os
+from pathlib import Path
 
 from memstore._redis.executor import Executor
 from memstore._sessions.archiving import archive_now
@@ -12,6 +13,10 @@ MODES = {"plain": (), "sealed": ("sealed",), "archived": ("archived",), "both": 
     STORAGE
 ]
 KEY, OTHER_KEY = "A" * 43 + "=", "B" * 42 + "A="
+_LINES = Path(__file__).with_name("plain_only.txt").read_text().splitlines()
+SKIPPED = {
+    line.split()[1] for line in _LINES if line[:1].isalpha() and {*line.split()[0].split(",")} & {*MODES}
+}
 _ADDS_ROWS = {"log/append.lua", "turns/turn_begin.lua", "mail/mail_deliver.lua", "sessions/install.lua"}
 
 

@@ -1,6 +1,6 @@
--- Comes before an object is written, for the rows up to A.stop as they were at A.stamp. A session that has no
--- folder takes A.folder, and will keep its first A.lead rows for contexts. A repeat does no harm.
--- Answers {'ok', its folder}, {'changed'} or {'absent'}.
+-- Comes before an object is written, for the rows up to A.stop, or with A.summary their summary, as they were at
+-- A.stamp. A session that has no folder takes A.folder, and will keep its first A.lead rows for contexts.
+-- A repeat does no harm. Answers {'ok', its folder}, {'changed'} or {'absent'}.
 --include expiry
 --include litter
 local refusal = open_session(K.objects, K.patches, K.agents)
@@ -16,7 +16,8 @@ if not S.archive then
   set('lead', A.lead)
   set_feature('archive', true)
 end
-if A.stop > number('offered') then set('offered', A.stop) end
+local offered = A.summary and 'offered_summaries' or 'offered'
+if A.stop > number(offered) then set(offered, A.stop) end
 save()
 apply_expiry()
 if S.expires_ms then note_folder(S.expires_ms / 1000) end

@@ -1,12 +1,20 @@
 -- What an archiver needs to know. A.whole says that the session counts as idle. Answers {'absent'}, or 'ok' and
--- the fields of `Archived`, with the names of up to 1,000 objects that have rows from A.start up to A.stop.
+-- the fields of `Archived`, with the names of up to 1,000 objects that have rows from A.start up to A.stop,
+-- or with A.summaries, that have the summaries of those.
 --include rows
 --include archiving
-local refusal = open_session(K.objects, K.patches)
+--include retire
+local refusal = open_session(K.objects, K.patches, K.summaries)
 if refusal then return refusal end
 if not S.format then return {'absent'} end
 local names, seq = {}, A.start or 0
-while seq < math.min(A.stop or 0, number('archived')) and #names < STEP_ITEMS do
+local place = A.summaries and summaries_up_to(seq)
+while place and #names < STEP_ITEMS do
+  local stored = redis.call('LINDEX', K.summaries, place + #names)
+  if not object_of(stored) or summary_head(stored).start >= A.stop then break end
+  names[#names + 1] = object_of(stored)
+end
+while not place and seq < math.min(A.stop or 0, number('archived')) and #names < STEP_ITEMS do
   local _, name, _, stop = object_at(seq)
   if name == '' then return {'missing', K.objects} end
   names[#names + 1], seq = name, stop
@@ -18,5 +26,5 @@ local tokens = math.max(1, number('tokens') - number('retracted_tokens') - numbe
 local needed = math.ceil(1.5 * (policy('context_tokens') or 0) / tokens * (count - folded)) + 4
 local start, stop = spare_rows(whole)
 return {'ok', now_text, S.archive or '', stamp_of_log(), count, whole and 1 or 0, worth_archiving(whole),
-  stop - start - away(), number('archived'), number('lead'), number('kept'), away(),
+  summary_to_archive(whole) or -1, place or 0, stop - start - away(), number('archived'), number('lead'), number('kept'), away(),
   math.max(0, math.min(folded, count - 1), count - needed), integer(number('expires_ms')), redis.call('HKEYS', K.patches), names}

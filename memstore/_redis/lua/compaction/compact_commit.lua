@@ -9,6 +9,7 @@
 --include bulk
 --include owner
 --include erasures
+--include retire
 local early = open_once(K.summaries, K.retractions, K.agents)
 if early then return early end
 if S.epoch ~= A.epoch then return {'changed'} end
@@ -27,6 +28,7 @@ if A.staged then
   redis.call('RENAME', session_key(A.staged.list), K.summaries)
   redis.call('PERSIST', K.summaries)
   set('folded_tokens', A.folded_tokens)
+  note_retired(0)
   new_epoch()
 else
   add('folded_tokens', A.folded_tokens)

@@ -1,6 +1,7 @@
 -- The one rule for which rows go to the archive, and for when a session's objects are looked at again.
 --include clock
 --include state
+--include summary_head
 local FEWEST_ROWS = 32
 
 local function is_idle()
@@ -25,10 +26,22 @@ local function spare_rows(whole)
   return start, math.max(start, stop)
 end
 
+-- Gives the place of the first summary that an object should have and none has. The last two may be in use.
+local function summary_to_archive(whole)
+  local low, high = 0, redis.call('LLEN', K.summaries) - (whole and 2 or 3)
+  if high < 0 or object_of(redis.call('LINDEX', K.summaries, high)) then return end
+  while low < high do
+    local middle = math.floor((low + high) / 2)
+    if object_of(redis.call('LINDEX', K.summaries, middle)) then low = middle + 1 else high = middle end
+  end
+  return low
+end
+
 local function has_archiving_to_do()
   local whole = is_idle()
   local start, stop = spare_rows(whole)
   if worth_archiving(whole) > number('archived') or stop - start > away() then return true end
+  if summary_to_archive(whole) then return true end
   for _, field in ipairs(has_feature('archive') and redis.call('HKEYS', session_key('patches')) or {}) do
     if string.sub(field, 1, 1) == '!' then return true end
   end

@@ -32,7 +32,7 @@ if usual ~= nil and v[6] == A.revision and not v[8] and v[4] .. ' ' .. (v[5] or 
   end
 end
 
---include rows
+--include summaries
 --include retractions
 if v.err then return wrong_keys(K.state) or v end
 local w = redis.call('HMGET', K.state, 'created', 'retracted', 'scale', 'tool_changes', 'mail_run', 'folded', 'tokens',
@@ -55,7 +55,7 @@ if S.revision ~= A.revision then
   local summaries = redis.call('LLEN', K.summaries)
   settings = {
     w[1] or '', S.revision or '', tonumber(w[2]) or 0, tostring(tonumber(w[3]) or 1), w[4] or '', table.concat(values, '|'),
-    summaries, summaries > 0 and redis.call('LINDEX', K.summaries, -1) or '',
+    summaries, summaries > 0 and summaries_between(-1, -1)[1] or '',
     redis.call('HGETALL', K.pins), redis.call('GET', K.reminder) or '',
   }
 end

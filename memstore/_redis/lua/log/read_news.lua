@@ -3,7 +3,7 @@
 -- A.pieces pieces of the live text A.live. It gets the retracted runs unless A.retracted entries still are.
 -- Answers {'same'} if the session is still at A.version, {'absent'}, or 'ok' and the fields of `LogNews`.
 --include clock
---include rows
+--include summaries
 --include retractions
 --include erasures
 local WATCHED_FOR, MOST_ROWS, MOST_SUMMARIES = 60, 100, 16
@@ -35,7 +35,7 @@ local runs = retracted ~= A.retracted and retracted > 0 and runs_in(0, count) or
 local made, summaries, live, pieces = (tonumber(v[5]) or 0) + (tonumber(v[6]) or 0), {}, '', {}
 if position + #rows == count then
   local new = math.min(made - (A.summaries or made), MOST_SUMMARIES)
-  if new > 0 then summaries = redis.call('LRANGE', K.summaries, -new, -1) end
+  if new > 0 then summaries = summaries_between(-new, -1) end
   local id, lease = string.match(has_feature('live') and redis.call('LINDEX', K.live, 0) or '', '^(%S+) (.*)$')
   if id and redis.call('GET', K.turn) == lease then
     live, pieces = id, redis.call('LRANGE', K.live, id == A.live and A.pieces + 1 or 1, -1)

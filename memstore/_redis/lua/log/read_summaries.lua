@@ -1,5 +1,5 @@
 -- Answers {'ok', the summaries from A.start to A.last}, which count as in LRANGE.
---include state
+--include summaries
 local refusal = open_session(K.summaries)
 if refusal then return refusal end
-return {'ok', redis.call('LRANGE', K.summaries, A.start, A.last)}
+return {'ok', summaries_between(A.start, A.last)}

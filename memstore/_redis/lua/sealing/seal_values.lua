@@ -10,7 +10,7 @@ local read, write = unpack(({list = {'LINDEX', 'LSET'}, hash = {'HGET', 'HSET'},
 for i, place in ipairs(A.places) do
   local old, new = read and redis.call(read, key, place) or not read and redis.call('GET', key), ARGV[i + 1]
   local head = A.name == 'messages' and string.sub(new, 1, is_sealed(new) - 1) or ''
-  if old and old ~= '' and not is_sealed(old) and string.sub(old, 1, #head) == head then
+  if old and old ~= '' and not string.find(old, '[\254\255]') and string.sub(old, 1, #head) == head then
     if read then redis.call(write, key, place, new) else redis.call('SET', key, new, 'KEEPTTL') end
   end
 end

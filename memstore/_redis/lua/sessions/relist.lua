@@ -19,6 +19,6 @@ if A.index_from and weight(number('tokens'), number('count')) >= A.index_from th
   change_shared('ZADD', K.reindex, 'NX', now_text, 'session ' .. CALL.id)
 end
 if has_feature('archive') and S.expires_ms then note_folder(S.expires_ms / 1000) end
-if A.archiving and has_archiving_to_do() then change_shared('ZADD', K.archivable, 'NX', now_text, CALL.id) end
+if A.archiving and not wrong_keys(K.summaries, K.patches) and has_archiving_to_do() then change_shared('ZADD', K.archivable, 'NX', now_text, CALL.id) end
 mark_due(not A.restoring)
 return {'ok'}
