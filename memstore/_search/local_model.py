@@ -57,6 +57,9 @@ def _embed(tokenizer: Any, network: Any, text: str) -> Any:
 
 
 def _load(source: str | Path) -> tuple[Any, Any]:
+    # Both are read on import. onnxruntime's uploader is a thread that breaks `fork`.
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     import onnxruntime
     from tokenizers import Tokenizer, Truncation
 

@@ -1,3 +1,4 @@
+import builtins
 import os
 import shutil
 import statistics
@@ -9,6 +10,7 @@ import pytest
 
 from memstore import InvalidArgument
 from memstore._search.embeddings import DEFAULT_MODEL, EmbedderMissing, resolve_embedder
+from memstore._search.local_model import LocalModel
 
 pytest.importorskip("numpy", reason="needs the embeddings extra")
 
@@ -77,6 +79,21 @@ def test_a_missing_extra_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "onnxruntime", None)
     with pytest.raises(EmbedderMissing, match=r"memstore\[embeddings\]"):
         resolve_embedder("local")
+
+
+def test_telemetry_is_off_before_the_libraries_are_imported(monkeypatch):
+    def refuse(name, *rest, real=builtins.__import__):
+        if name in ("onnxruntime", "tokenizers", "huggingface_hub"):
+            raise ImportError(
+                os.environ.get("ORT_DISABLE_TELEMETRY"), os.environ.get("HF_HUB_DISABLE_TELEMETRY")
+            )
+        return real(name, *rest)
+
+    monkeypatch.setattr(os, "environ", {})
+    monkeypatch.setattr(builtins, "__import__", refuse)
+    with pytest.raises(ImportError) as raised:
+        LocalModel("some/model")(["a"])
+    assert raised.value.args == ("1", "1")
 
 
 def test_the_local_model_knows_meanings(local):
