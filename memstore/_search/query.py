@@ -15,6 +15,7 @@ from memstore._search.spelling import (
     language_of,
     script_of,
     stem,
+    symbols_in,
 )
 from memstore._search.terms import (
     TOKEN,
@@ -31,7 +32,6 @@ _MOST_WORDS = 170
 _END = 40  # Words.
 _MOST_NAMES = 12
 _MOST_TRIES = 2000  # Places in one text at which a word may start.
-_LONGEST_UNSPACED_WORD = 3
 _ROOT = 4  # Letters that two words must share to be kin.
 _ARABIC_PREFIX = 4  # Articles and prepositions are written as part of the word.
 _MYSELF = re.compile(  # "I" alone is a word of other languages too.
@@ -141,14 +141,16 @@ def _words(query: str) -> list[Word]:
     language = language_of(query)
     texts = list(dict.fromkeys(_spellings(query)))
     stop_words = _STOP_WORDS.union(FUNCTION_WORDS[language].split())
-    texts = [text for text in texts if text not in stop_words] or texts
+    # Beside words, an emoji is mostly a tone of voice.
+    symbols = list(dict.fromkeys(symbols_in(query)))
+    texts = [text for text in texts if text not in stop_words] or symbols + texts
     if len(texts) > _MOST_WORDS:
         # A long prompt has its request at one end. Between the ends, identifiers and long words say most.
         middle = sorted(texts[_END:-_END], key=lambda text: (is_identifier(text), len(text)), reverse=True)
         texts = texts[-_END:] + texts[:_END] + middle[: _MOST_WORDS - 2 * _END]
     words: dict[str, Word] = {}
     for text in texts:
-        if UNSPACED_RUN.match(text):
+        if UNSPACED_RUN.match(text) or text in symbols:
             words[text] = Word(text)
         elif WORD.fullmatch(text):
             words.setdefault(stem(text, language), Stemmed(text, language))
@@ -164,8 +166,7 @@ def _spellings(query: str) -> Iterator[str]:
             yield from WORD.findall(token)
     for run in UNSPACED_RUN.findall(query):
         yield from pairs_in(run)
-        if len(run) > _LONGEST_UNSPACED_WORD:  # A sentence, in which a word may be a single character.
-            yield from (character for character in run if character >= "\u3400")
+        yield from (character for character in run if character >= "\u3400")  # Each may be a word.
 
 
 def _occurrences(part: str, text: str, start: int = 0) -> Iterator[int]:

@@ -3,7 +3,7 @@
 import re
 import threading
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import lru_cache
 from typing import Any
 
@@ -25,6 +25,12 @@ _OPTIONAL_MARKS = re.compile(
 )
 # Putting a run of marks in order takes quadratic time, so a run that no language has is broken up.
 _MANY_MARKS = re.compile(r"[^\0-\x7f\w](?:[^\0-\x7f\w]|[\uff9e\uff9f]){30}")
+_RAISED = "⁰¹²³⁴-⁹"
+# After one or two letters it is a power, as in "km²", which is also typed "km2".
+_FOOTNOTE = re.compile(f"[{_RAISED}](?<![{_RAISED}].)(?:(?<![a-zA-Z].)|(?<=[a-zA-Z]{{3}}.))[{_RAISED}]*")
+_LATIN_LETTER = re.compile(r"LATIN SMALL (?:LETTER|LIGATURE) (?:DOTLESS )?([A-Z]|AE|OE)(?: WITH .*)?")
+_PERSIAN = {"\u06a9": "\u0643", "\u06cc": "\u064a"}  # Kaf and yeh, as an Arabic keyboard types them.
+_MOST_CHARACTERS = 20_000
 _PIECE_LENGTH = 20_000
 _PIECE = re.compile(rf".{{1,{_PIECE_LENGTH}}}\S{{0,200}}", re.DOTALL)
 _SCRIPT_STEMMERS = {
@@ -59,6 +65,37 @@ _SAMPLE = 300  # Characters that tell a text's language.
 _stemmers = threading.local()  # A stemmer is not safe to share between threads.
 
 
+class _Translation(dict[int, str]):
+    """A table for `str.translate` that is filled as characters are met."""
+
+    def __init__(self, translate: Callable[[str], str]) -> None:
+        self._translate = translate
+
+    def __missing__(self, code: int) -> str:
+        if len(self) >= _MOST_CHARACTERS:
+            self.clear()
+        self[code] = found = self._translate(chr(code))
+        return found
+
+
+def _set_apart(character: str) -> str:
+    """Signs such as ™, № and ½ decompose into letters or digits, which must not join the next word."""
+    form, *parts = unicodedata.decomposition(character).split() or [""]
+    is_sign = unicodedata.category(character) in ("So", "Sc", "No") and form != "<square>"
+    return f" {character} " if is_sign and len(parts) > 1 else character
+
+
+def _plain(character: str) -> str:
+    """For the letters and digits that Unicode does not decompose, such as ł, œ and ٣."""
+    if character.isdecimal():
+        return str(int(character))
+    letter = _LATIN_LETTER.fullmatch(unicodedata.name(character, ""))
+    return letter[1].lower() if letter else _PERSIAN.get(character, character)
+
+
+_SET_APART, _PLAIN = _Translation(_set_apart), _Translation(_plain)
+
+
 def pieces(text: str) -> Iterator[str]:
     """The text in parts that end between words, so that a huge one is never a list of all its words."""
     return iter([text]) if len(text) <= _PIECE_LENGTH else (piece[0] for piece in _PIECE.finditer(text))
@@ -71,8 +108,10 @@ def folded(text: str) -> str:
     if text.isascii():
         return text.lower()
     text = _MANY_MARKS.sub(r"\g<0> ", text)
+    if not unicodedata.is_normalized("NFKC", text):
+        text = _FOOTNOTE.sub(r" \g<0> ", text).translate(_SET_APART)
     text = unicodedata.normalize("NFKD", unicodedata.normalize("NFKD", text).casefold())
-    text = text.replace("и\u0306", "й").replace("ı", "i")  # The Russian stemmer needs its й.
+    text = text.replace("и\u0306", "й").translate(_PLAIN)  # The Russian stemmer needs its й.
     return unicodedata.normalize("NFC", _OPTIONAL_MARKS.sub("", text))
 
 
@@ -84,6 +123,11 @@ def language_of(text: str) -> str:
     votes = {language: len(telling.intersection(words)) for language, telling in _TELLING.items()}
     best = max(votes, key=votes.__getitem__)
     return best if votes[best] >= votes["english"] + _LEAD else "english"
+
+
+def symbols_in(text: str) -> list[str]:
+    """Emoji and the like."""
+    return [] if text.isascii() else [each for each in text if unicodedata.category(each) == "So"]
 
 
 def script_of(word: str) -> str:

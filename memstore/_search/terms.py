@@ -18,6 +18,7 @@ from memstore._search.spelling import (
     language_of,
     pieces,
     stem,
+    symbols_in,
 )
 
 VERSION = 1
@@ -87,7 +88,7 @@ def _terms(chunk: str, language: str) -> list[str]:
             terms.append(identifier_term(parts))
     for run in UNSPACED_RUN.findall(chunk):
         terms += pairs_in(run) + (_SYLLABLE.findall(run) if len(run) > 1 else [])
-    return terms
+    return terms + symbols_in(chunk)
 
 
 def is_identifier(token: str) -> bool:
