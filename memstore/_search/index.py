@@ -24,11 +24,12 @@ from memstore._sessions.sweep import listed
 from memstore._storage.sealing import KEYED, DataKey
 
 TOOL_NAME, TOOL_TAG = "recall", "message"
+NO_MATCH = "Nothing in the history matches. Try other words."
 MOST_POSTINGS, NEWEST_POSTINGS = 4000, 1000
 """Of a term that has more than the first, only the newest nominate."""
 AT_ONCE = 100
 """Sessions that are read side by side."""
-_TOOL_TRAFFIC = (f"[call {TOOL_NAME}] ", f'[result] <{TOOL_TAG} seq="')
+_TOOL_TRAFFIC = (f"[call {TOOL_NAME}] ", f'[result] <{TOOL_TAG} seq="', f"[result] {NO_MATCH}")
 
 
 def searchable(message: Message) -> str:

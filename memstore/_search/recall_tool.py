@@ -11,7 +11,7 @@ from memstore._redis import scripts
 from memstore._redis.effects import Op
 from memstore._redis.rows import Row
 from memstore._search.find import find
-from memstore._search.index import TOOL_NAME, TOOL_TAG, Scope
+from memstore._search.index import NO_MATCH, TOOL_NAME, TOOL_TAG, Scope
 from memstore._search.packing import fitting_length
 from memstore._search.recall import titles_of
 from memstore._sessions.handle import Handle
@@ -86,7 +86,7 @@ def recall(
         )
         if hit.recallable and (not entries or estimate_text("\n".join([*entries, entry])) <= room):
             entries.append(entry)
-    return "\n".join(entries) or "Nothing in the history matches. Try other words."
+    return "\n".join(entries) or NO_MATCH
 
 
 def _message(text: str, seq: int, **labels: object) -> str:

@@ -7,6 +7,7 @@ from memstore import InvalidArgument
 from memstore._search import index, ranking
 from memstore._search.passages import locate_passage
 from memstore.testing import fake_store
+from support.bridge import blocking_facade
 from support.messages import FILLER, assistant, call, chat, result, text, thinking, user
 
 SECRET = "The vault code is zanzibar."
@@ -89,6 +90,12 @@ def test_the_right_message_is_first(sync_store, query, wanted, decoy):
 def test_an_identifier_does_not_match_by_its_parts(session):
     session.append("Order ORD-2024-117 is late.")
     assert session.search("ORD-2024-118") == []
+
+
+def test_the_recall_tool_s_answer_that_nothing_matches_is_no_hit(session):
+    session.append("Go.", assistant(call("c1", "recall", query="wombat")))
+    session.append(user(result("c1", blocking_facade(session.recall_tool().call({"query": "wombat"})))))
+    assert session.search("history matches") == []
 
 
 def test_calls_and_results_are_searched_but_not_thinking(session):
