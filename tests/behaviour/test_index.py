@@ -11,6 +11,7 @@ import pytest
 from benchmarks.suite.wire import Wire
 from memstore import InvalidArgument, MemStore
 from memstore._internal import StoreAdmin
+from memstore._redis import scripts
 from memstore._search import indexing, segments
 from memstore_workers import Worker
 from support.bridge import blocking_facade, client_for
@@ -279,6 +280,17 @@ def test_recalled_passages_hold_still_through_a_turn_in_every_process(sync_store
         turn.append(assistant("XK-4471."))
     with ada.session("new").turn("Are you sure?") as turn:
         assert "ZZ-9" in dump(turn.context(**options))
+
+
+def test_only_the_oldest_kept_passages_make_room(sync_store):
+    (session := sync_store.session()).append("Hello.")
+
+    def keep(number, *passages):
+        return sync_store._driver.run(scripts.keep_recalled(session._handle, *passages, name=str(number)))
+
+    for number in range(34):
+        keep(number, b"[]")
+    assert [number for number in range(34) if not keep(number)] == [0, 1]
 
 
 def test_the_owner_s_tool_searches_and_reads_nobody_else_s(store, model):
