@@ -10,6 +10,7 @@ from zlib import crc32
 
 from memstore._errors import InvalidArgument, MemStoreError
 from memstore._search.local_model import LocalModel
+from memstore._search.supervision import Supervisor
 
 DEFAULT_MODEL = "Xenova/all-MiniLM-L6-v2"
 
@@ -27,11 +28,12 @@ class EmbedderMissing(MemStoreError):
 class Embedder:
     """Keeps one bit for each dimension of a text's vector: its sign. A query's vector is used in full.
 
-    Both methods raise whatever the model or the function raises.
+    Its methods block, and raise whatever the model or the function raises. So operations call them through
+    `supervisor`.
     """
 
     def __init__(self, name: str, embed: Callable[[list[str]], Any]) -> None:
-        self._embed = embed
+        self._embed, self.supervisor = embed, Supervisor()
         short = re.sub(r"[^\w.-]", "-", name.rpartition("/")[2], flags=re.ASCII)[-32:]
         self.tag = f"{short}.{crc32(name.encode(errors='replace')):08x}.{_ENCODING}"
         """Names the model and the encoding. Vectors with different tags cannot be compared."""

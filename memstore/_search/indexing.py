@@ -15,7 +15,7 @@ from memstore._redis import scripts
 from memstore._redis.effects import Call, Op
 from memstore._redis.state import INDEX_FROM, INDEX_STEP, ROW_WEIGHT
 from memstore._redis.together import together
-from memstore._search import terms
+from memstore._search import supervision, terms
 from memstore._search.embeddings import Embedder
 from memstore._search.index import (
     AT_ONCE,
@@ -178,7 +178,11 @@ class _Step:
                 seqs = range(start, min(first + count, start + _EMBEDDED_AT_ONCE))
                 rows = yield from read_rows(self._scope.handle(session_id), seqs)
                 texts = {row.seq: searchable(row.message) for row in rows if not row.redacted}
-                vectors.append((yield Call(partial(embedder.vectors, [texts.get(seq, "") for seq in seqs]))))
+                batch = partial(embedder.vectors, [texts.get(seq, "") for seq in seqs])
+                made = yield from embedder.supervisor.call(batch, supervision.BATCH_SECONDS, stopping)
+                if made is None:
+                    return
+                vectors.append(made)
         embedded = msgspec.structs.replace(segment, model=embedder.tag)
         segments = [embedded if each is segment else each for each in self._segments]
         yield from self._commit(segments, {f"{segment.id} vectors": b"".join(vectors)})
@@ -195,6 +199,8 @@ class _Step:
             return self.erase()
         if look.manifest.version and not segments:  # It was made with other terms.
             return self.empty()
+        if embedder and embedder.supervisor.is_resting:
+            embedder = None
         least = EMBED_FROM if embedder else INDEX_STEP // 2 if segments else INDEX_FROM
         marked = [source for source in look.sources if source.unread or source.mark]
         if look.unread >= least or len(marked) >= _MANY_SESSIONS:

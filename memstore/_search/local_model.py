@@ -1,19 +1,26 @@
 """Runs a sentence-transformers model that was exported to ONNX, from the Hugging Face hub or a folder."""
 
+import atexit
 import os
 import threading
-from contextlib import suppress
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from memstore._errors import InvalidArgument
+from memstore._errors import InvalidArgument, MemStoreError
+from memstore._forks import PerProcess
 
 _WEIGHTS = ("onnx/model_quantized.onnx", "onnx/model.onnx", "model_quantized.onnx", "model.onnx")
 _TOKENIZER = ("tokenizer.json",)
 _MOST_TOKENS = 256
+_EXIT_SECONDS = 10
 
 _loaded: dict[str | Path, tuple[Any, Any]] = {}
 _loading = threading.Lock()
+_in_native_code: PerProcess[set[int]] = PerProcess(set)
+_exiting = threading.Event()
 
 
 def _unlock() -> None:
@@ -23,6 +30,26 @@ def _unlock() -> None:
 
 
 os.register_at_fork(after_in_child=_unlock)
+
+
+@contextmanager
+def _native() -> Iterator[None]:
+    """A daemon thread that comes back from onnxruntime while Python exits aborts the process."""
+    _in_native_code.get().add(threading.get_ident())
+    try:
+        if _exiting.is_set():
+            raise MemStoreError("the process is exiting")
+        yield
+    finally:
+        _in_native_code.get().discard(threading.get_ident())
+
+
+@atexit.register
+def _leave_native_code() -> None:
+    _exiting.set()
+    deadline = time.monotonic() + _EXIT_SECONDS
+    while _in_native_code.get() and time.monotonic() < deadline:
+        time.sleep(0.01)
 
 
 class LocalModel:
@@ -42,6 +69,7 @@ class LocalModel:
         return [_embed(*_loaded[self._source], text) for text in texts]
 
 
+@_native()
 def _embed(tokenizer: Any, network: Any, text: str) -> Any:
     import numpy
 
@@ -60,15 +88,20 @@ def _load(source: str | Path) -> tuple[Any, Any]:
     # Both are read on import. onnxruntime's uploader is a thread that breaks `fork`.
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+    return _open(_file(source, _TOKENIZER), _file(source, _WEIGHTS))
+
+
+@_native()
+def _open(tokenizer_file: str, weights_file: str) -> tuple[Any, Any]:
     import onnxruntime
     from tokenizers import Tokenizer, Truncation
 
-    tokenizer = Tokenizer.from_file(_file(source, _TOKENIZER))
+    tokenizer = Tokenizer.from_file(tokenizer_file)
     tokenizer.padding = None
     tokenizer.truncation = Truncation(_MOST_TOKENS)
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = options.inter_op_num_threads = 1
-    network = onnxruntime.InferenceSession(_file(source, _WEIGHTS), options, ["CPUExecutionProvider"])
+    network = onnxruntime.InferenceSession(weights_file, options, ["CPUExecutionProvider"])
     return tokenizer.compile(), network
 
 

@@ -4,6 +4,7 @@ import contextlib
 import itertools
 import json
 import random
+import threading
 from datetime import UTC, datetime
 
 import pytest
@@ -12,7 +13,7 @@ from benchmarks.suite.wire import Wire
 from memstore import InvalidArgument, MemStore
 from memstore._internal import StoreAdmin
 from memstore._redis import scripts
-from memstore._search import indexing, segments
+from memstore._search import indexing, segments, supervision
 from memstore_workers import Worker
 from support.bridge import blocking_facade, client_for
 from support.messages import assistant, call, dump
@@ -341,3 +342,48 @@ def test_workers_embed_and_a_search_goes_by_words_without_those_vectors(url, syn
         width = len(before) // 61
         assert vectors() == before[: 30 * width] + bytes(width) + before[31 * width :] != before
         assert not any("sedan" in hit.text for hit in store.owner("ada").search("automobile"))
+
+
+@pytest.fixture
+def embedding(url, monkeypatch):
+    """A store whose embedder notes its `calls`, and runs `before` on the texts of each."""
+    pytest.importorskip("numpy")
+
+    class Embedding:
+        def __init__(self):
+            self.calls, self.before, self.released = [], lambda texts: None, threading.Event()
+
+        def __call__(self, texts):
+            self.calls.append(texts)
+            self.before(texts)
+            return by_topic(texts)
+
+        def hang(self, texts):
+            self.released.wait(20)
+
+    monkeypatch.setattr("support.messages.embed", embed := Embedding(), raising=False)
+    with MemStore(url, embedder="support.messages:embed") as embed.store:
+        embed.session = embed.store.session("s", enabled=False)
+        embed.session.append(*talk(0, 30), "I bought a sedan.", *talk(1, 30))
+        yield embed
+    embed.released.set()
+
+
+def models(raw):
+    return [bool(each["model"]) for each in raw.segments("memstore:{s}:search")]
+
+
+def test_a_hung_embedder_holds_up_neither_the_lock_nor_erasure(embedding, raw, db, monkeypatch):
+    monkeypatch.setattr(supervision, "BATCH_SECONDS", 0.05)
+    embedding.before = embedding.hang
+    work_here(embedding.store)
+    assert raw.holds("sedan") and models(raw) == [False] and not db.keys("*indexing")
+    db.delete("memstore:{s}:state", "memstore:{s}:messages")
+    work_here(embedding.store)
+    assert not raw.holds("sedan") and len(embedding.calls) == 1
+
+
+def test_a_worker_stops_while_its_embedder_hangs(embedding, raw, db):
+    embedding.before = embedding.hang
+    assert not StoreAdmin(embedding.store).reindex("session s", lambda: bool(embedding.calls))
+    assert models(raw) == [False] and not db.keys("*indexing")

@@ -2,6 +2,7 @@ import builtins
 import os
 import shutil
 import statistics
+import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
@@ -116,6 +117,17 @@ def test_the_model_works_after_a_fork(local):
         finally:
             os._exit(status)
     assert os.waitpid(child, 0)[1] == 0
+
+
+def test_a_process_exits_cleanly_while_a_thread_embeds(local):
+    program = """
+import threading, time
+from memstore._search.embeddings import resolve_embedder
+(embedder := resolve_embedder("local")).vectors(["Hello."])
+threading.Thread(target=embedder.vectors, args=[["word " * 50] * 5000], daemon=True).start()
+time.sleep(0.05)
+"""
+    assert subprocess.run([sys.executable, "-c", program], capture_output=True).returncode == 0
 
 
 def test_a_folder_serves_as_the_hub_does(local, tmp_path):

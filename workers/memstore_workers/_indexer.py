@@ -34,7 +34,7 @@ class Indexer:
             return True
         except MemStoreError:
             raise
-        except Exception as error:  # The embedder's, as a rule. Its text may quote a message.
+        except Exception as error:  # Its text may quote a message.
             if (kind := type(error).__name__) not in self._troubles:
                 self._troubles.add(kind)
                 log(logging.ERROR, "indexing_failed", "could not finish a search index", reason=kind)
