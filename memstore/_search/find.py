@@ -2,7 +2,6 @@
 
 import contextlib
 import heapq
-import logging
 from bisect import bisect_right
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
@@ -11,13 +10,12 @@ from typing import NamedTuple
 
 from memstore._checks import check_count
 from memstore._errors import CannotOpen, IncompatibleData, InvalidArgument, SessionNotFound, Unavailable
-from memstore._logging import log
 from memstore._messages.validate import whole_characters
 from memstore._redis import scripts
 from memstore._redis.effects import Call, Op
 from memstore._redis.rows import Row
 from memstore._redis.together import together
-from memstore._search import indexing, ranking
+from memstore._search import indexing, ranking, supervision
 from memstore._search.index import (
     AT_ONCE,
     MOST_POSTINGS,
@@ -127,8 +125,10 @@ class _Search:
         """Whatever is wrong with the embedder, there are still the words."""
         backend, target = self._scope
         embedder, numbers, vectors = embedder_of(backend), list[int](), []
+        if not embedder or embedder.supervisor.is_resting:
+            return
         for start, segment in zip(self._starts, self._segments, strict=False):
-            if embedder and segment.model == embedder.tag:
+            if segment.model == embedder.tag:
                 key = ("vectors", segment.id, segment.model)
                 read = ("HMGET", target.keys["search"], f"{segment.id} vectors")
                 if not (stored := backend.cache.take(key)):
@@ -138,17 +138,10 @@ class _Search:
                 backend.cache.put(key, stored, len(stored))
                 vectors.append(stored)
                 numbers += range(start, start + segment.messages)
-        if embedder and numbers and self._query.text.strip():
-            try:
-                compare = partial(embedder.similarities, self._query.text, b"".join(vectors), len(numbers))
-                self._similarity = dict(zip(numbers, map(float, (yield Call(compare))), strict=True))
-            except Exception as error:
-                log(
-                    logging.WARNING,
-                    "embedder_failed",
-                    "searching by words alone",
-                    reason=type(error).__name__,
-                )
+        if numbers and self._query.text.strip():
+            compare = partial(embedder.similarities, self._query.text, b"".join(vectors), len(numbers))
+            if found := (yield from embedder.supervisor.call(compare, supervision.QUERY_SECONDS)):
+                self._similarity = dict(zip(numbers, found, strict=True))
 
     def _locate(self, numbers: Iterable[int]) -> Op[dict[int, scripts.Located]]:
         indexed, own = self._starts[-1], self._scope.target.id

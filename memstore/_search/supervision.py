@@ -14,7 +14,7 @@ from memstore._redis.effects import Call, Op, Sleep
 
 T = TypeVar("T")
 
-BATCH_SECONDS = 60.0
+QUERY_SECONDS, BATCH_SECONDS = 3.0, 60.0
 _SHORTEST_REST, _LONGEST_REST = 10.0, 300.0
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.001, 0.05
 

@@ -1,16 +1,18 @@
 """The search index in Redis: for a session and an owner, kept by workers, and erased with its text."""
 
+import asyncio
 import contextlib
 import itertools
 import json
 import random
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
 
 import pytest
 
 from benchmarks.suite.wire import Wire
-from memstore import InvalidArgument, MemStore
+from memstore import AsyncMemStore, InvalidArgument, MemStore
 from memstore._internal import StoreAdmin
 from memstore._redis import scripts
 from memstore._search import indexing, segments, supervision
@@ -387,3 +389,46 @@ def test_a_worker_stops_while_its_embedder_hangs(embedding, raw, db):
     embedding.before = embedding.hang
     assert not StoreAdmin(embedding.store).reindex("session s", lambda: bool(embedding.calls))
     assert models(raw) == [False] and not db.keys("*indexing")
+
+
+def test_after_a_late_embedder_searches_go_by_words_at_once(embedding, monkeypatch, caplog):
+    work_here(embedding.store)
+    monkeypatch.setattr(supervision, "QUERY_SECONDS", 0.05)
+    embedding.before, embedding.calls = embedding.hang, []
+    assert embedding.session.search("automobile") == [] and embedding.session.search("sedan")[0].seq == 30
+    assert embedding.calls == [["automobile"]] and caplog.text.count("no answer") == 1
+
+
+def test_a_model_that_loads_late_is_used_as_soon_as_it_has(embedding, url, monkeypatch):
+    work_here(embedding.store)
+    monkeypatch.setattr(supervision, "QUERY_SECONDS", 0.05)
+    monkeypatch.setattr(supervision, "_SHORTEST_REST", 300)
+    embedding.before = embedding.hang
+    with MemStore(url, embedder="support.messages:embed") as agent:
+        assert agent.session("s").search("automobile") == []
+        monkeypatch.setattr(supervision, "QUERY_SECONDS", 20)
+        embedding.released.set()
+        wait_until(lambda: agent.session("s").search("automobile"), "a search by meaning")
+
+
+@pytest.mark.parametrize(("error", "shown"), [(InvalidArgument, True), (ValueError, False)])
+def test_only_the_text_of_memstore_s_own_errors_is_logged(embedding, caplog, error, shown):
+    def fail(texts):
+        raise error("some detail")
+
+    work_here(embedding.store)
+    embedding.before = fail
+    assert embedding.session.search("sedan")[0].seq == 30
+    assert "words alone" in caplog.text and ("some detail" in caplog.text) == shown
+
+
+def test_waiting_for_the_embedder_holds_no_thread_of_the_event_loop(embedding, url):
+    async def search():
+        asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(1))
+        async with AsyncMemStore(url, embedder="support.messages:embed") as store:
+            return await asyncio.gather(*(store.session("s").search("automobile") for _ in range(2)))
+
+    work_here(embedding.store)
+    both = threading.Barrier(2, timeout=2)
+    embedding.before = lambda texts: both.wait()
+    assert [hits[0].seq for hits in asyncio.run(search())] == [30, 30]
