@@ -17,6 +17,7 @@ DEFAULT_MODEL = "Xenova/all-MiniLM-L6-v2"
 _ENCODING = "bits1"  # Raise its number if the same model would give other bytes.
 _LONGEST_TEXT = 2_000  # Characters. Small models read no further, and hosted ones refuse long texts.
 _BATCH = 64
+_HARMLESS = "Hello."
 _REPOSITORY = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 _FUNCTION = re.compile(r"\w+(?:\.\w+)*:\w+(?:\.\w+)*")
 
@@ -44,6 +45,16 @@ class Embedder:
 
         batches = (texts[start : start + _BATCH] for start in range(0, len(texts), _BATCH))
         return b"".join(numpy.packbits(self._floats(batch) > 0, axis=1).tobytes() for batch in batches)
+
+    def vectors_or_blanks(self, texts: list[str], tries: int = 2) -> bytes:
+        """A text that is refused gets a blank row. It raises only if a harmless text fails too."""
+        try:
+            return self.vectors(texts)
+        except Exception:
+            blank = bytes(len(self.vectors([_HARMLESS])))
+        if half := len(texts) // 2:
+            return self.vectors_or_blanks(texts[:half]) + self.vectors_or_blanks(texts[half:])
+        return self.vectors_or_blanks(texts, tries - 1) if tries > 1 else blank
 
     def similarities(self, query: str, vectors: bytes, count: int) -> Sequence[float]:
         """How near each of `count` rows is to the query, in standard deviations above their mean."""

@@ -170,19 +170,25 @@ class _Step:
         yield from self._commit(self._segments + new, fields if new else {}, coverage, done)
 
     def embed(self, segment: Segment, embedder: Embedder, stopping: Callable[[], bool]) -> Op[None]:
-        contents, vectors = (yield from self._read(segment)), []
-        for session_id, first, count in contents.runs:
-            for start in range(first, first + count, _EMBEDDED_AT_ONCE):
-                if stopping():
-                    raise _Changed
-                seqs = range(start, min(first + count, start + _EMBEDDED_AT_ONCE))
-                rows = yield from read_rows(self._scope.handle(session_id), seqs)
-                texts = {row.seq: searchable(row.message) for row in rows if not row.redacted}
-                batch = partial(embedder.vectors, [texts.get(seq, "") for seq in seqs])
-                made = yield from embedder.supervisor.call(batch, supervision.BATCH_SECONDS, stopping)
-                if made is None:
-                    return
-                vectors.append(made)
+        """If the embedder fails, the batches that it has made are kept, so that none is paid for twice."""
+        batches = [
+            (session_id, range(start, min(first + count, start + _EMBEDDED_AT_ONCE)))
+            for session_id, first, count in (yield from self._read(segment)).runs
+            for start in range(first, first + count, _EMBEDDED_AT_ONCE)
+        ]
+        cache, key = self._scope.backend.cache, ("unfinished vectors", segment.id, embedder.tag)
+        vectors: list[bytes] = cache.take(key) or []
+        for session_id, seqs in batches[len(vectors) :]:
+            if stopping():
+                raise _Changed
+            rows = yield from read_rows(self._scope.handle(session_id), seqs)
+            texts = {row.seq: searchable(row.message) for row in rows if not row.redacted}
+            batch = partial(embedder.vectors_or_blanks, [texts.get(seq, "") for seq in seqs])
+            made = yield from embedder.supervisor.call(batch, supervision.BATCH_SECONDS, stopping)
+            if made is None:
+                cache.put(key, vectors, sum(map(len, vectors)))
+                return
+            vectors.append(made)
         embedded = msgspec.structs.replace(segment, model=embedder.tag)
         segments = [embedded if each is segment else each for each in self._segments]
         yield from self._commit(segments, {f"{segment.id} vectors": b"".join(vectors)})

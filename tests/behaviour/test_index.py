@@ -432,3 +432,32 @@ def test_waiting_for_the_embedder_holds_no_thread_of_the_event_loop(embedding, u
     both = threading.Barrier(2, timeout=2)
     embedding.before = lambda texts: both.wait()
     assert [hits[0].seq for hits in asyncio.run(search())] == [30, 30]
+
+
+def test_a_refused_text_gets_a_blank_vector_and_is_not_sent_again(embedding, raw):
+    embedding.before = lambda texts: "Poison." in texts and broken(texts)
+    embedding.session.append("Poison.")
+    work_here(embedding.store)
+    embedding.calls.clear()
+    work_here(embedding.store)
+    assert models(raw) == [True] and not embedding.calls
+    [vectors] = [v for k, v in raw.hash("memstore:{s}:search").items() if k.endswith(b"vectors")]
+    assert vectors.find(bytes(8)) == 61 * 8
+    assert embedding.session.search("automobile")[0].seq == 30
+
+
+def test_while_the_embedder_is_down_it_is_left_alone_and_segments_are_merged(embedding, raw):
+    embedding.before = broken
+    for seed in range(8):
+        embedding.session.append(*talk(seed, 80))
+        work_here(embedding.store)
+    assert len(embedding.calls) == 2 and len(models(raw)) < 5 and not any(models(raw))
+
+
+def test_after_an_outage_embedding_goes_on_where_it_stopped(embedding, raw, monkeypatch):
+    monkeypatch.setattr(supervision, "_SHORTEST_REST", 0)
+    embedding.before = lambda texts: len(embedding.calls) in (2, 3) and broken(texts)
+    embedding.session.append(*talk(2, 60))
+    work_here(embedding.store)
+    assert list(map(len, embedding.calls)) == [64, 57, 1, 57] and models(raw) == [True]
+    assert embedding.session.search("automobile")[0].seq == 30
