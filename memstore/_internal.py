@@ -129,7 +129,7 @@ class StoreAdmin:
         return self._driver.run(scripts.read_litter(self._backend.shared, limit=0)).length
 
     def embedder_tag(self) -> str | None:
-        embedder = embedder_of(self._backend)
+        embedder = embedder_of(self._backend, strict=True)
         return embedder.tag if embedder else None
 
     def pauses(self) -> dict[str, scripts.Pause]:

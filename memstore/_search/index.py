@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from memstore._errors import CannotOpen, IncompatibleData, SessionNotFound
+from memstore._errors import CannotOpen, IncompatibleData, InvalidArgument, SessionNotFound
 from memstore._logging import log
 from memstore._messages.blocks import Message, blocks_of
 from memstore._messages.text import block_text
@@ -43,12 +43,15 @@ def searchable(message: Message) -> str:
     )
 
 
-def embedder_of(backend: Backend) -> Embedder | None:
+def embedder_of(backend: Backend, *, strict: bool = False) -> Embedder | None:
+    """With `strict`, as when a worker starts, a wrong setting raises."""
     name, known = backend.settings.embedder, backend.embedders
     if name and name not in known:
         try:
             known[name] = resolve_embedder(name)
-        except EmbedderMissing as error:
+        except (EmbedderMissing, InvalidArgument) as error:
+            if strict and isinstance(error, InvalidArgument):
+                raise
             known[name] = None
             log(logging.WARNING, "no_embedder", "searching by words alone", reason=str(error))
     return known.get(name or "")

@@ -461,3 +461,14 @@ def test_after_an_outage_embedding_goes_on_where_it_stopped(embedding, raw, monk
     work_here(embedding.store)
     assert list(map(len, embedding.calls)) == [64, 57, 1, 57] and models(raw) == [True]
     assert embedding.session.search("automobile")[0].seq == 30
+
+
+def test_without_its_model_s_folder_an_agent_goes_by_words_and_a_worker_does_not_start(url, tmp_path, caplog):
+    with MemStore(url, embedder=(missing := f"local:{tmp_path}/missing")) as store:
+        ada = two_conversations(store)
+        ada.session("new").append("Hello.")
+        assert "XK-4471" in ada.search("passport")[0].text
+        assert "XK-4471" in dump(ada.session("new").context(recall="passport", recall_from="owner"))
+    assert caplog.text.count("neither a folder") == 1
+    with pytest.raises(InvalidArgument, match="neither a folder"):
+        work(url, embedder=missing)
