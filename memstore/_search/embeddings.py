@@ -106,7 +106,7 @@ class Embedder:
 
 
 def resolve_embedder(given: str) -> Embedder:
-    """The embedder that a setting names. Nothing is imported, read or downloaded until it is used."""
+    """The embedder that a setting names. A folder is read now, but nothing is imported or downloaded."""
     kind, _, model = given.partition(":")
     if kind == "local":
         model = model or DEFAULT_MODEL
@@ -117,9 +117,8 @@ def resolve_embedder(given: str) -> Embedder:
                 f"give one such as 'local:{DEFAULT_MODEL}'"
             )
         _require("numpy", "onnxruntime", "tokenizers", "huggingface_hub")
-        if folder.is_dir():
-            return Embedder(folder.resolve().name, LocalModel(folder.resolve()))
-        return Embedder(model, LocalModel(model))
+        local = LocalModel(folder.resolve() if folder.is_dir() else model)
+        return Embedder(local.name, local)
     if not _FUNCTION.fullmatch(given):
         raise InvalidArgument(
             f"the embedder {given!r} is not understood; give 'local', 'local:REPOSITORY_OR_FOLDER', "

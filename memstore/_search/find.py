@@ -124,6 +124,8 @@ class _Search:
     def _compare_vectors(self) -> Op[None]:
         """Whatever is wrong with the embedder, there are still the words."""
         backend, target = self._scope
+        if backend.settings.embedder and not backend.embedders:  # The first time, it may read a folder.
+            yield Call(partial(embedder_of, backend))
         embedder, numbers, vectors = embedder_of(backend), list[int](), []
         if not embedder or embedder.supervisor.is_resting:
             return

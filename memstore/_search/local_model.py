@@ -1,6 +1,7 @@
 """Runs a sentence-transformers model that was exported to ONNX, from the Hugging Face hub or a folder."""
 
 import atexit
+import hashlib
 import os
 import threading
 import time
@@ -17,7 +18,7 @@ _TOKENIZER = ("tokenizer.json",)
 _MOST_TOKENS = 256
 _EXIT_SECONDS = 10
 
-_loaded: dict[str | Path, tuple[Any, Any]] = {}
+_loaded: dict[str, tuple[Any, Any]] = {}
 _loading = threading.Lock()
 _in_native_code: PerProcess[set[int]] = PerProcess(set)
 _exiting = threading.Event()
@@ -60,13 +61,15 @@ class LocalModel:
 
     def __init__(self, source: str | Path) -> None:
         self._source = source
+        self.name = f"folder-{_digest(source)}" if isinstance(source, Path) else source
+        """A folder goes by what it holds, wherever it lies."""
 
     def __call__(self, texts: list[str]) -> list[Any]:
         with _loading:
-            if self._source not in _loaded:
-                _loaded[self._source] = _load(self._source)
+            if self.name not in _loaded:
+                _loaded[self.name] = _load(self._source)
         # One at a time: in a quantised model, a text's vector would depend on the rest of its batch.
-        return [_embed(*_loaded[self._source], text) for text in texts]
+        return [_embed(*_loaded[self.name], text) for text in texts]
 
 
 @_native()
@@ -103,6 +106,21 @@ def _open(tokenizer_file: str, weights_file: str) -> tuple[Any, Any]:
     options.intra_op_num_threads = options.inter_op_num_threads = 1
     network = onnxruntime.InferenceSession(weights_file, options, ["CPUExecutionProvider"])
     return tokenizer.compile(), network
+
+
+def _digest(folder: Path) -> str:
+    """A large model has its numbers in files beside the weights, such as `model.onnx_data`."""
+    digest = hashlib.sha256()
+    try:
+        tokenizer, weights = Path(_file(folder, _TOKENIZER)), Path(_file(folder, _WEIGHTS))
+        for path in (tokenizer, weights, *sorted(weights.parent.glob(f"{weights.name}[._]data*"))):
+            with path.open("rb") as file:
+                digest.update(hashlib.file_digest(file, "sha256").digest())
+    except OSError as error:
+        raise InvalidArgument(
+            f"the embedder's model {str(folder)!r} cannot be read ({error.strerror}); check its permissions"
+        ) from error
+    return digest.hexdigest()[:16]
 
 
 def _file(source: str | Path, names: tuple[str, ...]) -> str:

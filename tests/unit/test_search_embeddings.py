@@ -134,10 +134,19 @@ def test_a_folder_serves_as_the_hub_does(local, tmp_path):
     from huggingface_hub import try_to_load_from_cache
 
     (folder := tmp_path / "my model").mkdir()
-    embedder = resolve_embedder(f"local:{folder}")
     with pytest.raises(InvalidArgument, match=r"has no tokenizer\.json"):
-        embedder.vectors(TEXTS)
+        resolve_embedder(f"local:{folder}")
     for name in ("tokenizer.json", "onnx/model_quantized.onnx"):
         shutil.copy(try_to_load_from_cache(DEFAULT_MODEL, name), folder / name.rpartition("/")[2])
-    assert embedder.vectors(TEXTS) == local.vectors(TEXTS)
-    assert embedder.tag.startswith("my-model.") and local.tag.startswith("all-MiniLM-L6-v2.")
+    assert resolve_embedder(f"local:{folder}").vectors(TEXTS) == local.vectors(TEXTS)
+    assert local.tag.startswith("all-MiniLM-L6-v2.")
+
+
+def test_a_folder_is_tagged_by_its_files(tmp_path):
+    def tag(name, weights):
+        (folder := tmp_path / name).mkdir(parents=True)
+        (folder / "tokenizer.json").write_text("{}")
+        (folder / "model.onnx").write_text(weights)
+        return resolve_embedder(f"local:{folder}").tag
+
+    assert tag("v1/model", "old") != tag("v2/model", "new") == tag("elsewhere", "new")
