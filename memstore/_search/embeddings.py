@@ -1,5 +1,6 @@
 """Turns texts into vectors, with a local model or the user's own function, and compares them."""
 
+import logging
 import pkgutil
 import re
 from collections.abc import Callable, Sequence
@@ -9,8 +10,10 @@ from typing import Any
 from zlib import crc32
 
 from memstore._errors import InvalidArgument, MemStoreError
+from memstore._logging import log
+from memstore._redis.effects import Op
+from memstore._search import supervision
 from memstore._search.local_model import LocalModel
-from memstore._search.supervision import Supervisor
 
 DEFAULT_MODEL = "Xenova/all-MiniLM-L6-v2"
 
@@ -29,12 +32,12 @@ class EmbedderMissing(MemStoreError):
 class Embedder:
     """Keeps one bit for each dimension of a text's vector: its sign. A query's vector is used in full.
 
-    Its methods block, and raise whatever the model or the function raises. So operations call them through
-    `supervisor`.
+    `vectors` and `similarities` block, and raise whatever the model or the function raises. So operations
+    call them through `supervisor`.
     """
 
     def __init__(self, name: str, embed: Callable[[list[str]], Any]) -> None:
-        self._embed, self.supervisor = embed, Supervisor()
+        self._embed, self.supervisor = embed, supervision.Supervisor()
         short = re.sub(r"[^\w.-]", "-", name.rpartition("/")[2], flags=re.ASCII)[-32:]
         self.tag = f"{short}.{crc32(name.encode(errors='replace')):08x}.{_ENCODING}"
         """Names the model and the encoding. Vectors with different tags cannot be compared."""
@@ -46,15 +49,30 @@ class Embedder:
         batches = (texts[start : start + _BATCH] for start in range(0, len(texts), _BATCH))
         return b"".join(numpy.packbits(self._floats(batch) > 0, axis=1).tobytes() for batch in batches)
 
-    def vectors_or_blanks(self, texts: list[str], tries: int = 2) -> bytes:
-        """A text that is refused gets a blank row. It raises only if a harmless text fails too."""
-        try:
-            return self.vectors(texts)
-        except Exception:
-            blank = bytes(len(self.vectors([_HARMLESS])))
+    def vectors_or_blanks(
+        self, texts: list[str], stopping: Callable[[], bool], tries: int = 2
+    ) -> Op[bytes | None]:
+        """A text that is refused gets a blank row. None if the embedder is late, or is down."""
+
+        def attempt() -> tuple[bool, bytes]:
+            try:
+                return True, self.vectors(texts)
+            except Exception:
+                return False, bytes(len(self.vectors([_HARMLESS])))
+
+        if not (answer := (yield from self.supervisor.call(attempt, supervision.BATCH_SECONDS, stopping))):
+            return None
+        is_taken, rows = answer
+        if is_taken:
+            return rows
         if half := len(texts) // 2:
-            return self.vectors_or_blanks(texts[:half]) + self.vectors_or_blanks(texts[half:])
-        return self.vectors_or_blanks(texts, tries - 1) if tries > 1 else blank
+            first = yield from self.vectors_or_blanks(texts[:half], stopping)
+            rest = first and (yield from self.vectors_or_blanks(texts[half:], stopping))
+            return first + rest if first and rest else None
+        if tries > 1:
+            return (yield from self.vectors_or_blanks(texts, stopping, tries - 1))
+        log(logging.WARNING, "text_refused", "the embedder refused a text, which is found by words alone")
+        return rows
 
     def similarities(self, query: str, vectors: bytes, count: int) -> Sequence[float]:
         """How near each of `count` rows is to the query, in standard deviations above their mean."""

@@ -15,7 +15,7 @@ from memstore._redis import scripts
 from memstore._redis.effects import Call, Op
 from memstore._redis.state import INDEX_FROM, INDEX_STEP, ROW_WEIGHT
 from memstore._redis.together import together
-from memstore._search import supervision, terms
+from memstore._search import terms
 from memstore._search.embeddings import Embedder
 from memstore._search.index import (
     AT_ONCE,
@@ -183,8 +183,7 @@ class _Step:
                 raise _Changed
             rows = yield from read_rows(self._scope.handle(session_id), seqs)
             texts = {row.seq: searchable(row.message) for row in rows if not row.redacted}
-            batch = partial(embedder.vectors_or_blanks, [texts.get(seq, "") for seq in seqs])
-            made = yield from embedder.supervisor.call(batch, supervision.BATCH_SECONDS, stopping)
+            made = yield from embedder.vectors_or_blanks([texts.get(seq, "") for seq in seqs], stopping)
             if made is None:
                 cache.put(key, vectors, sum(map(len, vectors)))
                 return

@@ -6,8 +6,10 @@ import itertools
 import json
 import random
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
+from types import SimpleNamespace
 
 import pytest
 
@@ -472,3 +474,17 @@ def test_without_its_model_s_folder_an_agent_goes_by_words_and_a_worker_does_not
     assert caplog.text.count("neither a folder") == 1
     with pytest.raises(InvalidArgument, match="neither a folder"):
         work(url, embedder=missing)
+
+
+def test_each_try_at_a_refused_batch_has_a_deadline_of_its_own(embedding, raw, monkeypatch):
+    def refuse_slowly(texts):
+        if "I bought a sedan." in texts:
+            clock.append(40)
+            time.sleep(0.01)
+            broken(texts)
+
+    clock = []
+    monkeypatch.setattr(supervision, "time", SimpleNamespace(monotonic=lambda: sum(clock)))
+    embedding.before = refuse_slowly
+    work_here(embedding.store)
+    assert models(raw) == [True]
