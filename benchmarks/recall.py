@@ -11,6 +11,8 @@ docs/benchmarks.md explains the method and the figures.
 import argparse
 import re
 from collections import Counter
+from collections.abc import Callable
+from functools import partial
 from itertools import groupby
 from operator import attrgetter
 from pathlib import Path
@@ -20,6 +22,7 @@ from _common import append_and_compact, throwaway_server, visible_text
 from _conversations import Conversation, Question, Said, read_conversations
 
 from memstore import MemStore, MemStoreError, Policy, Session
+from memstore._internal import StoreAdmin
 from memstore_workers import Worker
 
 COLUMNS = ("window", "no recall", "recall", "recall, no summary", "answer in summary")
@@ -34,6 +37,14 @@ def replay(session: Session, said: list[Said], summarizer: str) -> None:
         append_and_compact(session, each.message, summarizer, each.when, each.speaker)
 
 
+def index_all(store: MemStore, url: str, summarizer: str, embedder: str | None) -> None:
+    """A worker runs only once, and in a burst makes only a part of the sweep that finds what to embed."""
+    admin, cursor = StoreAdmin(store), 0
+    while cursor := admin.sweep(cursor):
+        pass
+    Worker(url, summarizer=summarizer, embedder=embedder).run(burst=True)
+
+
 def holds_evidence(session: Session, conversation: Conversation, question: Question, **recall: Any) -> bool:
     """Ask, look in the context, and take the question back."""
     seq = session.append(question.text)
@@ -45,7 +56,12 @@ def holds_evidence(session: Session, conversation: Conversation, question: Quest
 
 
 def measure(
-    store: MemStore, conversation: Conversation, policy: Policy, summarizer: str, worker: Worker, brief: bool
+    store: MemStore,
+    conversation: Conversation,
+    policy: Policy,
+    summarizer: str,
+    index: Callable[[], None],
+    brief: bool,
 ) -> Counter[str]:
     """The conversation is one session. A second, which is never summarised, is there for comparison."""
     session, window = store.session(policy=policy), store.session(policy=policy)
@@ -59,7 +75,7 @@ def measure(
             "no recall": (session, False),
             "recall, no summary": (window, True),
         }
-    worker.run(burst=True)
+    index()
     summary = words(" ".join(summary.text for summary in session.summaries()[-1:]))
 
     status = session.status()
@@ -111,14 +127,14 @@ def main() -> None:
     print(f"{'':12}questions  {'  '.join(columns)}")
     total: Counter[str] = Counter()
     with throwaway_server() as url, MemStore(url, embedder=arguments.embedder) as store:
-        worker = Worker(url, summarizer=summarizer, embedder=arguments.embedder)
+        index = partial(index_all, store, url, summarizer, arguments.embedder)
         if arguments.owner:
             homes = [replay_for_owner(store, each, policy, summarizer) for each in conversations]
-            worker.run(burst=True)
+            index()
             results = map(measure_for_owner, homes, conversations)
         else:
             results = (
-                measure(store, each, policy, summarizer, worker, arguments.brief) for each in conversations
+                measure(store, each, policy, summarizer, index, arguments.brief) for each in conversations
             )
         for conversation, counts in zip(conversations, results, strict=True):
             report(conversation.name, counts, columns)
