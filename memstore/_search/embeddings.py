@@ -1,5 +1,6 @@
 """Turns texts into vectors, with a local model or the user's own function, and compares them."""
 
+import logging
 import pkgutil
 import re
 from collections.abc import Callable, Sequence
@@ -9,6 +10,9 @@ from typing import Any
 from zlib import crc32
 
 from memstore._errors import InvalidArgument, MemStoreError
+from memstore._logging import log
+from memstore._redis.effects import Op
+from memstore._search import supervision
 from memstore._search.local_model import LocalModel
 
 DEFAULT_MODEL = "Xenova/all-MiniLM-L6-v2"
@@ -16,6 +20,7 @@ DEFAULT_MODEL = "Xenova/all-MiniLM-L6-v2"
 _ENCODING = "bits1"  # Raise its number if the same model would give other bytes.
 _LONGEST_TEXT = 2_000  # Characters. Small models read no further, and hosted ones refuse long texts.
 _BATCH = 64
+_HARMLESS = "Hello."
 _REPOSITORY = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 _FUNCTION = re.compile(r"\w+(?:\.\w+)*:\w+(?:\.\w+)*")
 
@@ -27,11 +32,12 @@ class EmbedderMissing(MemStoreError):
 class Embedder:
     """Keeps one bit for each dimension of a text's vector: its sign. A query's vector is used in full.
 
-    Both methods raise whatever the model or the function raises.
+    `vectors` and `similarities` block, and raise whatever the model or the function raises. So operations
+    call them through `supervisor`.
     """
 
     def __init__(self, name: str, embed: Callable[[list[str]], Any]) -> None:
-        self._embed = embed
+        self._embed, self.supervisor = embed, supervision.Supervisor()
         short = re.sub(r"[^\w.-]", "-", name.rpartition("/")[2], flags=re.ASCII)[-32:]
         self.tag = f"{short}.{crc32(name.encode(errors='replace')):08x}.{_ENCODING}"
         """Names the model and the encoding. Vectors with different tags cannot be compared."""
@@ -42,6 +48,31 @@ class Embedder:
 
         batches = (texts[start : start + _BATCH] for start in range(0, len(texts), _BATCH))
         return b"".join(numpy.packbits(self._floats(batch) > 0, axis=1).tobytes() for batch in batches)
+
+    def vectors_or_blanks(
+        self, texts: list[str], stopping: Callable[[], bool], tries: int = 2
+    ) -> Op[bytes | None]:
+        """A text that is refused gets a blank row. None if the embedder is late, or is down."""
+
+        def attempt() -> tuple[bool, bytes]:
+            try:
+                return True, self.vectors(texts)
+            except Exception:
+                return False, bytes(len(self.vectors([_HARMLESS])))
+
+        if not (answer := (yield from self.supervisor.call(attempt, supervision.BATCH_SECONDS, stopping))):
+            return None
+        is_taken, rows = answer
+        if is_taken:
+            return rows
+        if half := len(texts) // 2:
+            first = yield from self.vectors_or_blanks(texts[:half], stopping)
+            rest = first and (yield from self.vectors_or_blanks(texts[half:], stopping))
+            return first + rest if first and rest else None
+        if tries > 1:
+            return (yield from self.vectors_or_blanks(texts, stopping, tries - 1))
+        log(logging.WARNING, "text_refused", "the embedder refused a text, which is found by words alone")
+        return rows
 
     def similarities(self, query: str, vectors: bytes, count: int) -> Sequence[float]:
         """How near each of `count` rows is to the query, in standard deviations above their mean."""
@@ -93,7 +124,7 @@ class Embedder:
 
 
 def resolve_embedder(given: str) -> Embedder:
-    """The embedder that a setting names. Nothing is imported, read or downloaded until it is used."""
+    """The embedder that a setting names. A folder is read now, but nothing is imported or downloaded."""
     kind, _, model = given.partition(":")
     if kind == "local":
         model = model or DEFAULT_MODEL
@@ -104,9 +135,8 @@ def resolve_embedder(given: str) -> Embedder:
                 f"give one such as 'local:{DEFAULT_MODEL}'"
             )
         _require("numpy", "onnxruntime", "tokenizers", "huggingface_hub")
-        if folder.is_dir():
-            return Embedder(folder.resolve().name, LocalModel(folder.resolve()))
-        return Embedder(model, LocalModel(model))
+        local = LocalModel(folder.resolve() if folder.is_dir() else model)
+        return Embedder(local.name, local)
     if not _FUNCTION.fullmatch(given):
         raise InvalidArgument(
             f"the embedder {given!r} is not understood; give 'local', 'local:REPOSITORY_OR_FOLDER', "

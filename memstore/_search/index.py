@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from memstore._errors import CannotOpen, IncompatibleData, SessionNotFound
+from memstore._errors import CannotOpen, IncompatibleData, InvalidArgument, SessionNotFound
 from memstore._logging import log
 from memstore._messages.blocks import Message, blocks_of
 from memstore._messages.text import block_text
@@ -24,11 +24,12 @@ from memstore._sessions.sweep import listed
 from memstore._storage.sealing import KEYED, DataKey
 
 TOOL_NAME, TOOL_TAG = "recall", "message"
+NO_MATCH = "Nothing in the history matches. Try other words."
 MOST_POSTINGS, NEWEST_POSTINGS = 4000, 1000
 """Of a term that has more than the first, only the newest nominate."""
 AT_ONCE = 100
 """Sessions that are read side by side."""
-_TOOL_TRAFFIC = (f"[call {TOOL_NAME}] ", f'[result] <{TOOL_TAG} seq="')
+_TOOL_TRAFFIC = (f"[call {TOOL_NAME}] ", f'[result] <{TOOL_TAG} seq="', f"[result] {NO_MATCH}")
 
 
 def searchable(message: Message) -> str:
@@ -42,12 +43,15 @@ def searchable(message: Message) -> str:
     )
 
 
-def embedder_of(backend: Backend) -> Embedder | None:
+def embedder_of(backend: Backend, *, strict: bool = False) -> Embedder | None:
+    """With `strict`, as when a worker starts, a wrong setting raises."""
     name, known = backend.settings.embedder, backend.embedders
     if name and name not in known:
         try:
             known[name] = resolve_embedder(name)
-        except EmbedderMissing as error:
+        except (EmbedderMissing, InvalidArgument) as error:
+            if strict and isinstance(error, InvalidArgument):
+                raise
             known[name] = None
             log(logging.WARNING, "no_embedder", "searching by words alone", reason=str(error))
     return known.get(name or "")

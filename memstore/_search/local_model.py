@@ -1,19 +1,27 @@
 """Runs a sentence-transformers model that was exported to ONNX, from the Hugging Face hub or a folder."""
 
+import atexit
+import hashlib
 import os
 import threading
-from contextlib import suppress
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from memstore._errors import InvalidArgument
+from memstore._errors import InvalidArgument, MemStoreError
+from memstore._forks import PerProcess
 
 _WEIGHTS = ("onnx/model_quantized.onnx", "onnx/model.onnx", "model_quantized.onnx", "model.onnx")
 _TOKENIZER = ("tokenizer.json",)
 _MOST_TOKENS = 256
+_EXIT_SECONDS = 10
 
-_loaded: dict[str | Path, tuple[Any, Any]] = {}
+_loaded: dict[str, tuple[Any, Any]] = {}
 _loading = threading.Lock()
+_in_native_code: PerProcess[set[int]] = PerProcess(set)
+_exiting = threading.Event()
 
 
 def _unlock() -> None:
@@ -25,6 +33,26 @@ def _unlock() -> None:
 os.register_at_fork(after_in_child=_unlock)
 
 
+@contextmanager
+def _native() -> Iterator[None]:
+    """A daemon thread that comes back from onnxruntime while Python exits aborts the process."""
+    _in_native_code.get().add(threading.get_ident())
+    try:
+        if _exiting.is_set():
+            raise MemStoreError("the process is exiting")
+        yield
+    finally:
+        _in_native_code.get().discard(threading.get_ident())
+
+
+@atexit.register
+def _leave_native_code() -> None:
+    _exiting.set()
+    deadline = time.monotonic() + _EXIT_SECONDS
+    while _in_native_code.get() and time.monotonic() < deadline:
+        time.sleep(0.01)
+
+
 class LocalModel:
     """A function from texts to vectors. A process loads each model once, when it is first called.
 
@@ -33,15 +61,18 @@ class LocalModel:
 
     def __init__(self, source: str | Path) -> None:
         self._source = source
+        self.name = f"folder-{_digest(source)}" if isinstance(source, Path) else source
+        """A folder goes by what it holds, wherever it lies."""
 
     def __call__(self, texts: list[str]) -> list[Any]:
         with _loading:
-            if self._source not in _loaded:
-                _loaded[self._source] = _load(self._source)
+            if self.name not in _loaded:
+                _loaded[self.name] = _load(self._source)
         # One at a time: in a quantised model, a text's vector would depend on the rest of its batch.
-        return [_embed(*_loaded[self._source], text) for text in texts]
+        return [_embed(*_loaded[self.name], text) for text in texts]
 
 
+@_native()
 def _embed(tokenizer: Any, network: Any, text: str) -> Any:
     import numpy
 
@@ -57,16 +88,39 @@ def _embed(tokenizer: Any, network: Any, text: str) -> Any:
 
 
 def _load(source: str | Path) -> tuple[Any, Any]:
+    # Both are read on import. onnxruntime's uploader is a thread that breaks `fork`.
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+    return _open(_file(source, _TOKENIZER), _file(source, _WEIGHTS))
+
+
+@_native()
+def _open(tokenizer_file: str, weights_file: str) -> tuple[Any, Any]:
     import onnxruntime
     from tokenizers import Tokenizer, Truncation
 
-    tokenizer = Tokenizer.from_file(_file(source, _TOKENIZER))
+    tokenizer = Tokenizer.from_file(tokenizer_file)
     tokenizer.padding = None
     tokenizer.truncation = Truncation(_MOST_TOKENS)
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = options.inter_op_num_threads = 1
-    network = onnxruntime.InferenceSession(_file(source, _WEIGHTS), options, ["CPUExecutionProvider"])
+    network = onnxruntime.InferenceSession(weights_file, options, ["CPUExecutionProvider"])
     return tokenizer.compile(), network
+
+
+def _digest(folder: Path) -> str:
+    """A large model has its numbers in files beside the weights, such as `model.onnx_data`."""
+    digest = hashlib.sha256()
+    try:
+        tokenizer, weights = Path(_file(folder, _TOKENIZER)), Path(_file(folder, _WEIGHTS))
+        for path in (tokenizer, weights, *sorted(weights.parent.glob(f"{weights.name}[._]data*"))):
+            with path.open("rb") as file:
+                digest.update(hashlib.file_digest(file, "sha256").digest())
+    except OSError as error:
+        raise InvalidArgument(
+            f"the embedder's model {str(folder)!r} cannot be read ({error.strerror}); check its permissions"
+        ) from error
+    return digest.hexdigest()[:16]
 
 
 def _file(source: str | Path, names: tuple[str, ...]) -> str:

@@ -1,17 +1,23 @@
 """The search index in Redis: for a session and an owner, kept by workers, and erased with its text."""
 
+import asyncio
 import contextlib
 import itertools
 import json
 import random
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
+from types import SimpleNamespace
 
 import pytest
 
 from benchmarks.suite.wire import Wire
-from memstore import InvalidArgument, MemStore
+from memstore import AsyncMemStore, InvalidArgument, MemStore
 from memstore._internal import StoreAdmin
-from memstore._search import indexing, segments
+from memstore._redis import scripts
+from memstore._search import indexing, segments, supervision
 from memstore_workers import Worker
 from support.bridge import blocking_facade, client_for
 from support.messages import assistant, call, dump
@@ -281,6 +287,17 @@ def test_recalled_passages_hold_still_through_a_turn_in_every_process(sync_store
         assert "ZZ-9" in dump(turn.context(**options))
 
 
+def test_only_the_oldest_kept_passages_make_room(sync_store):
+    (session := sync_store.session()).append("Hello.")
+
+    def keep(number, *passages):
+        return sync_store._driver.run(scripts.keep_recalled(session._handle, *passages, name=str(number)))
+
+    for number in range(34):
+        keep(number, b"[]")
+    assert [number for number in range(34) if not keep(number)] == [0, 1]
+
+
 def test_the_owner_s_tool_searches_and_reads_nobody_else_s(store, model):
     ada = two_conversations(store)
     model.script([call("a", "recall", query="passport"), call("b", "recall", session="old", seq=2)], "Done.")
@@ -329,3 +346,145 @@ def test_workers_embed_and_a_search_goes_by_words_without_those_vectors(url, syn
         width = len(before) // 61
         assert vectors() == before[: 30 * width] + bytes(width) + before[31 * width :] != before
         assert not any("sedan" in hit.text for hit in store.owner("ada").search("automobile"))
+
+
+@pytest.fixture
+def embedding(url, monkeypatch):
+    """A store whose embedder notes its `calls`, and runs `before` on the texts of each."""
+    pytest.importorskip("numpy")
+
+    class Embedding:
+        def __init__(self):
+            self.calls, self.before, self.released = [], lambda texts: None, threading.Event()
+
+        def __call__(self, texts):
+            self.calls.append(texts)
+            self.before(texts)
+            return by_topic(texts)
+
+        def hang(self, texts):
+            self.released.wait(20)
+
+    monkeypatch.setattr("support.messages.embed", embed := Embedding(), raising=False)
+    with MemStore(url, embedder="support.messages:embed") as embed.store:
+        embed.session = embed.store.session("s", enabled=False)
+        embed.session.append(*talk(0, 30), "I bought a sedan.", *talk(1, 30))
+        yield embed
+    embed.released.set()
+
+
+def models(raw):
+    return [bool(each["model"]) for each in raw.segments("memstore:{s}:search")]
+
+
+def test_a_hung_embedder_holds_up_neither_the_lock_nor_erasure(embedding, raw, db, monkeypatch):
+    monkeypatch.setattr(supervision, "BATCH_SECONDS", 0.05)
+    embedding.before = embedding.hang
+    work_here(embedding.store)
+    assert raw.holds("sedan") and models(raw) == [False] and not db.keys("*indexing")
+    db.delete("memstore:{s}:state", "memstore:{s}:messages")
+    work_here(embedding.store)
+    assert not raw.holds("sedan") and len(embedding.calls) == 1
+
+
+def test_a_worker_stops_while_its_embedder_hangs(embedding, raw, db):
+    embedding.before = embedding.hang
+    assert not StoreAdmin(embedding.store).reindex("session s", lambda: bool(embedding.calls))
+    assert models(raw) == [False] and not db.keys("*indexing")
+
+
+def test_after_a_late_embedder_searches_go_by_words_at_once(embedding, monkeypatch, caplog):
+    work_here(embedding.store)
+    monkeypatch.setattr(supervision, "QUERY_SECONDS", 0.05)
+    embedding.before, embedding.calls = embedding.hang, []
+    assert embedding.session.search("automobile") == [] and embedding.session.search("sedan")[0].seq == 30
+    assert embedding.calls == [["automobile"]] and caplog.text.count("no answer") == 1
+
+
+def test_a_model_that_loads_late_is_used_as_soon_as_it_has(embedding, url, monkeypatch):
+    work_here(embedding.store)
+    monkeypatch.setattr(supervision, "QUERY_SECONDS", 0.05)
+    monkeypatch.setattr(supervision, "_SHORTEST_REST", 300)
+    embedding.before = embedding.hang
+    with MemStore(url, embedder="support.messages:embed") as agent:
+        assert agent.session("s").search("automobile") == []
+        monkeypatch.setattr(supervision, "QUERY_SECONDS", 20)
+        embedding.released.set()
+        wait_until(lambda: agent.session("s").search("automobile"), "a search by meaning")
+
+
+@pytest.mark.parametrize(("error", "shown"), [(InvalidArgument, True), (ValueError, False)])
+def test_only_the_text_of_memstore_s_own_errors_is_logged(embedding, caplog, error, shown):
+    def fail(texts):
+        raise error("some detail")
+
+    work_here(embedding.store)
+    embedding.before = fail
+    assert embedding.session.search("sedan")[0].seq == 30
+    assert "words alone" in caplog.text and ("some detail" in caplog.text) == shown
+
+
+def test_waiting_for_the_embedder_holds_no_thread_of_the_event_loop(embedding, url):
+    async def search():
+        asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(1))
+        async with AsyncMemStore(url, embedder="support.messages:embed") as store:
+            return await asyncio.gather(*(store.session("s").search("automobile") for _ in range(2)))
+
+    work_here(embedding.store)
+    both = threading.Barrier(2, timeout=2)
+    embedding.before = lambda texts: both.wait()
+    assert [hits[0].seq for hits in asyncio.run(search())] == [30, 30]
+
+
+def test_a_refused_text_gets_a_blank_vector_and_is_not_sent_again(embedding, raw):
+    embedding.before = lambda texts: "Poison." in texts and broken(texts)
+    embedding.session.append("Poison.")
+    work_here(embedding.store)
+    embedding.calls.clear()
+    work_here(embedding.store)
+    assert models(raw) == [True] and not embedding.calls
+    [vectors] = [v for k, v in raw.hash("memstore:{s}:search").items() if k.endswith(b"vectors")]
+    assert vectors.find(bytes(8)) == 61 * 8
+    assert embedding.session.search("automobile")[0].seq == 30
+
+
+def test_while_the_embedder_is_down_it_is_left_alone_and_segments_are_merged(embedding, raw):
+    embedding.before = broken
+    for seed in range(8):
+        embedding.session.append(*talk(seed, 80))
+        work_here(embedding.store)
+    assert len(embedding.calls) == 2 and len(models(raw)) < 5 and not any(models(raw))
+
+
+def test_after_an_outage_embedding_goes_on_where_it_stopped(embedding, raw, monkeypatch):
+    monkeypatch.setattr(supervision, "_SHORTEST_REST", 0)
+    embedding.before = lambda texts: len(embedding.calls) in (2, 3) and broken(texts)
+    embedding.session.append(*talk(2, 60))
+    work_here(embedding.store)
+    assert list(map(len, embedding.calls)) == [64, 57, 1, 57] and models(raw) == [True]
+    assert embedding.session.search("automobile")[0].seq == 30
+
+
+def test_without_its_model_s_folder_an_agent_goes_by_words_and_a_worker_does_not_start(url, tmp_path, caplog):
+    with MemStore(url, embedder=(missing := f"local:{tmp_path}/missing")) as store:
+        ada = two_conversations(store)
+        ada.session("new").append("Hello.")
+        assert "XK-4471" in ada.search("passport")[0].text
+        assert "XK-4471" in dump(ada.session("new").context(recall="passport", recall_from="owner"))
+    assert caplog.text.count("neither a folder") == 1
+    with pytest.raises(InvalidArgument, match="neither a folder"):
+        work(url, embedder=missing)
+
+
+def test_each_try_at_a_refused_batch_has_a_deadline_of_its_own(embedding, raw, monkeypatch):
+    def refuse_slowly(texts):
+        if "I bought a sedan." in texts:
+            clock.append(40)
+            time.sleep(0.01)
+            broken(texts)
+
+    clock = []
+    monkeypatch.setattr(supervision, "time", SimpleNamespace(monotonic=lambda: sum(clock)))
+    embedding.before = refuse_slowly
+    work_here(embedding.store)
+    assert models(raw) == [True]

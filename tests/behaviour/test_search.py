@@ -7,6 +7,7 @@ from memstore import InvalidArgument
 from memstore._search import index, ranking
 from memstore._search.passages import locate_passage
 from memstore.testing import fake_store
+from support.bridge import blocking_facade
 from support.messages import FILLER, assistant, call, chat, result, text, thinking, user
 
 SECRET = "The vault code is zanzibar."
@@ -64,6 +65,19 @@ def test_bad_arguments_are_named(session, query, limit):
         ("10.0.0.12", "It runs on 10.0.0.12 now.", "It runs on 10.0.12.0 now."),
         ('{"ids":["QX1","QX2"]}', "QX2 is gone.", "QX3 is gone."),
         ("blue-falcon", "The name is blue-falcon.", "The falcon is blue."),
+        ("Acme", "Acme™ rocks.", "Acne hurts."),
+        ("4417", "Ticket №4417 is open.", "Ticket №4418 is open."),
+        ("Smith", "See Smith¹² for it.", "See Smyth for it."),
+        ("50m2 H2O", "It has 50m² of H₂O.", "It has 50m of H2O."),
+        ("Lodz", "I flew to Łódź.", "I flew to Lviv."),
+        ("Soren", "Søren called.", "Sven called."),
+        ("duc", "Tôi đi Đức.", "Tôi đi Úc."),
+        ("oeuf aeble", "Æble, œuf.", "Oeuf."),
+        ("\u0643\u064a\u0641", "\u06a9\u06cc\u0641", "\u0643\u0641"),
+        ("3456", "رقم ٣٤٥٦", "رقم ٣٤٥٧"),
+        ("小猫", "我的猫很可爱", "我的狗很可爱"),
+        ("那猫呢", "我的猫很可爱", "我的狗很可爱"),
+        ("🐕", "I like 🐕.", "I like 🐈."),
         ("the who", "They played The Who.", "They played the Doors."),
     ],
 )
@@ -76,6 +90,12 @@ def test_the_right_message_is_first(sync_store, query, wanted, decoy):
 def test_an_identifier_does_not_match_by_its_parts(session):
     session.append("Order ORD-2024-117 is late.")
     assert session.search("ORD-2024-118") == []
+
+
+def test_the_recall_tool_s_answer_that_nothing_matches_is_no_hit(session):
+    session.append("Go.", assistant(call("c1", "recall", query="wombat")))
+    session.append(user(result("c1", blocking_facade(session.recall_tool().call({"query": "wombat"})))))
+    assert session.search("history matches") == []
 
 
 def test_calls_and_results_are_searched_but_not_thinking(session):

@@ -1,6 +1,8 @@
+import builtins
 import os
 import shutil
 import statistics
+import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
@@ -9,6 +11,7 @@ import pytest
 
 from memstore import InvalidArgument
 from memstore._search.embeddings import DEFAULT_MODEL, EmbedderMissing, resolve_embedder
+from memstore._search.local_model import LocalModel
 
 pytest.importorskip("numpy", reason="needs the embeddings extra")
 
@@ -79,6 +82,21 @@ def test_a_missing_extra_is_named(monkeypatch):
         resolve_embedder("local")
 
 
+def test_telemetry_is_off_before_the_libraries_are_imported(monkeypatch):
+    def refuse(name, *rest, real=builtins.__import__):
+        if name in ("onnxruntime", "tokenizers", "huggingface_hub"):
+            raise ImportError(
+                os.environ.get("ORT_DISABLE_TELEMETRY"), os.environ.get("HF_HUB_DISABLE_TELEMETRY")
+            )
+        return real(name, *rest)
+
+    monkeypatch.setattr(os, "environ", {})
+    monkeypatch.setattr(builtins, "__import__", refuse)
+    with pytest.raises(ImportError) as raised:
+        LocalModel("some/model")(["a"])
+    assert raised.value.args == ("1", "1")
+
+
 def test_the_local_model_knows_meanings(local):
     scores = local.similarities("a ferry trip", local.vectors(TEXTS), len(TEXTS))
     assert max(scores) == scores[1]
@@ -101,14 +119,34 @@ def test_the_model_works_after_a_fork(local):
     assert os.waitpid(child, 0)[1] == 0
 
 
+def test_a_process_exits_cleanly_while_a_thread_embeds(local):
+    program = """
+import threading, time
+from memstore._search.embeddings import resolve_embedder
+(embedder := resolve_embedder("local")).vectors(["Hello."])
+threading.Thread(target=embedder.vectors, args=[["word " * 50] * 5000], daemon=True).start()
+time.sleep(0.05)
+"""
+    assert subprocess.run([sys.executable, "-c", program], capture_output=True).returncode == 0
+
+
 def test_a_folder_serves_as_the_hub_does(local, tmp_path):
     from huggingface_hub import try_to_load_from_cache
 
     (folder := tmp_path / "my model").mkdir()
-    embedder = resolve_embedder(f"local:{folder}")
     with pytest.raises(InvalidArgument, match=r"has no tokenizer\.json"):
-        embedder.vectors(TEXTS)
+        resolve_embedder(f"local:{folder}")
     for name in ("tokenizer.json", "onnx/model_quantized.onnx"):
         shutil.copy(try_to_load_from_cache(DEFAULT_MODEL, name), folder / name.rpartition("/")[2])
-    assert embedder.vectors(TEXTS) == local.vectors(TEXTS)
-    assert embedder.tag.startswith("my-model.") and local.tag.startswith("all-MiniLM-L6-v2.")
+    assert resolve_embedder(f"local:{folder}").vectors(TEXTS) == local.vectors(TEXTS)
+    assert local.tag.startswith("all-MiniLM-L6-v2.")
+
+
+def test_a_folder_is_tagged_by_its_files(tmp_path):
+    def tag(name, weights):
+        (folder := tmp_path / name).mkdir(parents=True)
+        (folder / "tokenizer.json").write_text("{}")
+        (folder / "model.onnx").write_text(weights)
+        return resolve_embedder(f"local:{folder}").tag
+
+    assert tag("v1/model", "old") != tag("v2/model", "new") == tag("elsewhere", "new")
