@@ -1,4 +1,4 @@
-"""Loads the Lua scripts in `lua/`. `scripts.py` has a typed stub for each.
+"""Loads the Lua scripts in `lua/`. `scripts/` has a typed stub for each.
 
 A script names its keys as `K.name` and its arguments as `A.name`. They travel as one JSON object in
 ARGV[1], with `CALL.name`, which every call brings: see `CALL_FIELDS`. Messages follow in ARGV[2] onwards,

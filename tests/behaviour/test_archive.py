@@ -468,7 +468,4 @@ def test_a_lost_summary_is_named_and_can_be_made_again(sync_store, shelf, cli):
     with pytest.raises(IncompatibleData, match="the summary of messages 0 to 7"):
         session.summaries()
     assert "memstore summary --rebuild s" in cli("doctor").out
-    assert (
-        cli("summary", "--rebuild", "s", "--summarizer", "extractive").code == 0
-        and session.summaries()
-    )
+    assert cli("summary", "--rebuild", "s", "--summarizer", "extractive").code == 0 and session.summaries()
