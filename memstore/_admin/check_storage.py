@@ -9,6 +9,7 @@ from memstore._redis import scripts
 from memstore._redis.effects import Call, Op
 from memstore._redis.keys import state_pattern
 from memstore._redis.state import State
+from memstore._sessions import litter
 from memstore._sessions.archiving import erase_redacted, own_objects, rewrite
 from memstore._sessions.handle import Backend, Handle
 from memstore._storage.archive import Name, is_folder
@@ -82,16 +83,14 @@ def check_archive(backend: Backend, *, thoroughly: bool) -> Op[list[Finding]]:
         return findings + [Finding("warning", "archive", said, "set MEMSTORE_ARCHIVE_URL")] * bool(own)
     counts: Counter[str] = Counter()
     try:
-        beat = yield Call(partial(archive.beat, own.id if own else "none"))
-        if own and own.made:
-            yield Call(partial(archive.require_store, own.id))
+        beat = yield from litter.require_current(backend, own or scripts.Beat("none", 0, 0))
         if thoroughly:
             yield Call(partial(archive.place.each, "", lambda path: counts.update([path.rpartition("/")[0]])))
     except Unavailable as error:
         said, _, fix = str(error).partition("; ")
         return [*findings, Finding("problem", "archive", said, fix)]
     findings.append(Finding("ok", "archive", f"{archive.url} can be read"))
-    if (own := (yield from scripts.archive_beat(backend.shared))) and (beat or 0) > own.beat:
+    if (own := (yield from scripts.archive_beat(backend.shared))) and beat > own.beat:
         said = "Redis is older than the archive, as after a restore"
         findings.append(Finding("warning", "archive", said, "start a worker; it removes no object for that"))
     return findings + (yield from _left_over(backend, counts, own.id if own else ""))

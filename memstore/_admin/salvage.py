@@ -11,8 +11,20 @@ from memstore._redis.effects import Call, Op
 from memstore._redis.errors import REFUSALS
 from memstore._sessions.handle import Handle
 from memstore._sessions.log import unchecked
+from memstore._storage.archive import Name
 from memstore._transcripts.files import writing
 from memstore._types import File
+
+
+def _objects(handle: Handle, folder: str) -> Op[list[Name]]:
+    """Those that the session has, or if it has lost their names, all that are there."""
+    yield Call(partial(handle.redis.archive.require_store, folder))
+    records = yield from handle.redis.send(("LRANGE", handle.keys["objects"], 1, -1))
+    names = [
+        name for record in records if (name := Name.of(record.decode(errors="replace").partition(" ")[2]))
+    ]
+    names = names or (yield Call(partial(handle.redis.archive.names, folder)))
+    return sorted(name for name in names if not name.is_summary)
 
 
 def salvage(handle: Handle, file: File) -> Op[tuple[int, int]]:
@@ -40,8 +52,7 @@ def salvage(handle: Handle, file: File) -> Op[tuple[int, int]]:
 
         if folder := state.get("archive"):
             patches = dict(pairs_in((yield from handle.redis.send(("HGETALL", handle.keys["patches"])))))
-            names = yield Call(partial(handle.redis.archive.names, folder))
-            for name in sorted(name for name in names if not name.is_summary):
+            for name in (yield from _objects(handle, folder)):
                 try:
                     rows = yield Call(partial(handle.redis.archive.rows, folder, name, handle.id, key))
                 except IncompatibleData:

@@ -17,8 +17,9 @@ from memstore._messages.tokens import estimate_text
 from memstore._policy import Policy, threshold
 from memstore._redis.effects import Op
 from memstore._redis.rows import Row
+from memstore._redis.state import OPENING_WITHIN
 from memstore._sessions.handle import Handle
-from memstore._sessions.log import OPENING_WITHIN, Scan
+from memstore._sessions.log import Scan
 
 _NOTE = estimate_text(OPENING_NOTE) + 1  # Joining two texts can cost one more.
 

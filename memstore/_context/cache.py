@@ -15,11 +15,11 @@ from memstore._messages.blocks import calls_in, is_prompt
 from memstore._redis.effects import Op
 from memstore._redis.rows import Row
 from memstore._redis.scripts import Owned, Settings
+from memstore._redis.state import OPENING_WITHIN
 from memstore._redis.stubs import Rider
 from memstore._sessions.handle import Handle
 from memstore._sessions.log import (
     MOST_ROWS,
-    OPENING_WITHIN,
     Cached,
     Page,
     read_changes,

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from redis.exceptions import ClusterCrossSlotError, NoScriptError
 
-from memstore._errors import NotReplicated, Unavailable
+from memstore._errors import CannotOpen, NotReplicated, Unavailable
 from memstore._logging import log
 from memstore._messages.text import json_text
 from memstore._messages.validate import encode
@@ -22,7 +22,7 @@ from memstore._redis.loader import Script, load_script
 from memstore._redis.shared_sets import SharedSets
 from memstore._redis.stubs import Rider, ScriptCall
 from memstore._storage.archive import Archive
-from memstore._storage.sealing import DataKey, Keyring
+from memstore._storage.sealing import DataKey, Keyring, session_names
 
 if TYPE_CHECKING:
     from memstore._settings import Settings
@@ -31,6 +31,7 @@ if TYPE_CHECKING:
 _REMEMBERED, _UNFINISHED, _ENDED_EXPIRY, _HAS_KEY, _HAS_GAPS, _IS_ASLEEP = 1, 2, 4, 8, 16, 32
 _PAUSES_WHEN_BEHIND = (0, 0.05, 0.2)
 _DOUBT_ABSENCE_EVERY = 10  # Seconds.
+_SESSIONS_TRIED = 100
 _WAIT_FOR_BULK = 30  # Seconds.
 
 
@@ -46,7 +47,8 @@ class Executor(Commands):
         self._doubted_absence_at = float("-inf")
         keys, url = [key.get_secret_value() for key in settings.encryption_keys], settings.archive_url
         self.keyring = Keyring(keys) if keys else None
-        self.archive = Archive(url.get_secret_value() if url else None)
+        self._has_the_stores_key = False
+        self.archive = Archive(url.get_secret_value() if url else None, self.keyring)
 
     def run(self, target: "Bound", call: ScriptCall, writer: writers.Writer | None = None) -> Op[list[Any]]:
         """Give the script's answer, or raise its refusal. With a `writer`, it has a new operation id."""
@@ -99,7 +101,7 @@ class Executor(Commands):
             elif answer[0] == b"plain":
                 if call.contract.optional:
                     return [b"ok"]
-                yield from target.data_key(seal=True)
+                yield from target.take_key()
             elif key and answer[0] == b"key_reused" and "plain_digest" not in given:
                 given["plain_digest"] = call.args["digest"]
             else:
@@ -222,6 +224,23 @@ class Executor(Commands):
         yield Reconnect()
         return pauses[1:]
 
+    def require_the_stores_key(self) -> Op[None]:
+        """A process that was given a wrong key must not shut all others out of sessions that are plain."""
+        if self._has_the_stores_key or not self.keyring:
+            return
+        newest = yield from self.send(("ZRANGE", Keys(self.prefix, "")["sessions"], -_SESSIONS_TRIED, -1))
+        ids = [member.decode(errors="replace") for member in newest]
+        found = yield from self.send_each(
+            [("HGET", Keys(self.prefix, id)["state"], "data_key") for id in ids]
+        )
+        others = {id: wrapped for id, wrapped in zip(ids, found, strict=True) if wrapped}
+        self._has_the_stores_key = any(self.keyring.opens(wrapped, id) for id, wrapped in others.items())
+        if others and not self._has_the_stores_key:
+            raise CannotOpen(
+                "none of this process's keys opens the store's other sealed sessions, so nothing that is "
+                "plain was sealed or changed; check MEMSTORE_ENCRYPTION_KEYS"
+            )
+
     def _find_it_sharded(self) -> Op[None]:
         """One node of a Cluster refuses mixed slots too. That one sends some of these keys elsewhere."""
         yield from self.send_each([("TYPE", Keys(self.prefix, str(n))["whole"]) for n in range(32)])
@@ -265,19 +284,24 @@ class Bound:
 
     @property
     def names(self) -> tuple[str, str]:
-        """What its data key is bound to, and what errors call it."""
-        return f"session {self.id}", f"session {self.id!r}"
+        return session_names(self.id)
 
     def data_key(self, *, seal: bool = False) -> Op[DataKey | None]:
         """None for one that is plain, unless it is to be sealed from now on."""
         if not self.redis.keyring:
             return None
-        if seal:
-            yield from scripts.take_key(self, of_owner=isinstance(self, BoundOwner))
-        else:
-            yield from scripts.clock(self, keyless=False)
+        yield from scripts.clock(self, keyless=False)
+        if seal and not self._stored_key():
+            yield from self.take_key()
+        return self._stored_key()
+
+    def _stored_key(self) -> DataKey | None:
         key = self.redis.trails.of(self.id).data_key
         return key if key and key.is_stored else None
+
+    def take_key(self) -> Op[None]:
+        yield from self.redis.require_the_stores_key()
+        yield from scripts.take_key(self, of_owner=isinstance(self, BoundOwner))
 
     def run(self, call: ScriptCall) -> Op[list[Any]]:
         return self._once(call) if call.contract.once or call.contract.creates else self.redis.run(self, call)

@@ -27,6 +27,7 @@ from memstore._redis.state import (
     INDEX_STEP,
     MOST_MODELS,
     MOST_PENDING,
+    OPENING_WITHIN,
     ROW_WEIGHT,
     TOOL_CHANGES_KEPT,
 )
@@ -88,6 +89,7 @@ _CONSTANTS = {
     "policy_fields": _table(STATE_FIELDS)[1:-1],
     "max_request_bytes": Policy.max_request_bytes,
     "archive_after": Policy.archive_after,
+    "opening_within": OPENING_WITHIN,
     "row_weight": ROW_WEIGHT,
     "index_from": INDEX_FROM,
     "index_step": INDEX_STEP,

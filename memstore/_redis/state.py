@@ -19,6 +19,9 @@ A script turns one on and off with `set_feature`."""
 TOOL_CHANGES_KEPT = 8
 """For each tool. The older ones matter only after the newer have been undone."""
 
+OPENING_WITHIN = 64
+"""Messages. A prompt that comes later is not the opening request."""
+
 MOST_MODELS = 64
 """Whose usage a session keeps apart. That of any further ones is counted as "other"."""
 

@@ -8,15 +8,16 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from memstore._checks import check_text
-from memstore._errors import InvalidArgument, Unavailable
+from memstore._errors import CannotOpen, InvalidArgument, Unavailable
 from memstore._messages.blocks import blocks_of, is_prompt
 from memstore._messages.text import json_text
 from memstore._messages.validate import decode, to_json
 from memstore._redis import scripts
 from memstore._redis.effects import Op
 from memstore._redis.rows import Row
+from memstore._redis.state import OPENING_WITHIN
 from memstore._sessions.handle import Handle
-from memstore._sessions.log import OPENING_WITHIN, Scan, read_about
+from memstore._sessions.log import Scan, read_about
 from memstore._values import SessionInfo
 
 MAX_TITLE_LENGTH, MAX_META_BYTES = 1000, 2**16
@@ -87,7 +88,8 @@ def describe(handle: Handle, score: str | None = None) -> Op[SessionInfo | None]
     about, rows = found
     title = about.title or about.opening[1:] or _opening_in(rows)
     if not (title or about.opening) and about.length > len(rows):
-        title = yield from keep_opening(handle, about.stamp)
+        with contextlib.suppress(Unavailable, CannotOpen):  # A title is not worth failing for the archive.
+            title = yield from keep_opening(handle, about.stamp)
     score = score or about.updated
     return SessionInfo(
         id=handle.id,

@@ -12,10 +12,11 @@ from memstore._messages.blocks import is_prompt
 from memstore._redis import scripts
 from memstore._redis.effects import Call, Op
 from memstore._redis.rows import split_summary
+from memstore._redis.state import OPENING_WITHIN
 from memstore._sessions import litter
 from memstore._sessions.about import keep_opening
 from memstore._sessions.handle import Handle
-from memstore._sessions.log import END, OPENING_WITHIN, Scan, read_page, read_stored_summaries
+from memstore._sessions.log import END, Scan, read_page, read_stored_summaries
 from memstore._storage.archive import Name, Piece, new_folder, packed, stamp_tag
 
 _MOST_ROWS, _MOST_BYTES = 256, 2**20
@@ -118,6 +119,10 @@ def _swap(
     paths = [f"{folder}/{each}" for each in (name, replacing) if each]
     for path in paths:
         yield from litter.note(handle, path, deadline + 0.001)
+    if (
+        key and replacing and not replacing.endswith(".sealed")
+    ):  # An older Redis has the one, and no key to the other.
+        yield Call(partial(handle.redis.archive.keep_key, folder, key))
     yield Call(partial(handle.redis.archive.write, paths[0], data))
     last = lines[-1]
     outcome = yield from scripts.archive_swap(
@@ -182,10 +187,10 @@ def rewrite(
 
 def erase_redacted(handle: Handle) -> Op[None]:
     """Scripts leave "!SEQ" in `patches` until no object has that entry's text, and "!summaries" likewise."""
-    found, archive = (yield from scripts.read_archive(handle)), handle.redis.archive
+    found = yield from scripts.read_archive(handle)
     if not found or not (marks := [field[1:] for field in found.patches if field[0] == "!"]):
         return
-    yield Call(partial(archive.require_store, folder := found.folder))
+    yield from litter.require_folder(handle, folder := found.folder)
     for seq in (seqs := [int(mark) for mark in marks if mark.isdigit()]):
         yield from rewrite(handle, seq, partial(_is_patched, seq))
         yield from _remove_other_copies(handle, folder, seq)

@@ -13,7 +13,7 @@ import secrets
 from collections.abc import Callable
 from functools import partial
 
-from memstore._errors import IncompatibleData, InvalidArgument
+from memstore._errors import IncompatibleData, InvalidArgument, Unavailable
 from memstore._logging import log
 from memstore._redis import scripts
 from memstore._redis.effects import Call, Op
@@ -34,6 +34,27 @@ def note(handle: Handle, path: str, at: float | None, was: str | None = None) ->
     return scripts.note_litter(handle.backend.shared, member=f"{path} {handle.id}", at=at, was=was)
 
 
+def require_current(backend: Backend, own: scripts.Beat) -> Op[int]:
+    """Gives the archive's beat. Workers' writes of it may pass each other, so it may be a little behind."""
+    archive = backend.redis.archive
+    theirs = yield Call(partial(archive.require_store if own.written else archive.beat, own.id))
+    if theirs and theirs < own.written - 1000 * swap_seconds(backend):
+        raise Unavailable(
+            f"the archive at {archive.url} is an old copy of the one that this Redis has been using; check "
+            f"MEMSTORE_ARCHIVE_URL, or if that one is lost, empty the file {own.id}/beat to go on with this"
+        )
+    return int(theirs or 0)
+
+
+def require_folder(handle: Handle, folder: str) -> Op[None]:
+    """An erasure must not take another archive for the one that has this folder."""
+    own = yield from scripts.archive_beat(handle.backend.shared)
+    if own and folder.startswith(f"{own.id}/"):
+        yield from require_current(handle.backend, own)
+    else:
+        yield Call(partial(handle.redis.archive.require_store, folder))
+
+
 def check_in(backend: Backend, *, beating: bool = False, making: bool = False) -> Op[str | None]:
     """Makes sure that the archive is this Redis's. Gives the store's id there, which `making` can make."""
     archive, shared = backend.redis.archive, backend.shared
@@ -43,20 +64,20 @@ def check_in(backend: Backend, *, beating: bool = False, making: bool = False) -
         own = yield from scripts.archive_beat(shared, id=secrets.token_hex(6))
     if not own:
         return None
-    theirs = yield Call(partial(archive.beat, own.id))
-    if theirs is None and own.made:
-        yield Call(partial(archive.require_store, own.id))
+    theirs = yield from require_current(backend, own)
     latest = yield from scripts.archive_beat(shared)
-    if is_restored := (theirs or 0) > (latest or own).beat:
+    if is_restored := theirs > (latest or own).beat:
         yield from backend.redis.send(("DEL", shared.keys["litter"]))
         said = "Redis is older than the archive, so no object is removed on its earlier records"
         log(logging.WARNING, "restored", said, fix="`memstore doctor` lists the objects that are left over")
-    if (beating or is_restored or not own.made) and (
-        new := (yield from scripts.archive_beat(shared, after=theirs or 0))
+    if (beating or is_restored or not own.written) and (
+        new := (yield from scripts.archive_beat(shared, after=theirs))
     ):
-        yield Call(partial(archive.set_beat, new.id, new.beat))
-        if not new.made:
-            yield from scripts.archive_beat(shared, made=True)
+        beat = 0
+        while new and beat < new.beat:  # Again if this was held up, and has overwritten a later one.
+            yield Call(partial(archive.set_beat, new.id, beat := new.beat))
+            new = yield from scripts.archive_beat(shared, written=beat)
+            new = new and new._replace(beat=new.written)
     return own.id
 
 
@@ -68,13 +89,15 @@ def clear(handle: Handle, path: str, was: str | None = None) -> Op[int]:
     archive, (folder, _, text) = handle.redis.archive, path.rpartition("/")
     name, gone, again = Name.of(text), [], None
     if is_folder(folder):
-        yield Call(partial(archive.require_store, folder))
+        yield from require_folder(handle, folder)
         there: list[Name] = yield Call(partial(archive.names, folder))
         start, of_summaries = (name.start, name.is_summary) if name else (0, False)
         anyones = Handle(handle.backend, handle.id)
         found = yield from scripts.read_archive(anyones, start=start, stop=start + 1, summaries=of_summaries)
         if not found or found.folder != folder:
             gone = [each for each in there if not text or each == name]
+            if not text:
+                yield Call(partial(archive.remove_keys, folder))
         elif not text:
             again = found.expires_ms / 1000 + 0.001 if found.expires_ms else None
         elif text not in found.names and set(found.names) <= {each.text for each in there}:

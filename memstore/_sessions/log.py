@@ -17,8 +17,6 @@ from memstore._values import Entry, Summary
 
 END = 2**40
 """Past any log's end."""
-OPENING_WITHIN = 64
-"""Messages. A prompt that comes later is not the opening request."""
 _PAGE_BYTES, MOST_ROWS, _SUMMARY_PAGE = 2**20, 2000, 100
 
 

@@ -1,14 +1,13 @@
 """Retracting entries, setting a part of one aside, redacting one, and deleting a session."""
 
 from collections.abc import Callable, Collection
-from functools import partial
 
 import msgspec
 
 from memstore._checks import check_count
 from memstore._messages.stand_ins import Path, tombstone
 from memstore._redis import scripts
-from memstore._redis.effects import Call, Op
+from memstore._redis.effects import Op
 from memstore._redis.rows import Row
 from memstore._sessions import litter
 from memstore._sessions.handle import Handle
@@ -62,7 +61,7 @@ def erase(handle: Handle) -> Op[scripts.Found | None]:
         yield from scripts.delete(handle, created="none")
     while isinstance(answer, scripts.Found):  # Again if it has been archived in between.
         if folder := answer.folder:
-            yield Call(partial(handle.redis.archive.require_store, folder))
+            yield from litter.require_folder(handle, folder)
             now = yield from scripts.clock(handle)
             yield from litter.note(handle, f"{folder}/", now + litter.swap_seconds(handle.backend))
         answer = yield from scripts.delete(handle, created=answer.created, folder=folder)

@@ -5,6 +5,7 @@ import secrets
 import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from hashlib import blake2b, sha256
 from typing import Any, NamedTuple
 from zlib import crc32
@@ -14,7 +15,7 @@ import msgspec
 from memstore._checks import require_extra
 from memstore._errors import CannotOpen, Unavailable
 from memstore._storage.places import Place, place_at
-from memstore._storage.sealing import DataKey
+from memstore._storage.sealing import DataKey, Keyring, session_names
 
 _NAME = re.compile(
     r"(\d{10,13})-(\d{10,13})-([0-9a-f]{8})-[0-9a-f]{8}-([0-9a-f]{16})(\.summary)?\.jsonl\.zst(\.sealed)?"
@@ -93,8 +94,8 @@ def packed(session_id: str, folder: str, piece: Piece, stamp: str, key: DataKey 
 class Archive:
     """A store's archive, which it may lack. Its calls block."""
 
-    def __init__(self, url: str | None) -> None:
-        self.url = url
+    def __init__(self, url: str | None, keyring: Keyring | None) -> None:
+        self.url, self._keyring = url, keyring
         if url:
             require_extra("archive", "the setting archive_url", "zstandard")
         self._place = place_at(url) if url else None
@@ -117,13 +118,14 @@ class Archive:
     def set_beat(self, store_id: str, beat: int) -> None:
         self.place.put(f"{store_id}/beat", b"%d\n" % beat, replace=True)
 
-    def require_store(self, path: str) -> None:
+    def require_store(self, path: str) -> int:
         """An empty folder, as of a volume that is not mounted, must not pass for the archive."""
-        if self.beat(store_id := path.partition("/")[0]) is None:
+        if (beat := self.beat(store_id := path.partition("/")[0])) is None:
             raise Unavailable(
                 f"the archive at {self.url} has no {store_id}/beat, so it is not the one that this Redis has "
                 "been using; check MEMSTORE_ARCHIVE_URL, and that its volume is mounted"
             )
+        return beat
 
     def names(self, folder: str) -> list[Name]:
         paths: list[str] = []
@@ -140,6 +142,34 @@ class Archive:
             raise Unavailable(
                 f"the archive at {self.url} did not give back what was written; check its health"
             )
+        self.require_store(path)  # Its volume may have gone meanwhile.
+
+    def _key_paths(self, folder: str) -> list[str]:
+        paths: list[str] = []
+        self.place.each(folder, paths.append)
+        return [path for path in paths if path.endswith(".key")]
+
+    def keep_key(self, folder: str, key: DataKey) -> None:
+        """Beside objects that were plain once, wrapped as it is in Redis."""
+        self.place.put(f"{folder}/{key.digest('', 6)}.key", key.wrapped.encode(), replace=True)
+
+    def _kept_keys(self, folder: str, session_id: str) -> dict[str, DataKey]:
+        keyring, names = self._keyring, session_names(session_id)
+        found = {path: self.place.get(path) for path in self._key_paths(folder)} if keyring else {}
+        return {
+            path: keyring.unwrap(wrapped, *names) for path, wrapped in found.items() if keyring and wrapped
+        }
+
+    def wrap_keys_anew(self, folder: str, session_id: str) -> None:
+        for path, key in self._kept_keys(folder, session_id).items():
+            if (
+                self._keyring
+                and (wrapped := self._keyring.wrap(key.secret, session_names(session_id)[0])) != key.wrapped
+            ):
+                self.place.put(path, wrapped.encode(), replace=True)
+
+    def remove_keys(self, folder: str) -> None:
+        self.place.remove(self._key_paths(folder))
 
     def fill(self, answer: list[Any], session_id: str, key: DataKey | None, lacked: str | None) -> str | None:
         """Fills the gaps in a script's answer: see `include/rows.lua`. Or else it gives the path of an object
@@ -178,18 +208,34 @@ class Archive:
             if len(copies) != 1 or (data := place.get(f"{folder}/{copies[0].text}")) is None:
                 raise _trouble(session_id, f"has {name.holds} in the object {path}, which is missing")
             name = copies[0]
-        return name.start, _unpacked(data, folder, name, session_id, key)
+        return name.start, self._unpacked(data, folder, name, session_id, key)
 
     def rows(self, folder: str, name: Name, session_id: str, key: DataKey | None) -> list[bytes]:
-        return _unpacked(self.place.get(f"{folder}/{name.text}") or b"", folder, name, session_id, key)
+        found = self._read(f"{folder}/{name.text}", session_id, key, is_last_try=True)
+        return found[1] if found else []
 
+    def _unpacked(
+        self, data: bytes, folder: str, name: Name, session_id: str, key: DataKey | None
+    ) -> list[bytes]:
+        import zstandard
 
-def _unpacked(data: bytes, folder: str, name: Name, session_id: str, key: DataKey | None) -> list[bytes]:
-    import zstandard
+        where = f"has {name.holds} in the object {folder}/{name.text}"
+        if _digest(folder, name.start, data) != name.digest:
+            raise _trouble(session_id, f"{where}, which is damaged")
 
-    if _digest(folder, name.start, data) != name.digest or (name.is_sealed and not key):
-        raise _trouble(session_id, f"has {name.holds} in the object {folder}/{name.text}, which is damaged")
-    return zstandard.decompress(key.opened(data) if key and name.is_sealed else data).split(b"\n")[1:-1]
+        def keys() -> Iterator[DataKey]:
+            yield from filter(None, [key])
+            yield from self._kept_keys(folder, session_id).values()
+
+        if not name.is_sealed:
+            return zstandard.decompress(data).split(b"\n")[1:-1]
+        for each in keys():
+            with suppress(CannotOpen):
+                return zstandard.decompress(each.opened(data)).split(b"\n")[1:-1]
+        raise CannotOpen(
+            f"session {session_id!r} {where}, which is sealed under a key that this process lacks; check "
+            "MEMSTORE_ENCRYPTION_KEYS, or restore the Redis that has the session's data key"
+        )
 
 
 def _trouble(session_id: str, what: str) -> CannotOpen:

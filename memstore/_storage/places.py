@@ -66,6 +66,10 @@ class Folder:
         target = self._root / path
         written = target.with_name(f".{secrets.token_hex(8)}") if replace else target
         with self._explaining():
+            if (
+                path.count("/") > 1
+            ):  # Only the store's beat may make its folder, which could be a mount point.
+                (self._root / path.partition("/")[0]).stat()
             new = [folder for folder in target.parents if not folder.exists()]
             target.parent.mkdir(parents=True, exist_ok=True)
             with written.open("xb") as file:
@@ -134,7 +138,12 @@ class Bucket:
                 },
             )
             yield self._store
-        except (BaseError, OSError, ValueError) as error:  # Its text may have a signed URL.
+        except BaseException as error:  # Its text may have a signed URL.
+            if type(error).__name__ == "PanicException" or "BadScheme" in str(error):
+                cause = "an endpoint or a credential is malformed, or http:// lacks AWS_ALLOW_HTTP=true"
+                raise _failure(self._url, cause) from None
+            if not isinstance(error, BaseError | OSError | ValueError):
+                raise
             status = re.search(r"status code: (\d{3} [A-Za-z ]*[a-z])", str(error))
             raise _failure(self._url, status[1] if status else type(error).__name__) from None
 

@@ -8,6 +8,7 @@ import base64
 import hmac
 import os
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 from memstore._checks import require_extra
@@ -21,6 +22,11 @@ _KEY_BYTES, _NONCE_BYTES = 32, 12
 
 def new_key() -> str:
     return base64.b64encode(os.urandom(_KEY_BYTES)).decode()
+
+
+def session_names(session_id: str) -> tuple[str, str]:
+    """What its data key is bound to, and what errors call it."""
+    return f"session {session_id}", f"session {session_id!r}"
 
 
 def is_sealed(value: bytes) -> bool:
@@ -99,6 +105,11 @@ class Keyring:
     def offer(self, bound_to: str, whose: str) -> DataKey:
         secret = os.urandom(_KEY_BYTES)
         return DataKey(secret, self.wrap(secret, bound_to), whose, False)
+
+    def opens(self, wrapped: bytes, session_id: str) -> bool:
+        with suppress(CannotOpen):
+            return bool(self.unwrap(wrapped, *session_names(session_id)))
+        return False
 
     def unwrap(self, wrapped: bytes, bound_to: str, whose: str) -> DataKey:
         from cryptography.exceptions import InvalidTag

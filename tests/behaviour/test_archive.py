@@ -17,9 +17,9 @@ from memstore._storage.places import Folder
 from memstore_workers import Worker
 from support.commands import cli_fixture, everything_stored  # noqa: F401
 from support.everything import MARK, read_everything, use_everything
-from support.messages import chat, dump, stored, user
+from support.messages import FILLER, assistant, call, chat, dump, result, stored, user
 from support.steps import dying_at
-from support.storage import raw
+from support.storage import KEY, OTHER_KEY, raw
 from support.waiting import wait_until
 
 pytestmark = pytest.mark.own_storage
@@ -127,7 +127,7 @@ def test_workers_move_what_is_summarised_and_contexts_need_no_archive(url, sync_
     session.append({"role": "system", "content": "Be brief."}, *chat(300))
     work(url)
     summarised, context = session.status().summarized, dump(session.context())
-    assert db.llen(LOG) == 4 + 601 - summarised < 100 and session.status().archived == summarised - 4
+    assert summarised - 10 < session.status().archived == 601 - db.llen(LOG) > 500
 
     shelf.take_down()
     cold = make_store().session("s")
@@ -469,3 +469,86 @@ def test_a_lost_summary_is_named_and_can_be_made_again(sync_store, shelf, cli):
         session.summaries()
     assert "memstore summary --rebuild s" in cli("doctor").out
     assert cli("summary", "--rebuild", "s", "--summarizer", "extractive").code == 0 and session.summaries()
+
+
+@pytest.mark.parametrize("is_idle", [False, True])
+def test_a_context_in_a_long_tool_loop_needs_no_archive(url, sync_store, shelf, is_idle):
+    session = sync_store.session("s", context_tokens=3000)
+    session.append(*chat(50), "Do the long job.")
+    for number in range(60):
+        session.append(assistant(call(f"c{number}")), user(result(f"c{number}", FILLER * 3)))
+    work(url)
+    if is_idle:
+        session.archive()
+    session.append(assistant(call("last")), user(result("last")))
+    shelf.take_down()
+    with MemStore(url) as cold:
+        assert "Do the long job." in dump(cold.session("s").context()) and session.status().archived > 90
+
+
+def test_listing_needs_no_archive_after_a_redaction(store, shelf):
+    for id, seq in (("early", 1), ("late", 100)):
+        (session := store.owner("ada").session(id)).append(*chat(60))
+        session.archive()
+        session.redact(seq)
+    shelf.take_down()
+    assert [info.title[:3] for info in store.owner("ada").sessions()] == ["q0:", ""]
+
+
+def test_a_volume_that_goes_in_mid_swap_takes_no_message(session, shelf, db, monkeypatch):
+    session.append("Hello")
+    put = Folder.put
+
+    def put_late(folder, path, data, **options):
+        if ".zst" in path:
+            shelf.take_down()
+        put(folder, path, data, **options)
+
+    monkeypatch.setattr(Folder, "put", put_late)
+    with pytest.raises(Unavailable, match="archive"):
+        session.archive()
+    assert db.llen(LOG) == 1 and not shelf.folder.exists()
+
+
+def test_an_old_copy_is_refused_until_it_is_accepted(session, shelf):
+    session.append("Hello")
+    session.archive()
+    (beat,) = shelf.folder.glob("*/beat")
+    beat.write_text(str(int(beat.read_text()) - 3_600_000))
+    for use in (session.archive, session.delete):
+        with pytest.raises(Unavailable, match="is an old copy"):
+            use()
+    beat.write_text("")
+    assert session.delete() and shelf.objects == []
+
+
+def test_a_redis_from_before_rekey_still_opens_the_archive(url, sync_store, db, shelf, cli, monkeypatch):
+    fill(sync_store).archive()
+    backup = everything_stored(db)
+    for keys in (KEY, f"{OTHER_KEY},{KEY}"):
+        monkeypatch.setenv("MEMSTORE_ENCRYPTION_KEYS", keys)
+        assert cli("rekey", "--yes").code == 0
+    restore(db, backup)
+    monkeypatch.setenv("MEMSTORE_ENCRYPTION_KEYS", OTHER_KEY)
+    with MemStore(url) as store:
+        assert store.session("s").append("More.") == 8 and cli("repair", "s", "--yes").code == 0
+        assert stored(store.session("s"))[1] == user(MARK) and store.session("s").delete()
+    assert [path.name for path in shelf.folder.rglob("*") if path.is_file()] == ["beat"]
+
+
+def test_salvage_says_what_the_archive_lacks(sync_store, shelf, cli):
+    sync_store.session("s").append(*chat(150))
+    sync_store.session("s").archive()
+    shelf.objects[0].unlink()
+    ran = cli("export", "s", "--salvage")
+    assert ran.lines == chat(150)[256:] and "256" in ran.err
+    shelf.take_down()
+    assert cli("export", "s", "--salvage").code == 4
+
+
+@pytest.mark.parametrize("endpoint", ["127.0.0.1:1", "http://127.0.0.1:1"])
+def test_a_malformed_endpoint_is_named(processes, endpoint):
+    env = {"AWS_ACCESS_KEY_ID": "dummy", "AWS_SECRET_ACCESS_KEY": "dummy", "AWS_REGION": "us-east-1"}
+    env |= {"AWS_ENDPOINT_URL": endpoint, "AWS_ALLOW_HTTP": "false", "MEMSTORE_ARCHIVE_URL": "s3://shelf"}
+    said = processes.agent("s = store.session(); s.append('Hello'); s.archive()", **env).finish(1)
+    assert "Unavailable: the archive at s3://shelf cannot be used (an endpoint" in said

@@ -298,3 +298,13 @@ def test_the_commands(cli, sync_store, monkeypatch):
     assert "sealed" in cli("top", "--once").out and "has no key" in cli("doctor").out
     cli("show", "s").refused(1, "has no key")
     assert cli("delete", "s", "--yes").code == 0
+
+
+def test_a_wrong_key_seals_no_plain_session(make_store, db):
+    make_store(**KEYED).session("sealed").append("Hello")
+    make_store().session("plain").append(*chat(20))
+    before, wrong = everything_stored(db), make_store(encryption_keys=[OTHER_KEY]).session("plain")
+    with pytest.raises(IncompatibleData, match="other sealed sessions"):
+        wrong.append("More.")
+    assert everything_stored(db) == before
+    assert not wrong.compact("extractive").summaries and make_store().session("plain").append("More.") == 40

@@ -35,7 +35,7 @@ class Archived(NamedTuple):
 class Beat(NamedTuple):
     id: str
     beat: int
-    made: bool
+    written: int
 
 
 class Litter(NamedTuple):
@@ -88,7 +88,7 @@ def note_litter(shared: Target, /, *, member: str, at: float | None, was: str | 
 def read_litter(shared: Target, /, *, limit: int) -> Op[DueLitter]: ...
 @script("archive", confirmed=True)
 def archive_beat(
-    shared: Target, /, *, id: str | None = None, after: int | None = None, made: bool = False
+    shared: Target, /, *, id: str | None = None, after: int | None = None, written: int | None = None
 ) -> Op[Beat | None]: ...
 @script("archive")
 def claim_archivable(shared: Target, /, *, limit: int) -> Op[list[str]]: ...

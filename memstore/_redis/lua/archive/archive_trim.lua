@@ -11,6 +11,7 @@ local start, stop = spare_rows(whole)
 if stop - start <= away() then return {'ok'} end
 
 local total = string.match(row_at(stop - 1), '^{"seq":%d+,"at":[^,]+,"total":(%d+)')
+set('prompt_at_cut', prompt_at_cut())
 splice_rows(start, stop - away(), {}) -- So a full Redis lets the rest through.
 set('kept', start)
 set('away', stop - start)

@@ -27,4 +27,4 @@ local needed = math.ceil(1.5 * (policy('context_tokens') or 0) / tokens * (count
 local start, stop = spare_rows(whole)
 return {'ok', now_text, S.archive or '', stamp_of_log(), count, whole and 1 or 0, worth_archiving(whole),
   summary_to_archive(whole) or -1, place or 0, stop - start - away(), number('archived'), number('lead'), number('kept'), away(),
-  math.max(0, math.min(folded, count - 1), count - needed), integer(number('expires_ms')), redis.call('HKEYS', K.patches), names}
+  count - needed > folded and count - needed or first_in_use(), integer(number('expires_ms')), redis.call('HKEYS', K.patches), names}

@@ -1,8 +1,8 @@
 -- The one rule for which rows go to the archive, and for when a session's objects are looked at again.
 --include clock
---include state
+--include rows
 --include summary_head
-local FEWEST_ROWS = 32
+local FEWEST_ROWS, LONGEST_TURN = 32, 1000
 
 local function is_idle()
   local after = S['policy.archive_after'] ~= 'null' and (policy('archive_after') or $archive_after)
@@ -18,10 +18,24 @@ local function worth_archiving(whole)
   return is_worth_it and number('folded') or archived
 end
 
+-- The prompt of the turn in which the newest summary ends. The state has it once that row has left the list.
+local function prompt_at_cut()
+  local seq = math.min(number('folded'), number('count') - 1)
+  if seq < 0 or not index_of(seq) then return number('prompt_at_cut') end
+  return tonumber(string.match(row_at(seq) or '', '^{"seq":%d+,"at":[^,]+,"total":%d+,"prompt":(%d+)')) or 0
+end
+
+-- Contexts read the rows after the summary, and that prompt with the row before it.
+local function first_in_use()
+  local folded, prompt = number('folded'), prompt_at_cut()
+  local is_near = number('lead') <= prompt and prompt <= folded and folded - prompt <= LONGEST_TURN
+  return math.max(0, (is_near and prompt or math.min(folded, number('count') - 1)) - 1)
+end
+
 -- Gives the rows that the list should lack, as a start and a stop.
 local function spare_rows(whole)
-  local start, stop = number('lead'), math.min(number('archived'), number('folded'))
-  if whole then start, stop = 0, number('archived') end
+  local start, stop = 0, number('archived')
+  if stop > 0 and not whole then start, stop = number('lead'), math.min(stop, first_in_use()) end
   if away() > 0 then start, stop = math.min(start, number('kept')), math.max(stop, number('kept') + away()) end
   return start, math.max(start, stop)
 end

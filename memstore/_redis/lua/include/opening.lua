@@ -14,7 +14,9 @@ local function keep_opening(text)
   end
 end
 
-local function forget_opening()
+-- For when the entry `seq` is erased or undone. It was taken from one of the first few, unless some are undone.
+local function forget_opening(seq)
+  if seq >= $opening_within + number('retracted') then return end
   redis.call('HDEL', K.state, 'opening')
   if has_feature('archive') then keep_opening('') end
 end

@@ -14,7 +14,7 @@ if not row_starts_with(A.seq, A.head, A.created) then return {'changed'} end
 replace_row(A.seq, ARGV[2])
 retire_summaries_after(A.seq)
 redis.call('HDEL', K.state, 'error', 'digest') -- A summariser's error, the memo or the title may quote it.
-forget_opening()
+forget_opening(A.seq)
 if has_feature('archive') and A.seq < number('offered') then -- See `archiving.py`.
   redis.call('HSET', session_key('patches'), '!' .. integer(A.seq), '')
 end
