@@ -25,7 +25,7 @@ x-summaries: &summaries
 
 # Both are off unless .env has them. Agents need the same values.
 x-storage: &storage
-  MEMSTORE_ENCRYPTION_KEYS: ${MEMSTORE_ENCRYPTION_KEYS:-}
+  MEMSTORE_ENCRYPTION_KEYS:
   MEMSTORE_ARCHIVE_URL: ${MEMSTORE_ARCHIVE_URL:-}
   AWS_ACCESS_KEY_ID:
   AWS_SECRET_ACCESS_KEY:

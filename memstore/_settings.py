@@ -85,6 +85,8 @@ class Settings(BaseSettings):
 
 # Each field of Policy is a setting too. Together they are the policy of new sessions.
 _POLICY_FIELDS: dict[str, Any] = {field.name: (field.type, field.default) for field in fields(Policy)}
+_NEVER = BeforeValidator(lambda value: None if str(value).lower() in ("none", "null", "never") else value)
+_POLICY_FIELDS["archive_after"] = Annotated[float | None, _NEVER], Policy.archive_after
 AllSettings: type[Settings] = create_model("AllSettings", __base__=Settings, **_POLICY_FIELDS)
 
 
@@ -104,24 +106,35 @@ def load_settings(**given: Any) -> Settings:
     except UnicodeDecodeError:
         raise InvalidArgument("the file .env is not UTF-8; save it again as UTF-8") from None
     settings.default_policy()
+    if not settings.encryption_keys and "encryption_keys" not in given and _variables().get(_KEYS) == "":
+        _warn_once(_KEYS, "empty_setting", "the setting is empty, so nothing is sealed", "set or remove it")
     for name, fix in unknown_variables().items():
-        if name not in _reported:
-            _reported.add(name)
-            log(logging.WARNING, "unknown_setting", "ignored a name that is no setting", name=name, fix=fix)
+        _warn_once(name, "unknown_setting", "ignored a name that is no setting", fix)
     return settings
+
+
+def _warn_once(name: str, action: str, text: str, fix: str) -> None:
+    if name not in _reported:
+        _reported.add(name)
+        log(logging.WARNING, action, text, name=name, fix=fix)
+
+
+def _variables() -> dict[str, str | None]:
+    in_file = dotenv_values(".env", encoding="utf-8-sig") if Path(".env").is_file() else {}
+    return {**in_file, **os.environ}
 
 
 # Kubernetes makes variables for a service whose name starts with "memstore". The rest are for tests.
 _NOT_MEANT_AS_SETTINGS = re.compile(r"(\w+_)?(SERVICE_(HOST|PORT\w*)|PORT_\d+_\w+)|TEST_\w+")
 _reported: set[str] = set()
+_KEYS = "MEMSTORE_ENCRYPTION_KEYS"
 
 
 def unknown_variables() -> dict[str, str]:
     """The `MEMSTORE_` names in the environment or in `.env` that do nothing, each with its likely fix."""
     known = [name.upper() for name in AllSettings.model_fields]
-    in_file = dotenv_values(".env", encoding="utf-8-sig", interpolate=False) if Path(".env").is_file() else {}
     found = {}
-    for name, value in {**in_file, **os.environ}.items():
+    for name, value in _variables().items():
         start, _, rest = name.upper().partition("_")
         is_a_service = rest.endswith("PORT") and (value or "").startswith("tcp://")
         if start != "MEMSTORE" or rest in known or is_a_service or _NOT_MEANT_AS_SETTINGS.fullmatch(rest):

@@ -6,12 +6,13 @@ from functools import partial
 from memstore._admin.findings import Finding, command, memstore_command, mendable
 from memstore._errors import MemStoreError, Unavailable
 from memstore._redis import scripts
-from memstore._redis.effects import Call, Op
+from memstore._redis.effects import Apart, Op
 from memstore._redis.keys import state_pattern
 from memstore._redis.state import State
-from memstore._sessions import litter
+from memstore._sessions import litter, undo
 from memstore._sessions.archiving import erase_redacted, own_objects, rewrite
 from memstore._sessions.handle import Backend, Handle
+from memstore._sessions.log import Scan
 from memstore._storage.archive import Name, is_folder
 
 _MOST_NAMED = 20
@@ -39,17 +40,17 @@ def check_storage(handle: Handle, state: State) -> Op[list[Finding]]:
 
 def _check_objects(handle: Handle, folder: str) -> Op[list[Finding]]:
     archive = handle.redis.archive
-    yield Call(partial(archive.require_store, folder))
-    before: list[Name] = yield Call(partial(archive.names, folder))
+    yield Apart(partial(archive.require_store, folder))
+    before: list[Name] = yield Apart(partial(archive.names, folder))
     own = (yield from own_objects(handle, summaries=False)) + (yield from own_objects(handle, summaries=True))
-    there: set[Name] = set((yield Call(partial(archive.names, folder))))
+    there: set[Name] = set((yield Apart(partial(archive.names, folder))))
     found = yield from scripts.read_archive(handle)
 
     findings: list[Finding] = []
     for name in sorted(set(own) - there - set(before)):
-        if any(each.holds == name.holds for each in there):
+        if copy := next((each for each in there if each.holds == name.holds), None):
             said = f"its object {folder}/{name.text} has been replaced by a copy of which Redis knows nothing"
-            take = partial(rewrite, handle, name.start, lambda *_: True, summary=name.is_summary)
+            take = partial(_take_copy, handle, folder, copy)
             findings.append(mendable("warning", "archive", said, handle.id, "takes that copy", take))
         else:
             said = f"it has {name.holds} in {folder}/{name.text}, which is missing"
@@ -74,6 +75,18 @@ def _check_objects(handle: Handle, folder: str) -> Op[list[Finding]]:
     return findings
 
 
+def _take_copy(handle: Handle, folder: str, copy: Name) -> Op[None]:
+    """It may have redactions that Redis has lost, which must reach the summaries too."""
+    scan = Scan(handle, copy.start, copy.start if copy.is_summary else copy.stop)
+    while page := (yield from scan.page()):
+        for row in page.rows():
+            if row.redacted:
+                yield from undo.redact(handle, row.seq)
+    yield from rewrite(handle, copy.start, lambda *_: True, summary=copy.is_summary)
+    yield from litter.clear(handle, f"{folder}/{copy.text}")
+    yield from erase_redacted(handle)
+
+
 def check_archive(backend: Backend, *, thoroughly: bool) -> Op[list[Finding]]:
     """`thoroughly`, it lists the whole archive."""
     archive, own = backend.redis.archive, (yield from scripts.archive_beat(backend.shared))
@@ -85,7 +98,9 @@ def check_archive(backend: Backend, *, thoroughly: bool) -> Op[list[Finding]]:
     try:
         beat = yield from litter.require_current(backend, own or scripts.Beat("none", 0, 0))
         if thoroughly:
-            yield Call(partial(archive.place.each, "", lambda path: counts.update([path.rpartition("/")[0]])))
+            yield Apart(
+                partial(archive.place.each, "", lambda path: counts.update([path.rpartition("/")[0]]))
+            )
     except Unavailable as error:
         said, _, fix = str(error).partition("; ")
         return [*findings, Finding("problem", "archive", said, fix)]

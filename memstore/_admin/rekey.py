@@ -16,7 +16,7 @@ from memstore._mail.stored import START
 from memstore._messages.text import json_text
 from memstore._redis import scripts
 from memstore._redis.commands import pairs_in
-from memstore._redis.effects import Call, Op, Pager
+from memstore._redis.effects import Apart, Op, Pager
 from memstore._redis.executor import Bound, BoundOwner
 from memstore._redis.keys import owner_in, session_id_in, sweep_pattern
 from memstore._redis.loader import STEP_BYTES
@@ -92,8 +92,8 @@ def rekey(target: Bound) -> Op[str]:
         if unsealed and (yield from _seal(target, key)):
             continue  # Until nothing is found, since mail and rows may move meanwhile.
         if folder:
-            yield Call(partial(target.redis.archive.require_store, folder.decode()))
-            yield Call(partial(target.redis.archive.wrap_keys_anew, folder.decode(), target.id))
+            yield Apart(partial(target.redis.archive.require_store, folder.decode()))
+            yield Apart(partial(target.redis.archive.wrap_keys_anew, folder.decode(), target.id))
         sealed_at = (int(gap[0] or 0), int(gap[1] or 0)) if unsealed else None
         if (yield from scripts.set_wrapping(target, wrapped=wrapped, sealed_at=sealed_at)) == "ok":
             break

@@ -7,7 +7,7 @@ from memstore._errors import CannotOpen, IncompatibleData
 from memstore._messages.validate import encode
 from memstore._redis import scripts
 from memstore._redis.commands import pairs_in
-from memstore._redis.effects import Call, Op
+from memstore._redis.effects import Apart, Op
 from memstore._redis.errors import REFUSALS
 from memstore._sessions.handle import Handle
 from memstore._sessions.log import unchecked
@@ -18,12 +18,12 @@ from memstore._types import File
 
 def _objects(handle: Handle, folder: str) -> Op[list[Name]]:
     """Those that the session has, or if it has lost their names, all that are there."""
-    yield Call(partial(handle.redis.archive.require_store, folder))
+    yield Apart(partial(handle.redis.archive.require_store, folder))
     records = yield from handle.redis.send(("LRANGE", handle.keys["objects"], 1, -1))
     names = [
         name for record in records if (name := Name.of(record.decode(errors="replace").partition(" ")[2]))
     ]
-    names = names or (yield Call(partial(handle.redis.archive.names, folder)))
+    names = names or (yield Apart(partial(handle.redis.archive.names, folder)))
     return sorted(name for name in names if not name.is_summary)
 
 
@@ -54,7 +54,7 @@ def salvage(handle: Handle, file: File) -> Op[tuple[int, int]]:
             patches = dict(pairs_in((yield from handle.redis.send(("HGETALL", handle.keys["patches"])))))
             for name in (yield from _objects(handle, folder)):
                 try:
-                    rows = yield Call(partial(handle.redis.archive.rows, folder, name, handle.id, key))
+                    rows = yield Apart(partial(handle.redis.archive.rows, folder, name, handle.id, key))
                 except IncompatibleData:
                     lost += name.stop - name.start
                 else:

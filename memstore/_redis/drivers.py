@@ -27,6 +27,7 @@ from memstore._redis.connection.pool import Connections
 from memstore._redis.connection.senders import AsyncSender, DirectSender, Sender
 from memstore._redis.effects import (
     Abandoned,
+    Apart,
     Call,
     Effect,
     Emit,
@@ -143,6 +144,8 @@ class Driver:
             return self.send(effect)
         if isinstance(effect, Call):
             return settled(effect.function())
+        if isinstance(effect, Apart):
+            return effect.start().result(effect.seconds) if effect.seconds else effect.function()
         if isinstance(effect, Start):
             run = contextvars.copy_context().run
             threading.Thread(target=run, args=[effect.function], name="memstore-model", daemon=True).start()
@@ -215,6 +218,8 @@ class BaseAsyncDriver:
         if isinstance(effect, Call):
             result = effect.function() if effect.inline else await asyncio.to_thread(effect.function)
             return await result if inspect.isawaitable(result) else result
+        if isinstance(effect, Apart):
+            return await asyncio.wait_for(asyncio.wrap_future(effect.start()), effect.seconds)
         if isinstance(effect, Start):
             return self._start(effect.function(), "memstore-model").cancel
         if isinstance(effect, Keep):

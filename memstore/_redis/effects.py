@@ -4,7 +4,9 @@ An operation is a generator that does no I/O. It yields one of the requests belo
 answer or thrown the error. So sync and asyncio share one body.
 """
 
+import threading
 from collections.abc import Callable, Generator
+from concurrent.futures import Future
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Literal, TypeAlias, TypeVar, cast
@@ -74,6 +76,28 @@ class Call:
 
 
 @dataclass(slots=True)
+class Apart:
+    """Run a function that may hang on the network. It takes no thread of the event loop's executor."""
+
+    function: Callable[[], Any]
+    seconds: float | None = None
+    """After which it is left behind, and `TimeoutError` is thrown."""
+
+    def start(self) -> "Future[Any]":
+        outcome: Future[Any] = Future()
+        outcome.set_running_or_notify_cancel()
+
+        def run() -> None:
+            try:
+                outcome.set_result(self.function())
+            except BaseException as error:
+                outcome.set_exception(error)
+
+        threading.Thread(target=run, name="memstore-archive", daemon=True).start()
+        return outcome
+
+
+@dataclass(slots=True)
 class Start:
     """Run a function of the driver's own kind in a thread or a task. Answered with a way to cancel a task."""
 
@@ -108,7 +132,7 @@ class Keep:
         return min(self.interval / 4, 0.5)
 
 
-Effect: TypeAlias = Send | Locate | Reconnect | Sleep | Wait | Call | Start | Emit | Keep
+Effect: TypeAlias = Send | Locate | Reconnect | Sleep | Wait | Call | Apart | Start | Emit | Keep
 Op: TypeAlias = Generator[Effect, Any, T]
 
 Pager: TypeAlias = Callable[[], Op[list[T] | None]]

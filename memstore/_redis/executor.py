@@ -14,7 +14,7 @@ from memstore._messages.text import json_text
 from memstore._messages.validate import encode
 from memstore._redis import scripts, writers
 from memstore._redis.commands import Commands
-from memstore._redis.effects import Call, Command, Keep, Op, Reconnect, Send, Sleep
+from memstore._redis.effects import Apart, Command, Keep, Op, Reconnect, Send, Sleep
 from memstore._redis.errors import REFUSALS
 from memstore._redis.keyed import sealed
 from memstore._redis.keys import Keys, OwnerKeys
@@ -85,7 +85,7 @@ class Executor(Commands):
                     break
                 # Only reads have gaps. An object may have been replaced since, so it is asked for anew.
                 fill = partial(self.archive.fill, answer, session, key, lacked)
-                if (lacked := (yield Call(fill))) is None:
+                if (lacked := (yield Apart(fill, target.archive_seconds))) is None:
                     break
             elif answer[0] == b"behind":
                 pauses = yield from self._look_again(trail, version, pauses)
@@ -276,6 +276,8 @@ class Bound:
     """If it is set, scripts refuse a session that is not this owner's. It is spelt as in keys."""
     last_owner = b""
     """The owner that its session was seen to have."""
+    archive_seconds: float | None = None
+    """How long its reads wait for the archive, if not for as long as that takes to fail."""
     is_asleep = False
     """Whether a write has found that all its earlier rows are in the archive."""
 

@@ -10,7 +10,7 @@ from functools import partial
 from memstore._errors import Conflict
 from memstore._messages.blocks import is_prompt
 from memstore._redis import scripts
-from memstore._redis.effects import Call, Op
+from memstore._redis.effects import Apart, Call, Op
 from memstore._redis.rows import split_summary
 from memstore._redis.state import OPENING_WITHIN
 from memstore._sessions import litter
@@ -122,8 +122,8 @@ def _swap(
     if (
         key and replacing and not replacing.endswith(".sealed")
     ):  # An older Redis has the one, and no key to the other.
-        yield Call(partial(handle.redis.archive.keep_key, folder, key))
-    yield Call(partial(handle.redis.archive.write, paths[0], data))
+        yield Apart(partial(handle.redis.archive.keep_key, folder, key))
+    yield Apart(partial(handle.redis.archive.write, paths[0], data))
     last = lines[-1]
     outcome = yield from scripts.archive_swap(
         handle,
@@ -208,23 +208,23 @@ def _remove_other_copies(handle: Handle, folder: str, seq: int) -> Op[None]:
     archive = handle.redis.archive
     for tries in range(_MOST_TRIES + 1):
         _check_tries(handle, tries)
-        there: list[Name] = yield Call(partial(archive.names, folder))
+        there: list[Name] = yield Apart(partial(archive.names, folder))
         found = yield from scripts.read_archive(handle, start=seq, stop=seq + 1)
         if not found or found.folder != folder:
             return
         if set(found.names) <= {each.text for each in there}:  # If not, another has just replaced it.
             copies = (each for each in there if each.start <= seq < each.stop and not each.is_summary)
             stale = [each for each in copies if each.text not in found.names and _is_stale(each, found)]
-            yield Call(partial(archive.remove, folder, stale))
+            yield Apart(partial(archive.remove, folder, stale))
             return
 
 
 def _remove_retired_summaries(handle: Handle, folder: str) -> Op[None]:
-    there: list[Name] = yield Call(partial(handle.redis.archive.names, folder))
+    there: list[Name] = yield Apart(partial(handle.redis.archive.names, folder))
     if (found := (yield from scripts.read_archive(handle))) and found.folder == folder:
         own = set((yield from own_objects(handle, summaries=True)))
         stale = [each for each in there if each.is_summary and each not in own and _is_stale(each, found)]
-        yield Call(partial(handle.redis.archive.remove, folder, stale))
+        yield Apart(partial(handle.redis.archive.remove, folder, stale))
 
 
 def _is_stale(name: Name, found: scripts.Archived) -> bool:

@@ -16,7 +16,7 @@ from functools import partial
 from memstore._errors import IncompatibleData, InvalidArgument, Unavailable
 from memstore._logging import log
 from memstore._redis import scripts
-from memstore._redis.effects import Call, Op
+from memstore._redis.effects import Apart, Op
 from memstore._sessions.handle import Backend, Handle
 from memstore._storage.archive import Name, is_folder
 
@@ -37,7 +37,7 @@ def note(handle: Handle, path: str, at: float | None, was: str | None = None) ->
 def require_current(backend: Backend, own: scripts.Beat) -> Op[int]:
     """Gives the archive's beat. Workers' writes of it may pass each other, so it may be a little behind."""
     archive = backend.redis.archive
-    theirs = yield Call(partial(archive.require_store if own.written else archive.beat, own.id))
+    theirs = yield Apart(partial(archive.require_store if own.written else archive.beat, own.id))
     if theirs and theirs < own.written - 1000 * swap_seconds(backend):
         raise Unavailable(
             f"the archive at {archive.url} is an old copy of the one that this Redis has been using; check "
@@ -52,7 +52,7 @@ def require_folder(handle: Handle, folder: str) -> Op[None]:
     if own and folder.startswith(f"{own.id}/"):
         yield from require_current(handle.backend, own)
     else:
-        yield Call(partial(handle.redis.archive.require_store, folder))
+        yield Apart(partial(handle.redis.archive.require_store, folder))
 
 
 def check_in(backend: Backend, *, beating: bool = False, making: bool = False) -> Op[str | None]:
@@ -60,7 +60,7 @@ def check_in(backend: Backend, *, beating: bool = False, making: bool = False) -
     archive, shared = backend.redis.archive, backend.shared
     own = yield from scripts.archive_beat(shared)
     if making and not own:
-        yield Call(partial(archive.beat, "none"))  # An archive that cannot be used must not get an id.
+        yield Apart(partial(archive.beat, "none"))  # An archive that cannot be used must not get an id.
         own = yield from scripts.archive_beat(shared, id=secrets.token_hex(6))
     if not own:
         return None
@@ -75,7 +75,7 @@ def check_in(backend: Backend, *, beating: bool = False, making: bool = False) -
     ):
         beat = 0
         while new and beat < new.beat:  # Again if this was held up, and has overwritten a later one.
-            yield Call(partial(archive.set_beat, new.id, beat := new.beat))
+            yield Apart(partial(archive.set_beat, new.id, beat := new.beat))
             new = yield from scripts.archive_beat(shared, written=beat)
             new = new and new._replace(beat=new.written)
     return own.id
@@ -90,19 +90,19 @@ def clear(handle: Handle, path: str, was: str | None = None) -> Op[int]:
     name, gone, again = Name.of(text), [], None
     if is_folder(folder):
         yield from require_folder(handle, folder)
-        there: list[Name] = yield Call(partial(archive.names, folder))
+        there: list[Name] = yield Apart(partial(archive.names, folder))
         start, of_summaries = (name.start, name.is_summary) if name else (0, False)
         anyones = Handle(handle.backend, handle.id)
         found = yield from scripts.read_archive(anyones, start=start, stop=start + 1, summaries=of_summaries)
         if not found or found.folder != folder:
             gone = [each for each in there if not text or each == name]
             if not text:
-                yield Call(partial(archive.remove_keys, folder))
+                yield Apart(partial(archive.remove_keys, folder))
         elif not text:
             again = found.expires_ms / 1000 + 0.001 if found.expires_ms else None
         elif text not in found.names and set(found.names) <= {each.text for each in there}:
             gone = [each for each in there if each == name]  # Or else it may be the only copy.
-        yield Call(partial(archive.remove, folder, gone))
+        yield Apart(partial(archive.remove, folder, gone))
     yield from note(handle, path, again, was)
     return len(gone)
 

@@ -1,19 +1,22 @@
 """Retracting entries, setting a part of one aside, redacting one, and deleting a session."""
 
 from collections.abc import Callable, Collection
+from functools import partial
 
 import msgspec
 
 from memstore._checks import check_count
 from memstore._messages.stand_ins import Path, tombstone
 from memstore._redis import scripts
-from memstore._redis.effects import Op
+from memstore._redis.effects import Apart, Op
 from memstore._redis.rows import Row
 from memstore._sessions import litter
 from memstore._sessions.handle import Handle
 from memstore._sessions.log import Scan, read_one
+from memstore._storage.archive import Name
 
 REDACTED = "[redacted]"
+_CLOCK_STEP = 60  # Seconds by which Redis's clock may have gone back.
 
 
 def retract(
@@ -115,18 +118,27 @@ def redact(handle: Handle, seq: int) -> Op[None]:
     )
     for agent in mailboxes:
         yield from scripts.mail_erase(handle, mail=mail["id"], agent=agent)
-    scan = Scan(handle)
-    while mail.get("broadcast") and (page := (yield from scan.page())):
-        for other in page.rows():
-            if other.mail and other.mail["id"] == mail["id"] and not other.redacted:
-                yield from _redact_one(handle, other.seq)
+    if mail.get("broadcast"):
+        yield from _redact_copies(handle, mail["id"])
+
+
+def _redact_copies(handle: Handle, mail_id: str) -> Op[None]:
+    """Those in Redis go first. The archive is read only as far back as the mail can lie."""
+    found, sent_at = (yield from scripts.read_archive(handle)), int(mail_id.partition("-")[0]) / 1000
+    tail, is_earlier = found.kept + found.away if found and found.away else 0, False
+    for scan in (Scan(handle, tail, backward=True), Scan(handle, 0, tail, backward=True)):
+        while not (is_earlier and scan.stop <= tail) and (page := (yield from scan.page())):
+            for other in (rows := page.rows()):
+                if other.mail and other.mail["id"] == mail_id and not other.redacted:
+                    yield from _redact_one(handle, other.seq)
+            is_earlier = bool(rows) and rows[0].at < sent_at - _CLOCK_STEP
 
 
 def _redact_one(handle: Handle, seq: int) -> Op[Row]:
     while True:
         page = yield from read_one(handle, seq)
         (row,), head = page.rows(), page.last_head
-        if row.redacted:
+        if row.redacted and not (yield from _is_unknown_to_redis(handle, seq)):
             return row
         links = row.native and {name: row.native[name] for name in ("format", "links") if name in row.native}
         erased = dict.fromkeys(("reply", "fingerprint", "speaker", "meta", "measured", "aside", "plain"))
@@ -136,3 +148,15 @@ def _redact_one(handle: Handle, seq: int) -> Op[Row]:
         stored = page.codec.stored_row(kept, head)
         if (yield from scripts.redact(handle, stored, seq=seq, head=head, created=page.created)) == "ok":
             return row
+
+
+def _is_unknown_to_redis(handle: Handle, seq: int) -> Op[bool]:
+    """After a restore, a tombstone may come from a later copy of its object, and not from Redis."""
+    found = yield from scripts.read_archive(handle, start=seq, stop=seq + 1)
+    if (
+        not (found and found.names and found.kept <= seq < found.kept + found.away)
+        or str(seq) in found.patches
+    ):
+        return False
+    there: list[Name] = yield Apart(partial(handle.redis.archive.names, found.folder))
+    return found.names[0] not in {each.text for each in there}

@@ -3,7 +3,7 @@
 import logging
 import time
 
-from memstore._errors import MemStoreError
+from memstore._errors import MemStoreError, Unavailable
 from memstore._logging import log
 from memstore._redis import scripts
 from memstore._redis.effects import Op
@@ -11,7 +11,7 @@ from memstore._redis.together import together
 from memstore._sessions.handle import Handle
 from memstore._sessions.log import read_page
 
-_LEFT_ALONE_FOR = 30  # Seconds.
+_WAITS_FOR, _LEFT_ALONE_FOR = 2, 30  # Seconds.
 
 
 def wake(handle: Handle) -> Op[None]:
@@ -19,28 +19,30 @@ def wake(handle: Handle) -> Op[None]:
     archive, handle.is_asleep = handle.redis.archive, False
     if not archive.url or archive.has_failed_within(_LEFT_ALONE_FOR):
         return
+    hasty = Handle(handle.backend, handle.id, owner=handle.owner)
+    hasty.archive_seconds = _WAITS_FOR
     try:
-        while (found := (yield from scripts.read_archive(handle))) and (
-            yield from _bring_back(handle, found)
-        ):
+        while (found := (yield from scripts.read_archive(hasty))) and (yield from _bring_back(hasty, found)):
             pass
-    except MemStoreError as error:
-        archive.failed_at = time.monotonic()
-        said = "could not bring a session back from the archive"
-        log(logging.WARNING, "wake_failed", said, session=handle.id, reason=str(error).partition(";")[0])
+    except (MemStoreError, TimeoutError) as error:
+        if isinstance(error, Unavailable | TimeoutError):
+            archive.failed_at = time.monotonic()
+        said, reason = "could not bring a session back from the archive", str(error).partition(";")[0]
+        log(logging.WARNING, "wake_failed", said, session=handle.id, reason=reason or "it is too slow")
 
 
 def _bring_back(handle: Handle, found: scripts.Archived) -> Op[bool]:
     """Some of its first and its last rows. Says whether there are more to come."""
     start, stop = found.kept, found.kept + found.away
     lead_stop, tail_start = min(max(start, found.lead), stop), min(max(start, found.first_needed), stop)
-    if tail_start <= lead_stop:
+    if tail_start <= lead_stop and tail_start < stop:
         lead_stop = tail_start = start
     wanted = [span for span in ((start, lead_stop, False), (tail_start, stop, True)) if span[0] < span[1]]
     pages = yield from together(read_page(handle, *span[:2], 1000, backward=span[2]) for span in wanted)
-    is_all = all(
+    is_all = found.is_all_needed and all(
         page and (page.start, page.stop) == span[:2] for page, span in zip(pages, wanted, strict=True)
     )
+    is_all = is_all or not pages
     for page in pages or [None]:
         outcome = yield from scripts.archive_wake(
             handle,

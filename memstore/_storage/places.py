@@ -51,6 +51,14 @@ def _failure(url: str, cause: str) -> Unavailable:
     )
 
 
+def _sync(folder: Path) -> None:
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
 class Folder:
     def __init__(self, url: str, root: Path) -> None:
         self._url, self._root = url, root
@@ -79,11 +87,7 @@ class Folder:
             if replace:
                 written.replace(target)
             for folder in target.parents[: len(new) + 1]:
-                descriptor = os.open(folder, os.O_RDONLY)
-                try:
-                    os.fsync(descriptor)
-                finally:
-                    os.close(descriptor)
+                _sync(folder)
 
     def get(self, path: str) -> bytes | None:
         with self._explaining(), suppress(FileNotFoundError):
@@ -105,7 +109,8 @@ class Folder:
             for path in paths:
                 (self._root / path).unlink(missing_ok=True)
         for folder in {(self._root / path).parent for path in paths}:
-            with suppress(OSError):  # It has other objects.
+            with suppress(OSError):  # It has other objects, or has gone.
+                _sync(folder)
                 folder.rmdir()
 
 

@@ -1,18 +1,21 @@
 """Rows move to objects and back, and every call gives what it gave before."""
 
+import asyncio
 import io
 import json
 import random
 import re
 import shutil
+import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import zstandard
 
-from memstore import IncompatibleData, InvalidArgument, MemStore, SessionNotFound, Unavailable
+from memstore import AsyncMemStore, IncompatibleData, InvalidArgument, MemStore, SessionNotFound, Unavailable
 from memstore._internal import StoreAdmin
-from memstore._sessions import archiving, litter
+from memstore._sessions import archiving, litter, waking
 from memstore._storage.places import Folder
 from memstore_workers import Worker
 from support.commands import cli_fixture, everything_stored  # noqa: F401
@@ -370,14 +373,19 @@ def test_workers_on_an_empty_or_restored_redis_remove_no_object(url, sync_store,
         assert stored(old) == [user("Hello")] * bool(backup)
 
 
-def test_a_restored_redis_finds_the_copy_that_a_redaction_made(sync_store, shelf, db, cli):
-    (session := fill(sync_store)).archive()
+@pytest.mark.parametrize("mend", [("repair", "s"), ("redact", "s", 1)])
+def test_a_restored_redis_finds_the_copy_that_a_redaction_made(sync_store, shelf, db, cli, mend):
+    session = fill(sync_store)
+    session.append(*chat(20, start=3))
+    session.compact(lambda request: f"About {MARK}.")
+    session.archive()
     backup = everything_stored(db)
     session.redact(1)
     restore(db, backup)
-    assert stored(session) == [user("Hello"), user("[redacted]"), *chat(3)]
-    assert "replaced by a copy" in cli("doctor").out and cli("repair", "s", "--yes").code == 0
-    assert "replaced by a copy" not in cli("doctor").out and len(stored(session)) == 8
+    assert stored(session) == [user("Hello"), user("[redacted]"), *chat(23)]
+    assert "replaced by a copy" in cli("doctor").out and cli(*mend, "--yes").code == 0
+    assert [line for line in cli("doctor", "--json").lines if line["session"]] == []
+    assert MARK not in str(raw(db)) and len(stored(session)) == 48 and len(shelf.objects) == 1
 
 
 def test_another_folder_does_not_pass_for_the_archive(session, make_store, tmp_path, shelf):
@@ -552,3 +560,54 @@ def test_a_malformed_endpoint_is_named(processes, endpoint):
     env |= {"AWS_ENDPOINT_URL": endpoint, "AWS_ALLOW_HTTP": "false", "MEMSTORE_ARCHIVE_URL": "s3://shelf"}
     said = processes.agent("s = store.session(); s.append('Hello'); s.archive()", **env).finish(1)
     assert "Unavailable: the archive at s3://shelf cannot be used (an endpoint" in said
+
+
+def test_a_hung_archive_holds_up_neither_a_write_nor_the_loop_s_executor(url, sync_store, monkeypatch):
+    for number in range(3):
+        sync_store.session(f"s{number}").append("Hello")
+        sync_store.session(f"s{number}").archive()
+    released = threading.Event()
+    monkeypatch.setattr(Folder, "get", lambda folder, path: released.wait() and None)
+    monkeypatch.setattr(waking, "_WAITS_FOR", 0.05)
+
+    async def use():
+        asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(1))
+        async with AsyncMemStore(url) as store:
+            reading = asyncio.create_task(store.session("s0").entry(0))
+            assert await store.session("s1").append("More.") == 1 and await asyncio.to_thread(bool, 1)
+            assert reading.cancel()
+
+    try:
+        asyncio.run(use())
+        assert sync_store.session("s2").append("More.") == 1
+    finally:
+        released.set()
+
+
+def test_waking_brings_back_a_budget_of_small_messages_after_large_ones(url, sync_store, shelf):
+    session = sync_store.session("s", context_tokens=3000, enabled=False)
+    session.append(*chat(10, filler=300), *chat(800, start=10, filler=0))
+    session.archive()
+    session.append("More.")
+    context = dump(session.context())
+    shelf.take_down()
+    with MemStore(url) as cold:
+        assert dump(cold.session("s").context()) == context and session.status().archived
+
+
+def test_a_recent_broadcast_is_redacted_in_redis_before_the_archive_is_needed(store, shelf, db):
+    a, b, c = (store.session("s", agent=name) for name in "abc")
+    a.append(*chat(5))
+    b.mailbox.deliver(), c.mailbox.deliver(), a.mailbox.broadcast(MARK)
+    a.archive()
+    shelf.take_down()
+    assert b.mailbox.deliver() and c.mailbox.deliver()
+    with pytest.raises(Unavailable):
+        a.redact(10)
+    assert MARK not in str(raw(db))
+
+
+def test_never_can_be_typed(url, monkeypatch):
+    monkeypatch.setenv("MEMSTORE_ARCHIVE_AFTER", "None")
+    with MemStore(url) as store:
+        assert store.session().status().policy.archive_after is None

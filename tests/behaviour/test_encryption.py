@@ -308,3 +308,7 @@ def test_a_wrong_key_seals_no_plain_session(make_store, db):
         wrong.append("More.")
     assert everything_stored(db) == before
     assert not wrong.compact("extractive").summaries and make_store().session("plain").append("More.") == 40
+
+
+def test_an_empty_setting_is_warned_of(processes):
+    assert "nothing is sealed" in processes.agent("", MEMSTORE_ENCRYPTION_KEYS="").finish()

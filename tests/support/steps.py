@@ -7,7 +7,7 @@ from functools import partial
 
 from redis import RedisError
 
-from memstore._redis.effects import Call, Send
+from memstore._redis.effects import Apart, Call, Send
 
 
 class Killed(Exception):
@@ -51,7 +51,7 @@ def dying_at(store, steps):
     death, driver, numbers = types.SimpleNamespace(happened=False), store._driver, itertools.count()
 
     def unless_dead(perform, effect):
-        if isinstance(effect, Send | Call) and next(numbers) >= steps:
+        if isinstance(effect, Send | Call | Apart) and next(numbers) >= steps:
             death.happened = True
             raise Killed
         return perform(effect)

@@ -27,6 +27,8 @@ class Archived(NamedTuple):
     kept: int
     away: int
     first_needed: int
+    is_all_needed: bool
+    """If not, `first_needed` is a guess, and earlier rows may be needed too."""
     expires_ms: int
     patches: list[str]
     names: list[str]

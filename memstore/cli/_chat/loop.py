@@ -45,7 +45,8 @@ def run(options: Options, session_id: str | None, resume: bool) -> int:
         if not interactive:
             return _converse(chat, read_piped, interactive=False)
         screen.note(f"[{options.model}; /help lists the commands, and Ctrl-D leaves]")
-        history = LocalServer(settings.data_dir).data_dir / "chat_history" if options.input_history else None
+        keeps_history = options.input_history and not settings.encryption_keys
+        history = LocalServer(settings.data_dir).data_dir / "chat_history" if keeps_history else None
         _converse(chat, Keyboard(screen, history, COMMANDS).read, interactive=True)
         return 0
 

@@ -20,11 +20,15 @@ while not place and seq < math.min(A.stop or 0, number('archived')) and #names <
   names[#names + 1], seq = name, stop
 end
 
--- A context needs the rows after the summary, or as many of them as make half as much again as its budget.
-local count, folded, whole = number('count'), number('folded'), A.whole or is_idle()
-local tokens = math.max(1, number('tokens') - number('retracted_tokens') - number('folded_tokens'))
-local needed = math.ceil(1.5 * (policy('context_tokens') or 0) / tokens * (count - folded)) + 4
+-- A context needs the rows that are in use, or as many of them as make half as much again as its budget.
+local count, whole, first_needed = number('count'), A.whole or is_idle(), first_in_use()
+local tail = number('kept') + away()
+local total = tail < count and tonumber(string.match(row_at(tail), '^{"seq":%d+,"at":[^,]+,"total":(%d+)'))
+local lacking = 1.5 * (policy('context_tokens') or 0) + number('retracted_tokens') - number('tokens') + (total or number('tokens'))
+local guess = lacking <= 0 and tail or tail - math.max(count - tail, math.ceil(lacking * count / math.max(1, number('tokens'))))
+local is_all_needed = lacking <= 0 or guess <= number('folded')
+if guess > number('folded') then first_needed = guess end
 local start, stop = spare_rows(whole)
 return {'ok', now_text, S.archive or '', stamp_of_log(), count, whole and 1 or 0, worth_archiving(whole),
   summary_to_archive(whole) or -1, place or 0, stop - start - away(), number('archived'), number('lead'), number('kept'), away(),
-  count - needed > folded and count - needed or first_in_use(), integer(number('expires_ms')), redis.call('HKEYS', K.patches), names}
+  first_needed, is_all_needed and 1 or 0, integer(number('expires_ms')), redis.call('HKEYS', K.patches), names}
