@@ -1,6 +1,7 @@
 """`python -m chaos` is the long run, unless another command is named. Each exits with 1 if it fails."""
 
 import argparse
+import itertools
 import math
 import os
 import secrets
@@ -18,6 +19,7 @@ from chaos.faults import FAULTS, faults_for
 from chaos.run import run
 from chaos.sabotage import MUTATIONS
 from chaos.stages import STAGES
+from chaos.storage import STORAGES
 
 
 def _listed(counts):
@@ -35,6 +37,8 @@ def _show(title, report):
     print(f"  {report.model_calls:,} model calls")
     if report.live:
         print(f"  live turns: {_listed(report.live)}")
+    if report.storage:
+        print(f"  storage: {_listed(report.storage)}")
     if report.stock_summaries or report.stock_restarts:
         print(
             f"  the stock RQ worker: {report.stock_summaries:,} summaries, {report.stock_restarts:,} restarts"
@@ -51,17 +55,19 @@ def _show(title, report):
 
 def long_run(options, directory):
     print(f"seed {options.seed}")
-    topologies, passed = options.topology or list(STAGES), True
+    parts = list(itertools.product(options.topology or STAGES, options.storage or ("plain", "both")))
+    passed = True
     wanted = [
         name for name in options.only or FAULTS if not options.only_live or FAULTS[name].lane != "agents"
     ]
-    for topology in topologies:
+    for topology, storage in parts:
         plan = Plan(
             topology=topology,
+            storage=storage,
             seed=options.seed,
-            faults=tuple(name for name in faults_for(topology) if name in wanted),
-            calls=math.ceil(options.calls / len(topologies)),
-            least_faults=math.ceil(options.faults / len(topologies)),
+            faults=tuple(name for name in faults_for(topology, storage=storage) if name in wanted),
+            calls=math.ceil(options.calls / len(parts)),
+            least_faults=math.ceil(options.faults / len(parts)),
             round_calls=options.round_calls,
             agents=0 if options.only_live else 4,
             clients=4,
@@ -71,7 +77,8 @@ def long_run(options, directory):
             sessions=6,
             without=options.without,
         )
-        passed &= _show(topology, run(plan, directory / topology))
+        if plan.faults:
+            passed &= _show(f"{topology}, {storage}", run(plan, directory / f"{topology}-{storage}"))
     return passed & dead_worker(options, directory)
 
 
@@ -106,6 +113,7 @@ def main():
     parser = argparse.ArgumentParser("python -m chaos", description=__doc__)
     parser.add_argument("command", nargs="?", choices=commands, default="run")
     parser.add_argument("--topology", action="append", choices=STAGES, help="may be repeated (all)")
+    parser.add_argument("--storage", action="append", choices=STORAGES, help="may be repeated (plain, both)")
     parser.add_argument("--seed", type=int, default=secrets.randbelow(10**6), help="of the schedule (random)")
     parser.add_argument("--calls", type=int, default=105_000, help="at least, in all (%(default)s)")
     parser.add_argument("--faults", type=int, default=210, help="at least, in all (%(default)s)")

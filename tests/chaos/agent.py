@@ -34,6 +34,7 @@ WEIGHTS = {
     "search": 0.5,
     "compact": 0.3,
 }
+_WITH_STORAGE = {"undo": 1, "redact": 1, "history": 2}
 _ACTIONS_OF_A_COPY = 25
 _NEWEST_TAGS = 5  # How many of a context's tags are recorded.
 _SYSTEM = "You track crates for a warehouse."
@@ -61,6 +62,8 @@ class Client:
         self._id, self._recorder = id, recorder
         self._random = random.Random(f"{self._options.seed}:{id}")
         self._counter = itertools.count()
+        self._newest = {}
+        """For each session, the tag and seq of its last plain message that it has not redacted."""
 
     async def run(self, stopping):
         while not stopping.is_set():
@@ -69,8 +72,13 @@ class Client:
                 await self._copy(way, self._pick_session())
             await self._act()
 
+    def perform(self, action, session):
+        """With the blocking API."""
+        run_unsuspended(getattr(self, "_" + action)(session))
+
     async def _act(self):
-        (action,) = self._random.choices(list(WEIGHTS), WEIGHTS.values())
+        weights = WEIGHTS if self._options.storage == "plain" else WEIGHTS | _WITH_STORAGE
+        (action,) = self._random.choices(list(weights), weights.values())
         await self._try(getattr(self, "_" + action)(self._pick_session()))
         await done(self._sleep(self._random.uniform(0, 2 * self._options.pause)))
 
@@ -149,6 +157,31 @@ class Client:
         messages = [role(self._words(session)) for role in roles]
         seq = await self._write(session, messages, lambda: session.append(*messages))
         self._appended.setdefault(session.id, (tag_in(messages[-1]), seq))
+        if self._options.storage != "plain":
+            self._newest[session.id] = tag_in(messages[-1]), seq
+
+    async def _undo(self, session):
+        if session.id in self._newest:
+            tag, seq = self._newest[session.id]
+            await self._record("undo", session, lambda: session.rewind(seq, before=seq + 1), tag=tag)
+
+    async def _redact(self, session):
+        if session.id in self._newest:
+            tag, seq = self._newest.pop(session.id)
+            await self._record("redact", session, lambda: session.redact(seq), tag=tag, seq=seq)
+
+    async def _history(self, session):
+        """Some of the entries that are known to be stored, however old."""
+
+        async def read():
+            entries = session.history(retracted=True, **span)
+            entries = [entry async for entry in entries] if self._is_async else entries
+            return {"tags": [tag_in(entry.message) for entry in entries]}
+
+        if session.id in self._newest:
+            before = self._random.randint(0, self._newest[session.id][1]) + 1
+            span = {"start": max(0, before - 20), "before": before}
+            await self._record("history", session, read, **span)
 
     async def _append_keyed(self, session):
         """Keys come from the clock, so processes race for them and repeat those of the dead."""

@@ -11,11 +11,12 @@ from functools import partial
 
 from chaos import chat, model, stock
 from chaos.stages import STAGES
+from chaos.storage import Storage
 from memstore import MemStore
 from support.processes import Processes
 from support.waiting import wait_until
 
-_START_SECONDS, _EXIT_SECONDS = 300, 60
+_START_SECONDS, _EXIT_SECONDS, _ROUND_SECONDS = 300, 60, 1800
 _APIS = ("blocking", "asyncio")
 SETTINGS = {
     "context_tokens": 3000,
@@ -37,6 +38,8 @@ class Plan:
     """A run ends once it has had each of its `faults`, `least_faults` in all, and `calls` calls."""
 
     topology: str = "standalone"
+    storage: str = "plain"
+    """One of `storage.STORAGES`. With any other than this, agents also undo, redact and read the history."""
     seed: int = 1
     faults: tuple = ()
     calls: int = 0
@@ -81,7 +84,7 @@ class Cast(contextlib.ExitStack):
         super().__init__()
         self.plan, self.directory = plan, directory
         self.agents, self.workers, self.stock = [], [], None
-        self.talkers, self.watchers = [], []
+        self.talkers, self.watchers, self.archivers = [], [], []
         self.complaints = []
         """About processes that ended badly."""
         self.slowest_exit = 0
@@ -92,7 +95,8 @@ class Cast(contextlib.ExitStack):
         with contextlib.ExitStack() as stack:
             (self.directory / "redis").mkdir(parents=True)
             self.stage = STAGES[self.plan.topology](self.directory / "redis", stack)
-            self.settings = SETTINGS | self.stage.settings | self.plan.settings
+            self.storage = Storage(self.plan.storage, self.directory)
+            self.settings = SETTINGS | self.stage.settings | self.storage.settings | self.plan.settings
             self.model = stack.enter_context(model.Model())
             self.chat = stack.enter_context(chat.Chat(self.plan.seed))
             self.store = stack.enter_context(MemStore(self.stage.url, **self.settings))
@@ -105,26 +109,44 @@ class Cast(contextlib.ExitStack):
             self.agents += [self._start("agent", _APIS[n % 2]) for n in range(self.plan.agents)]
             self.talkers += [self._start("talker", _APIS[n % 2]) for n in range(self.plan.talkers)]
             self.watchers += [self._start("watcher", api) for api in _APIS[: self.plan.watchers]]
-            _wait_for_start(self.agents + self.talkers + self.watchers)
+            self.archivers += [self._start("archiver")] if self.storage.has_archive else []
+            _wait_for_start(self.agents + self.talkers + self.watchers + self.archivers)
             self.push(stack.pop_all())
         return self
 
-    def _start(self, role, api=None):
+    def _start(self, role, api=None, job=None):
         plan, number = self.plan, next(self._numbers)
         options = {"role": role, "api": api, "number": number, "directory": str(self.directory)}
         options |= {"epoch": self._epoch, "lossy": "lose_replies" in plan.faults}
-        options |= {"chat_url": self.chat.url, "watched": plan.session_ids}
-        for name in ("seed", "clients", "sessions", "new_session_every", "pause", "without"):
+        options |= {"chat_url": self.chat.url, "watched": plan.session_ids, "job": job}
+        for name in ("seed", "clients", "sessions", "new_session_every", "pause", "without", "storage"):
             options[name] = getattr(plan, name)
         name = f"{api or role}-{number}"
         process = self._python(name, "-m", "chaos.child", json.dumps(options))
         process.role, process.api, process.name = role, api, name
         return process
 
-    def _python(self, name, *arguments):
+    def _python(self, name, *arguments, **settings):
         # A worker asks for a model of its own name, which tells the stand-in who is calling.
-        env = {f"MEMSTORE_{key.upper()}": value for key, value in self.settings.items()}
+        env = {
+            f"MEMSTORE_{key.upper()}": json.dumps(value) if isinstance(value, list) else value
+            for key, value in (self.settings | settings).items()
+        }
         return self._processes.python(*arguments, **env, **self.model.env, MEMSTORE_SUMMARY_MODEL=name)
+
+    def command(self, *arguments, **settings):
+        """Run a `memstore` command to its end."""
+        process = self._python(arguments[0], "-m", "memstore", *arguments, **settings)
+        process.wait(_START_SECONDS)
+        return process
+
+    def go_round(self, job):
+        """Interrupt one of `archiver.JOBS` at each of its steps. Says whether that got to the end."""
+        process = self._start("archiver", job=job)
+        code = process.wait(_ROUND_SECONDS)
+        if code or "Traceback" in process.output:
+            self.complaints.append(f"the archiver never got through a {job}: {process.output[-1500:]}")
+        return not code
 
     @contextlib.contextmanager
     def only_the_stock_worker(self):

@@ -5,7 +5,7 @@ from bisect import bisect_left, bisect_right
 from collections import Counter, defaultdict
 from itertools import accumulate, groupby, pairwise
 
-from chaos import chat, check_live, stock
+from chaos import chat, check_live, check_storage, stock
 from chaos.check_live import TWO_PRIMARIES
 from chaos.history import checksum, says_full
 from chaos.model import tally
@@ -24,8 +24,11 @@ def check(calls, faults, sessions, settings, totals=None):
         by_session[call.session].append(call)
     for id, stored in sessions.items():
         own = by_session[id]
+        check_storage.name_the_redacted(own, stored.rows)
         for rule, detail in (
             *(_of_talkers if id in chat.SESSIONS else _of_agents)(own, stored, faults, settings),
+            *check_storage.erasures(own, stored, faults),
+            *check_storage.objects_and_keys(stored, settings),
             *_watchers(stored, faults),
             *_checkpoints(stored, settings),
             *_model_calls(own, stored.summaries, settings),
@@ -82,7 +85,9 @@ def _messages(calls, rows):
             yield "doubled", f"{tag} is at {seqs}"
         if not able:
             yield "unasked", f"{tag} is at {seqs}, but its writes were {writers[tag]}"
-        elif able[0].args["messages"][tag] != checksum(rows[seqs[0]]["message"]):
+        elif "erased" not in (row := rows[seqs[0]]) and able[0].args["messages"][tag] != checksum(
+            row["message"]
+        ):
             yield "changed", f"{tag} at {seqs[0]} is not what was written"
     for call in calls:
         if "messages" in call.args:
@@ -129,12 +134,18 @@ def _turns(calls, rows):
     may_go = {call.args["turn"] for call in failed} - answered
     may_go |= {call.args["turn"] for call in _of(calls, "rollback") if call.outcome != "fail"}
     must_go = {call.args["turn"] for call in _of(calls, "rollback", "ok")}
+    may_go |= {call.args["tag"] for call in _of(calls, "undo") if call.outcome != "fail"}
+    must_go |= {call.args["tag"] for call in _of(calls, "undo", "ok")}
     for row in rows:
-        turn = turn_of.get(row["tag"])
+        turn = turn_of.get(row["tag"], row["tag"])
         if not row["live"] and turn not in may_go:
             yield "retracted", f"{row['tag']} at {row['seq']}, which nobody undid"
         if row["live"] and turn in must_go:
-            yield "not undone", f"{row['tag']} at {row['seq']}, whose turn was rolled back"
+            yield "not undone", f"{row['tag']} at {row['seq']}, which was undone or rolled back"
+
+
+def _is_shown(row):
+    return row["live"] and "erased" not in row
 
 
 def _checkpoints(stored, settings):
@@ -146,7 +157,7 @@ def _checkpoints(stored, settings):
             return
         end = summary["end"]
         folded = stored.rows[summary["start"] : end]
-        expected = tally([row["tag"] for row in folded if row["live"] and row["tag"]], expected)
+        expected = tally([row["tag"] for row in folded if _is_shown(row) and row["tag"]], expected)
         if summary["text"] != expected:
             yield "wrong summary", f"{span} says {summary['text'][:80]!r}, and should say {expected!r}"
             return
@@ -225,8 +236,9 @@ def _reads(calls, rows, faults, settings):
         known = newest[bisect_left(written, (began,))]
         if call.value["last_seq"] < known and not _during(call, faults, *TWO_PRIMARIES):
             yield "stale context", f"{known} had been acknowledged before {call}"
+    gone = {row["seq"] for row in rows if not _is_shown(row)}
     for call in _of(calls, "search", "ok"):
-        if call.args["seq"] not in call.value and not _during(call, faults, *TWO_PRIMARIES):
+        if call.args["seq"] not in gone.union(call.value) and not _during(call, faults, *TWO_PRIMARIES):
             yield "not found", call
 
 
@@ -274,7 +286,9 @@ def runaway_limit(settings):
 def _model_calls(calls, summaries, settings):
     seconds, most = runaway_limit(settings)
     committed = sorted(summary["at"] for summary in summaries)
-    asked = sorted(call.began for call in _of(calls, "model"))
+    # An undo or a redaction erases checkpoints, and then only a spoiled call is known to have led to none.
+    has_all = not any(call.kind in ("undo", "redact") for call in calls)
+    asked = sorted(call.began for call in _of(calls, "model") if has_all or call.args["spoiled"])
     for _, stretch in groupby(asked, key=lambda at: bisect_right(committed, at)):
         times = list(stretch)
         count = max(bisect_right(times, at + seconds) - place for place, at in enumerate(times))
@@ -297,8 +311,12 @@ def _errors(calls, rows, faults, settings):
             began = call.began if call.kind == "stream" else turns_began[call.args["turn"]]
             return call.ended - began >= settings["turn_ttl"]
         if says_full(call.error):
-            is_read = call.kind in ("context", "search", "agents", "pending")
+            is_read = call.kind in ("context", "search", "agents", "pending", "history", "archive")
             return not is_read and _during(call, faults, "fill_memory")
+        if check_storage.is_an_outage(call, faults):
+            return True
+        if call.kind == "archive" and kind == "SessionNotFound":
+            return not rows or call.began <= rows[0]["at"]
         if kind == "NotReplicated":
             return _during(call, faults, "fail_over", "restart_redis", *TWO_PRIMARIES)
         if call.kind in ("approve", "deny"):  # A contrary decision, or a call that a failover has lost.

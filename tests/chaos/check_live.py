@@ -108,6 +108,9 @@ class Watched:
         """The entries that it was told are undone, how many it knows to be, and when it was last told."""
         self._lost = []
         """What it has seen since its last reset that is not in the log."""
+        self._unerased, self._erased = set(), set()
+        """The redacted entries whose text it still has, and those that can no longer cause a reset."""
+        self._is_owed_a_discard = False
         self._last = {"kind": "resumed", "at": 0}
         self._heard_at, self._following_since = 0, None
 
@@ -126,9 +129,11 @@ class Watched:
             yield "watched out of order", f"it ended at {self._position} of {len(self._rows)} entries"
         elif self._undone != undone:
             yield "wrong undo", f"it knows of {self._undone} undone entries, and there are {undone}"
-        if self._text:
-            yield "wrong live text", f"{self._text!r} was neither stored nor discarded"
-        if self._pending is not None and sorted(self._pending) != sorted(waiting):
+        if self._unerased:
+            yield "wrong redaction", f"it was never told that {sorted(self._unerased)} had been redacted"
+        if self._text or self._is_owed_a_discard:
+            yield "wrong live text", f"{self._text or 'its text'!r} was neither stored nor discarded"
+        if sorted(self._pending) != sorted(waiting):
             yield "wrong pending", f"it was last told of {self._pending}, but {waiting} wait"
 
     def _faults_between(self, kinds, began, ended):
@@ -150,17 +155,31 @@ class Watched:
         self._pending = note["orders"]
 
     def _on_text(self, note):
-        self._text += note["text"]
+        if self._is_owed_a_discard:
+            yield "wrong live text", f"{note} came after a reset, before the earlier text was discarded"
+        self._text, self._is_owed_a_discard = self._text + note["text"], False
 
     def _on_discarded(self, note):
-        self._text = ""
+        self._text, self._is_owed_a_discard = "", False
+
+    def _on_redacted(self, note):
+        seq = note["start"]
+        if not (any("erased" in row for row in self._rows[seq : seq + 1]) or self._may_be_lost(note)):
+            yield "wrong redaction", note
+        self._unerased.discard(seq)
 
     def _on_entry(self, note):
         seq = note["seq"]
         if seq != self._position:
             yield "watched out of order", f"entry {seq} came in place of {self._position}"
         self._position = seq + 1
-        if seq >= len(self._rows) or note["mark"] != self._rows[seq]["mark"]:
+        if (
+            seq < len(self._rows)
+            and "erased" in (row := self._rows[seq])
+            and note["mark"][0] == row["mark"][0]
+        ):
+            self._unerased |= {seq} if note["mark"] != row["mark"] else set()
+        elif seq >= len(self._rows) or note["mark"] != self._rows[seq]["mark"]:
             self._lost.append(seq)
             if not self._may_be_lost(note):
                 yield "watched a phantom", note
@@ -184,14 +203,20 @@ class Watched:
         """A replaced primary that still answers looks just like a lost tail."""
         undone = sum(not row["live"] for row in self._rows[: self._position])
         has_missed = self._last["kind"] == "resumed" and self._undone < note["undone"] <= undone
+        erased = {row["seq"]: row["erased"] for row in self._rows[: self._position] if "erased" in row}
+        if self._last["kind"] == "resumed":
+            has_missed |= any(erased[seq][0] < note["at"] for seq in erased.keys() - self._erased)
+            if not self._faults_between(_FAILOVERS, self._heard_at, note["at"]):
+                self._erased |= {seq for seq, (_, ended) in erased.items() if ended < self._last["at"]}
         has_lost = self._lost or self._faults_between(TWO_PRIMARIES, self._heard_at, note["at"])
         if self._told_at and note["undone"] < self._undone:
             has_lost = has_lost or self._may_be_lost({"at": self._told_at})
         if has_lost:
-            self._told, self._pending = set(), None
+            self._told = set()
         elif not has_missed:
             yield "needless reset", f"{note} after {self._last}"
         elif note["position"] != self._position:
             yield "watched out of order", f"{note} moved it from {self._position}"
         self._position, self._undone, self._told_at = note["position"], note["undone"], note["at"]
-        self._lost, self._text, self._following_since = [], "", None
+        self._is_owed_a_discard |= bool(self._text) and not self._lost
+        self._lost, self._text, self._following_since, self._unerased = [], "", None, set()

@@ -7,6 +7,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 from chaos import sabotage
+from chaos.storage import STORAGES
 
 if __name__ == "__main__":
     options = SimpleNamespace(**json.loads(sys.argv[1]))
@@ -20,5 +21,7 @@ if __name__ == "__main__":
     else:
         from memstore import cli
 
+        if "archive" in STORAGES[options.storage]:
+            sabotage.sweep_often()
         sys.argv[1:] = ["worker"]
         sys.exit(cli.main())

@@ -4,6 +4,7 @@ The faults of one lane come one after another. The lanes run at once, so their f
 """
 
 import contextlib
+import json
 import os
 import signal
 import time
@@ -13,27 +14,29 @@ from chaos import chat, model
 from chaos.check import runaway_limit
 from chaos.copies import Copier
 from chaos.patience import PATIENCE, soon
+from chaos.storage import STORAGES
 from memstore.testing import Reply
 
 FAULTS = {}
 _COPY_SECONDS = 150  # More than a copy's calls can take, with `retry_for` used up twice.
 
 
-def fault(lane, only_on=()):
+def fault(lane, only_on=(), needs=None):
     def register(function):
-        function.lane, function.only_on = lane, only_on
+        function.lane, function.only_on, function.needs = lane, only_on, needs
         FAULTS[function.__name__] = function
         return function
 
     return register
 
 
-def faults_for(topology, *, live=True):
+def faults_for(topology, *, live=True, storage="plain"):
     """Without `live`, none that needs a talker or a watcher."""
     return tuple(
         name
         for name, function in FAULTS.items()
         if topology in (function.only_on or [topology])
+        and function.needs in (None, *STORAGES[storage])
         and (live or function.lane not in ("talkers", "watchers"))
     )
 
@@ -195,6 +198,60 @@ def freeze_worker_before_its_commit(cast, random):
     soon(lambda: before is None or session.status().compacted > before.compacted)
     worker.send_signal(signal.SIGCONT)
     return True
+
+
+@fault("archivers", needs="archive")
+def kill_archiver_in_a_swap(cast, random):
+    return cast.go_round("swap")
+
+
+@fault("archivers", needs="archive")
+def kill_archiver_in_a_rewrite(cast, random):
+    """That of an object which has a redacted message."""
+    return cast.go_round("rewrite")
+
+
+@fault("archivers", needs="archive")
+def kill_archiver_in_a_wake_up(cast, random):
+    return cast.go_round("wake-up")
+
+
+@fault("archivers", needs="archive")
+def overtake_archiver(cast, random):
+    """At each step it waits for an append, an undo and a redaction, each in a try of its own."""
+    return cast.go_round("race")
+
+
+def _take_the_archive_down(cast, random, stand_in):
+    cast.storage.mount(stand_in)
+    time.sleep(random.uniform(0.5, 2))
+    cast.storage.mount(cast.storage.volume)
+    return True
+
+
+@fault("storage", needs="archive")
+def break_archive(cast, random):
+    """Every use of it fails."""
+    (file := cast.directory / "no-folder").touch()
+    return _take_the_archive_down(cast, random, file)
+
+
+@fault("storage", needs="archive")
+def unmount_archive(cast, random):
+    """An empty folder is in its place."""
+    (folder := cast.directory / "mount-point").mkdir(exist_ok=True)
+    return _take_the_archive_down(cast, random, folder)
+
+
+@fault("storage", needs="key")
+def rotate_key(cast, random):
+    """Every process has both keys, and `memstore rekey` moves all data keys to the other one."""
+    cast.storage.keys.reverse()
+    rekey = cast.command("rekey", "--yes", "--json", encryption_keys=cast.storage.keys)
+    figures = next((json.loads(line) for line in rekey.output.splitlines() if line.startswith("{")), {})
+    if figures.get("failed") or "Traceback" in rekey.output:
+        cast.complaints.append(f"rekey failed: {rekey.output[-1500:]}")
+    return figures.get("wrapped")
 
 
 @fault("network")

@@ -56,9 +56,9 @@ class Call:
 class Recorder:
     """Threads may share one. The clock is the same in every process of a machine."""
 
-    def __init__(self, path):
+    def __init__(self, path, first=0):
         self._file = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
-        self._numbers = itertools.count()
+        self._numbers = itertools.count(first)
 
     def _write(self, number, **fields):
         os.write(self._file, json.dumps([number, fields]).encode() + b"\n")

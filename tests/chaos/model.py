@@ -47,8 +47,9 @@ class Model(StandIn):
         previous, _, transcript = request["messages"][0]["content"].partition("<transcript")
         tags = TAG.findall(transcript)
         # After a refusal, a worker tries a greeting that is of no session.
-        self.calls.append(Call("model", session_of(tags[0]) if tags else "", began=time.monotonic()))
-        if bad := self.bad_replies:
+        session, bad = session_of(tags[0]) if tags else "", self.bad_replies
+        self.calls.append(Call("model", session, {"spoiled": bool(bad)}, time.monotonic()))
+        if bad:
             self.spoiled.set()
             return random.choice(bad)
         if not tags:  # Of a talker's messages, only the prompts have tags.

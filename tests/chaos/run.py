@@ -7,12 +7,14 @@ import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import asdict, dataclass
+from functools import partial
 
-from chaos import chat, stock
+from chaos import aftermath, chat, stock
+from chaos.archiver import read_steps
 from chaos.cast import Cast
 from chaos.check import check, stock_summaries
 from chaos.check_live import ended_cleanly
-from chaos.faults import FAULTS, wipe_queue_and_due_set
+from chaos.faults import FAULTS, rotate_key, wipe_queue_and_due_set
 from chaos.history import Recorder, read_calls
 from chaos.patience import soon
 from chaos.stored import read_session
@@ -40,6 +42,8 @@ class Report:
     stock_restarts: int
     live: Counter
     """How much of each kind the checks of live turns had to judge."""
+    storage: Counter
+    """The same for the archive and the keys."""
 
     @property
     def rules_broken(self):
@@ -74,7 +78,8 @@ class _Schedule:
 
     def _none_has_crashed(self):
         cast = self._cast
-        return all(process.poll() in (None, -9) for process in cast.agents + cast.talkers + cast.watchers)
+        processes = cast.agents + cast.talkers + cast.watchers + cast.archivers
+        return not cast.complaints and all(process.poll() in (None, -9) for process in processes)
 
     def _count_calls(self):
         for path in self._cast.histories():
@@ -140,6 +145,16 @@ def _live_figures(calls, faults, sessions, settings):
     return +figures
 
 
+def _storage_figures(cast, calls, sessions):
+    done = [call for call in calls if call.outcome == "ok"]
+    figures = Counter(call.kind for call in done if call.kind in ("archive", "undo", "redact", "history"))
+    figures["objects"] = sum(len(stored.objects) for stored in sessions.values())
+    figures["refused in an outage"] = sum("the archive at" in call.error for call in calls)
+    for job, _ in read_steps(cast.directory.glob("steps-*.jsonl")):
+        figures["races" if job == "race" else f"kills in a {job}"] += 1
+    return +figures
+
+
 def judge(cast):
     """With the agents and talkers stopped: let the others catch up, stop them, and check everything."""
     calls = read_calls(cast.histories())
@@ -148,25 +163,38 @@ def judge(cast):
     # Without a safeguard the stored totals go wrong, and there is no catching up to wait for.
     settings = cast.settings | {"enabled": bool(cast.workers) and not cast.plan.without}
     settings["stock_worker"] = cast.plan.stock_worker
+    storage, found = cast.storage, []
     with cast.stage.client() as client:
         behind = set(ids if settings["enabled"] else ())
+        read = partial(read_session, client, storage=storage)
 
         def caught_up():
             threshold = settings["compact_at_tokens"]
-            behind.difference_update([i for i in behind if not read_session(client, i).is_behind(threshold)])
+            behind.difference_update([i for i in behind if not read(i).is_behind(threshold)])
             return not behind or time.sleep(0.5)
 
         soon(caught_up, _CATCH_UP_SECONDS)
+        if storage.keys:
+            rotate_key(cast, None)
+        if storage.has_archive and cast.workers:
+            found += aftermath.let_the_litter_go(cast, client, ids)
+        if storage.settings:
+            found += aftermath.ask_the_doctor(cast)
         cast.stop(cast.workers)
         if cast.stock:
             cast.stock.stop()
-        sessions = {id: read_session(client, id) for id in ids}
+        sessions = {id: read(id) for id in ids}
     _stop_watchers(cast, sessions)
     totals = _read_usage(cast, sessions)
+    if storage.has_archive:
+        found += aftermath.left_over(cast, sessions)
+        found += aftermath.harm_objects(cast, sessions)
+        found += aftermath.mislead_workers(cast)
     lost = cast.directory / "lost"
     done = Counter(call.kind for call in calls if call.outcome == "ok")
     return Report(
         violations=check(calls + cast.model.calls + cast.chat.calls, faults, sessions, settings, totals)
+        + found
         + [f"refused context: a talker's: {refusal}" for refusal in cast.chat.refusals]
         + [f"process: {complaint}" for complaint in cast.complaints],
         outcomes=Counter(call.outcome for call in calls),
@@ -181,6 +209,7 @@ def judge(cast):
         stock_summaries=stock_summaries(sessions),
         stock_restarts=cast.stock.restarts if cast.stock else 0,
         live=_live_figures(calls, faults, sessions, settings),
+        storage=_storage_figures(cast, calls, sessions),
     )
 
 
@@ -202,7 +231,7 @@ def run(plan, directory):
         _Schedule(cast).follow()
         if cast.stock:
             _give_the_stock_worker_a_chance(cast)
-        cast.stop(cast.agents + cast.talkers)
+        cast.stop(cast.agents + cast.talkers + cast.archivers)
         if "wipe_queue_and_due_set" in plan.faults:  # With no write to come, only the sweep can mend it.
             wipe_queue_and_due_set(cast, None)
         return judge(cast)

@@ -21,6 +21,14 @@ def take_out(safeguard):
     MUTATIONS[safeguard]()
 
 
+def sweep_often():
+    """Only the sweep finds what to archive."""
+    from memstore_workers import _sweeper
+
+    assert _sweeper._REST_AFTER_PASS
+    _sweeper._REST_AFTER_PASS = 0.2
+
+
 def _count_nonces():
     """Processes that start apart still differ, but a copy goes on from its original's count."""
     real, start, numbers = writers.new_nonce, secrets.token_hex(4), itertools.count()
@@ -71,6 +79,7 @@ MUTATIONS = {
     "keeping-text": partial(_skip, ToolLoop, "_keep_what_was_given"),
     "live-offset": partial(replace_lua, {"id == A.live and A.pieces + 1 or 1": "1"}),
     "watch-position": partial(replace_lua, {"math.min(A.position or count, count)": "count"}),
+    "swap-fence": partial(replace_lua, {"stamp_of_log() ~= A.stamp or now >= A.deadline or ": ""}),
     "telling-owners": partial(replace_lua, {"has_spent = true": ""}),
 }
 

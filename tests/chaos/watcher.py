@@ -4,7 +4,7 @@ It hangs up at random, and resumes from its last cursor. So does the process tha
 After SIGTERM it reads to the end.
 """
 
-import contextlib
+import asyncio
 import json
 import math
 import os
@@ -12,7 +12,7 @@ import random
 import time
 
 from chaos import chat
-from chaos.apis import close, next_of, run_clients
+from chaos.apis import close, done, next_of, run_clients
 from chaos.history import checksum
 from memstore import Unavailable
 from memstore._watch.cursor import parse
@@ -34,7 +34,7 @@ def note_of(event):
         return note | {"position": cursor.position, "undone": cursor.retracted}
     if event.kind == "pending":
         return note | {"orders": [call["input"]["order"] for call in event.calls]}
-    if event.kind == "retracted":
+    if event.kind in ("retracted", "redacted"):
         return note | {"start": event.start, "end": event.end}
     return note | {"text": event.text}
 
@@ -43,6 +43,7 @@ class Follower:
     def __init__(self, store, options, session_id):
         self._session = chat.open_session(store, session_id)
         self._random = random.Random(f"{options.seed}:{options.number}:{session_id}")
+        self._sleep = asyncio.sleep if options.api == "asyncio" else time.sleep
         path = options.directory / f"watched-{session_id}-{options.api}.jsonl"
         self._cursor = next((note["cursor"] for note in reversed(read_notes(path)) if "cursor" in note), -1)
         self._file = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
@@ -53,8 +54,10 @@ class Follower:
 
     async def run(self, stopping):
         while not stopping.is_set():
-            with contextlib.suppress(Unavailable):
+            try:
                 await self._follow(self._random.choice((1, 3, 30, 300)), _QUIET_SECONDS)
+            except Unavailable:
+                await done(self._sleep(0.05))
         await self._follow(math.inf, 0)
 
     async def _follow(self, most, timeout):

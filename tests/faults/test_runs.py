@@ -4,7 +4,7 @@ import pytest
 
 from chaos import sabotage
 from chaos.cast import Plan
-from chaos.faults import faults_for
+from chaos.faults import FAULTS, faults_for
 from chaos.run import run
 
 pytestmark = pytest.mark.timeout(900)
@@ -86,6 +86,21 @@ def test_the_checker_catches_retries_without_a_pause(tmp_path):
     settings = {"fail_cooldown": 60}  # A long window, which a slow machine can fill too.
     plan = Plan(faults=("model_stays_broken",), workers=1, without="cooldown", settings=settings, **SMALL)
     assert run(plan, tmp_path).rules_broken["runaway"]
+
+
+@pytest.mark.long
+def test_the_archive_loses_nothing_under_its_faults(tmp_path):
+    faults = tuple(name for name in faults_for("standalone", storage="both") if FAULTS[name].needs)
+    report = run(Plan(storage="both", faults=faults, workers=1, **SMALL), tmp_path)
+    assert_clean(report)
+    assert set(report.faults) == set(faults)
+    assert all(report.storage[kind] for kind in ("objects", "redact", "undo", "races", "kills in a rewrite"))
+
+
+@pytest.mark.long
+def test_the_checker_catches_a_swap_without_its_fence(tmp_path):
+    plan = Plan(storage="archived", faults=("overtake_archiver",), workers=0, without="swap-fence", **SMALL)
+    assert run(plan, tmp_path).rules_broken.keys() & {"not erased", "bad object"}
 
 
 def test_a_safeguard_that_cannot_be_found_is_an_error():
