@@ -6,6 +6,7 @@ others use or on a quiet one. It stops at the first step that no earlier try sto
 """
 
 import contextlib
+import gc
 import json
 import os
 import random
@@ -136,11 +137,24 @@ def read_steps(paths):
     ]
 
 
+def _warm_up(options):
+    """So that each try need not import modules and read scripts for itself."""
+    recorder = Recorder(options.directory / f"agent-{options.number}.jsonl")
+    with MemStore() as store, contextlib.suppress(MemStoreError):
+        client, session = Client(store, recorder, None, options, 0), store.session(QUIET_SESSION)
+        client.perform("append", session)
+        _archive(recorder, session)
+        for action in ("redact", "append", "undo"):
+            client.perform(action, session)
+    gc.freeze()
+
+
 def _go_round(options):
     """Exits with 0 once no step is left. Only a try on the quiet session can show that."""
     dice = random.Random(f"{options.seed}:{options.number}")
     shared = [id for id in options.watched if id not in chat.SESSIONS]
-    for number in range(_MOST_TRIES):
+    _warm_up(options)
+    for number in range(1, _MOST_TRIES):
         session_id = dice.choice(shared) if shared and dice.random() < 0.5 else QUIET_SESSION
         if not (pid := os.fork()):
             is_over = False

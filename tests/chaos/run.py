@@ -115,7 +115,7 @@ def _stop_watchers(cast, sessions):
         soon(lambda id=id: not cast.store.session(id).status().turn_holder)
     cast.stop(cast.watchers)
     for id, stored in sessions.items():
-        for watcher in cast.watchers:
+        for watcher in cast.watchers if id in cast.plan.session_ids else ():
             stored.watched[watcher.api] = read_notes(cast.directory / f"watched-{id}-{watcher.api}.jsonl")
 
 
