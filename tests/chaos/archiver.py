@@ -2,7 +2,8 @@
 
 A step is a place in memstore's archiving code that waits for Redis or for the archive. Steps are found as
 they come, so a new one needs no change here. Each try is a process of its own, which works on a session that
-others use or on a quiet one. It stops at the first step that no earlier try stopped at.
+others use or on a quiet one. It stops at the first step that no earlier try stopped at. The file
+`steps-JOB.jsonl` lists those, and gets a number in its name once the round is complete.
 """
 
 import contextlib
@@ -11,7 +12,6 @@ import json
 import os
 import random
 import signal
-import sys
 import time
 import traceback
 from collections import Counter
@@ -32,7 +32,6 @@ JOBS = {
 }
 """The function whose steps count, and a script without which a try has not been all the way."""
 _MODULES = ("archiving", "litter", "waking")
-_MOST_TRIES = 400
 
 
 def _frames(operation):
@@ -78,7 +77,7 @@ def _archive(recorder, session):
 class _Try:
     def __init__(self, options, number, session_id):
         self._options, self._job = options, options.job
-        self._path = options.directory / f"steps-{options.number}.jsonl"
+        self._path = options.directory / f"steps-{self._job}.jsonl"
         self._done, self._passed = set(read_steps([self._path])), Counter()
         self._has_stopped = self._went_all_the_way = False
         self._recorder = Recorder(options.directory / f"agent-{options.number}.jsonl", first=100 * number)
@@ -150,11 +149,11 @@ def _warm_up(options):
 
 
 def _go_round(options):
-    """Exits with 0 once no step is left. Only a try on the quiet session can show that."""
+    """Only a try on the quiet session can show that no step is left."""
     dice = random.Random(f"{options.seed}:{options.number}")
     shared = [id for id in options.watched if id not in chat.SESSIONS]
     _warm_up(options)
-    for number in range(1, _MOST_TRIES):
+    for number in range(1, options.tries + 1):
         session_id = dice.choice(shared) if shared and dice.random() < 0.5 else QUIET_SESSION
         if not (pid := os.fork()):
             is_over = False
@@ -166,8 +165,9 @@ def _go_round(options):
                 traceback.print_exc()
             os._exit(0 if is_over else 1)
         if os.waitpid(pid, 0)[1] == 0 and session_id == QUIET_SESSION:
+            steps = options.directory / f"steps-{options.job}.jsonl"
+            steps.rename(steps.with_stem(f"{steps.stem}-{options.number}"))
             return
-    sys.exit(1)
 
 
 class _Steady:

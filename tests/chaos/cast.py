@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from chaos import chat, model, stock
+from chaos.archiver import read_steps
 from chaos.stages import STAGES
 from chaos.storage import Storage
 from memstore import MemStore
@@ -17,6 +18,7 @@ from support.processes import Processes
 from support.waiting import wait_until
 
 _START_SECONDS, _EXIT_SECONDS, _ROUND_SECONDS = 300, 60, 1800
+_MOST_TRIES = 200
 _APIS = ("blocking", "asyncio")
 SETTINGS = {
     "context_tokens": 3000,
@@ -114,11 +116,11 @@ class Cast(contextlib.ExitStack):
             self.push(stack.pop_all())
         return self
 
-    def _start(self, role, api=None, job=None):
+    def _start(self, role, api=None, job=None, tries=0):
         plan, number = self.plan, next(self._numbers)
         options = {"role": role, "api": api, "number": number, "directory": str(self.directory)}
         options |= {"epoch": self._epoch, "lossy": "lose_replies" in plan.faults}
-        options |= {"chat_url": self.chat.url, "watched": plan.session_ids, "job": job}
+        options |= {"chat_url": self.chat.url, "watched": plan.session_ids, "job": job, "tries": tries}
         for name in ("seed", "clients", "sessions", "new_session_every", "pause", "without", "storage"):
             options[name] = getattr(plan, name)
         name = f"{api or role}-{number}"
@@ -140,13 +142,24 @@ class Cast(contextlib.ExitStack):
         process.wait(_START_SECONDS)
         return process
 
-    def go_round(self, job):
-        """Interrupt one of `archiver.JOBS` at each of its steps. Says whether that got to the end."""
-        process = self._start("archiver", job=job)
-        code = process.wait(_ROUND_SECONDS)
-        if code or "Traceback" in process.output:
-            self.complaints.append(f"the archiver never got through a {job}: {process.output[-1500:]}")
-        return not code
+    def go_round(self, job, tries=None):
+        """Interrupt one of `archiver.JOBS` at its next few steps. Says at how many."""
+        before = len(self.steps())
+        process = self._start("archiver", job=job, tries=tries or max(2, self.plan.round_calls // 400))
+        self._note_end(process, 0, _ROUND_SECONDS)
+        return len(self.steps()) - before
+
+    def finish_the_rounds(self):
+        """So that even a short run has been through every step."""
+        for job in sorted({job for job, _ in self.steps()}):
+            rounds = partial(self.directory.glob, f"steps-{job}-*.jsonl")
+            if not any(rounds()):
+                self.go_round(job, _MOST_TRIES)
+            if not any(rounds()):
+                self.complaints.append(f"the archiver never got through a {job}")
+
+    def steps(self):
+        return read_steps(self.directory.glob("steps-*.jsonl"))
 
     @contextlib.contextmanager
     def only_the_stock_worker(self):
@@ -183,9 +196,9 @@ class Cast(contextlib.ExitStack):
             self._note_end(process, 0)
         self.slowest_exit = max(self.slowest_exit, time.monotonic() - began)
 
-    def _note_end(self, process, expected):
+    def _note_end(self, process, expected, seconds=_EXIT_SECONDS):
         try:
-            code = process.wait(_EXIT_SECONDS)
+            code = process.wait(seconds)
         except subprocess.TimeoutExpired:
             self.complaints.append(f"{process.name} hung at exit; see {process.log}")
             return

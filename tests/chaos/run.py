@@ -10,7 +10,6 @@ from dataclasses import asdict, dataclass
 from functools import partial
 
 from chaos import aftermath, chat, stock
-from chaos.archiver import read_steps
 from chaos.cast import Cast
 from chaos.check import check, stock_summaries
 from chaos.check_live import ended_cleanly
@@ -150,7 +149,7 @@ def _storage_figures(cast, calls, sessions):
     figures = Counter(call.kind for call in done if call.kind in ("archive", "undo", "redact", "history"))
     figures["objects"] = sum(len(stored.objects) for stored in sessions.values())
     figures["refused in an outage"] = sum("the archive at" in call.error for call in calls)
-    for job, _ in read_steps(cast.directory.glob("steps-*.jsonl")):
+    for job, _ in cast.steps():
         figures["races" if job == "race" else f"kills in a {job}"] += 1
     return +figures
 
@@ -232,6 +231,7 @@ def run(plan, directory):
         if cast.stock:
             _give_the_stock_worker_a_chance(cast)
         cast.stop(cast.agents + cast.talkers + cast.archivers)
+        cast.finish_the_rounds()
         if "wipe_queue_and_due_set" in plan.faults:  # With no write to come, only the sweep can mend it.
             wipe_queue_and_due_set(cast, None)
         return judge(cast)
