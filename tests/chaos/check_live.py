@@ -149,7 +149,12 @@ class Watched:
         """A summary is judged as it is stored."""
 
     def _on_deleted(self, note):
-        yield "needless reset", f"nobody deleted the session: {note}"
+        """A session whose first write a failover has lost looks deleted. The watcher then starts again."""
+        if 0 not in self._lost:
+            yield "needless reset", f"nobody deleted the session: {note}"
+            return
+        self._position, self._text, self._pending, self._lost = 0, "", [], []
+        self._told, self._undone, self._following_since = set(), 0, None
 
     def _on_pending(self, note):
         self._pending = note["orders"]

@@ -25,7 +25,7 @@ def read_notes(path):
 
 
 def note_of(event):
-    note = {"kind": event.kind, "cursor": event.cursor}
+    note = {"kind": event.kind, "cursor": -1 if event.kind == "deleted" else event.cursor}
     if event.kind == "entry":
         entry = event.entry
         return note | {"seq": entry.seq, "mark": [entry.at, checksum(entry.message)]}
@@ -64,8 +64,8 @@ class Follower:
         self._write({"kind": "resumed"})
         events = self._session.watch(self._cursor, timeout)
         while most > 0 and (event := await next_of(events)):
-            self._write(note_of(event))
-            self._cursor, most = event.cursor, most - 1
+            self._write(note := note_of(event))
+            self._cursor, most = note["cursor"], most - 1
         await close(events)
 
 
