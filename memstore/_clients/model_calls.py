@@ -100,7 +100,9 @@ class AsyncSteps:
     async def run_to_the_end(self, jobs: list[Op[Block]]) -> list[Block]:
         """If this is cancelled the jobs go on, and `finish` waits for them."""
         self._lasting = [asyncio.create_task(self._driver.run(job)) for job in jobs]
-        return await asyncio.shield(asyncio.gather(*self._lasting))
+        results = asyncio.gather(*self._lasting)
+        results.add_done_callback(lambda done: done.cancelled() or done.exception())  # Or asyncio logs it.
+        return await asyncio.shield(results)
 
     async def finish(self) -> None:
         if running := [task for task in self._lasting if not task.done()]:

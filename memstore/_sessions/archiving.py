@@ -228,4 +228,6 @@ def _remove_retired_summaries(handle: Handle, folder: str) -> Op[None]:
 
 
 def _is_stale(name: Name, found: scripts.Archived) -> bool:
-    return name.stamp_tag != stamp_tag(found.stamp)
+    """One that reaches further than any of which Redis knows is from after its backup, and is left."""
+    offered = found.offered_summaries if name.is_summary else found.offered
+    return name.stop <= offered and name.stamp_tag != stamp_tag(found.stamp)

@@ -75,7 +75,7 @@ def check_in(backend: Backend, *, beating: bool = False, making: bool = False) -
     ):
         beat = 0
         while new and beat < new.beat:  # Again if this was held up, and has overwritten a later one.
-            yield Apart(partial(archive.set_beat, new.id, beat := new.beat))
+            yield Apart(partial(archive.set_beat, new.id, beat := new.beat, is_first=not new.written))
             new = yield from scripts.archive_beat(shared, written=beat)
             new = new and new._replace(beat=new.written)
     return own.id

@@ -115,8 +115,8 @@ class Archive:
         found = self.place.get(f"{store_id}/beat")
         return None if found is None else int(found) if found.strip().isdigit() else 0
 
-    def set_beat(self, store_id: str, beat: int) -> None:
-        self.place.put(f"{store_id}/beat", b"%d\n" % beat, replace=True)
+    def set_beat(self, store_id: str, beat: int, *, is_first: bool) -> None:
+        self.place.put(f"{store_id}/beat", b"%d\n" % beat, replace=True, is_first=is_first)
 
     def require_store(self, path: str) -> int:
         """An empty folder, as of a volume that is not mounted, must not pass for the archive."""
@@ -131,10 +131,14 @@ class Archive:
         paths: list[str] = []
         if is_folder(folder):
             self.place.each(folder, paths.append)
+            if not paths:
+                self.require_store(folder)
         return [name for path in paths if (name := Name.of(path))]
 
     def remove(self, folder: str, names: list[Name]) -> None:
         self.place.remove([f"{folder}/{name.text}" for name in names])
+        if names:
+            self.require_store(folder)
 
     def write(self, path: str, data: bytes) -> None:
         self.place.put(path, data)

@@ -19,8 +19,11 @@ _used_in: list[int] = []
 
 
 class Place(Protocol):
-    def put(self, path: str, data: bytes, *, replace: bool = False) -> None:
-        """It is durable once this returns. Unless it is to `replace` one, a crash may leave a part of it."""
+    def put(self, path: str, data: bytes, *, replace: bool = False, is_first: bool = False) -> None:
+        """It is durable once this returns. Unless it is to `replace` one, a crash may leave a part of it.
+
+        Only a store's first may make the store's folder, so that nothing goes to a bare mount point.
+        """
 
     def get(self, path: str) -> bytes | None: ...
 
@@ -70,16 +73,15 @@ class Folder:
         except OSError as error:
             raise _failure(self._url, error.strerror or type(error).__name__) from None
 
-    def put(self, path: str, data: bytes, *, replace: bool = False) -> None:
+    def put(self, path: str, data: bytes, *, replace: bool = False, is_first: bool = False) -> None:
         target = self._root / path
         written = target.with_name(f".{secrets.token_hex(8)}") if replace else target
         with self._explaining():
-            if (
-                path.count("/") > 1
-            ):  # Only the store's beat may make its folder, which could be a mount point.
-                (self._root / path.partition("/")[0]).stat()
             new = [folder for folder in target.parents if not folder.exists()]
-            target.parent.mkdir(parents=True, exist_ok=True)
+            if is_first:
+                target.parent.mkdir(parents=True, exist_ok=True)
+            for below in reversed(Path(path).parents[:-2]):
+                (self._root / below).mkdir(exist_ok=True)
             with written.open("xb") as file:
                 file.write(data)
                 file.flush()
@@ -152,7 +154,7 @@ class Bucket:
             status = re.search(r"status code: (\d{3} [A-Za-z ]*[a-z])", str(error))
             raise _failure(self._url, status[1] if status else type(error).__name__) from None
 
-    def put(self, path: str, data: bytes, *, replace: bool = False) -> None:
+    def put(self, path: str, data: bytes, *, replace: bool = False, is_first: bool = False) -> None:
         with self._using() as store:
             store.put(path, data, use_multipart=False)  # Parts that are left behind could not be erased.
 

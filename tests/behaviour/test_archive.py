@@ -15,7 +15,7 @@ import zstandard
 
 from memstore import AsyncMemStore, IncompatibleData, InvalidArgument, MemStore, SessionNotFound, Unavailable
 from memstore._internal import StoreAdmin
-from memstore._sessions import archiving, litter, waking
+from memstore._sessions import archiving, litter, undo, waking
 from memstore._storage.places import Folder
 from memstore_workers import Worker
 from support.commands import cli_fixture, everything_stored  # noqa: F401
@@ -611,3 +611,13 @@ def test_never_can_be_typed(url, monkeypatch):
     monkeypatch.setenv("MEMSTORE_ARCHIVE_AFTER", "None")
     with MemStore(url) as store:
         assert store.session().status().policy.archive_after is None
+
+
+def test_an_unfinished_redaction_in_a_backup_removes_no_later_object(url, sync_store, shelf, db):
+    (session := fill(sync_store)).archive()
+    (path,) = shelf.objects
+    later = path.with_name(path.name.replace("-0000000008-", "-0000000020-"))
+    shutil.copy(path, later)
+    sync_store._driver.run(undo.redact(session._handle, 1))
+    work(url)
+    assert later in shelf.objects and path not in shelf.objects

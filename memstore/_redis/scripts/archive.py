@@ -23,6 +23,8 @@ class Archived(NamedTuple):
     """The place of the one that the first of `names` has."""
     spare_rows: int
     archived: int
+    offered: int
+    offered_summaries: int
     lead: int
     kept: int
     away: int

@@ -30,5 +30,6 @@ local is_all_needed = lacking <= 0 or guess <= number('folded')
 if guess > number('folded') then first_needed = guess end
 local start, stop = spare_rows(whole)
 return {'ok', now_text, S.archive or '', stamp_of_log(), count, whole and 1 or 0, worth_archiving(whole),
-  summary_to_archive(whole) or -1, place or 0, stop - start - away(), number('archived'), number('lead'), number('kept'), away(),
+  summary_to_archive(whole) or -1, place or 0, stop - start - away(), number('archived'), number('offered'), number('offered_summaries'),
+  number('lead'), number('kept'), away(),
   first_needed, is_all_needed and 1 or 0, integer(number('expires_ms')), redis.call('HKEYS', K.patches), names}
