@@ -35,7 +35,8 @@ def ask_the_doctor(cast):
 
 
 def left_over(cast, sessions):
-    for path in sorted(cast.storage.objects().difference(*(stored.objects for stored in sessions.values()))):
+    own = (stored.objects + stored.summary_objects for stored in sessions.values())
+    for path in sorted(cast.storage.objects().difference(*own)):
         yield f"left over: all: no session has {path}"
 
 

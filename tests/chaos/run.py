@@ -147,7 +147,7 @@ def _live_figures(calls, faults, sessions, settings):
 def _storage_figures(cast, calls, sessions):
     done = [call for call in calls if call.outcome == "ok"]
     figures = Counter(call.kind for call in done if call.kind in ("archive", "undo", "redact", "history"))
-    figures["objects"] = sum(len(stored.objects) for stored in sessions.values())
+    figures["objects"] = sum(len(stored.objects + stored.summary_objects) for stored in sessions.values())
     figures["refused in an outage"] = sum("the archive at" in call.error for call in calls)
     for job, _ in cast.steps():
         figures["races" if job == "race" else f"kills in a {job}"] += 1

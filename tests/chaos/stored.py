@@ -36,7 +36,8 @@ class Stored:
     watched: dict = field(default_factory=dict)
     """Each watcher's notes."""
     objects: list = field(default_factory=list)
-    """The paths of those that Redis lists."""
+    """The paths of those that Redis lists, for rows."""
+    summary_objects: list = field(default_factory=list)
     archived_tags: dict = field(default_factory=dict)
     """The object that has each."""
     damage: list = field(default_factory=list)
@@ -101,6 +102,14 @@ def read_session(client, session_id, storage):
     def read(value):
         return json.loads(key.opened(value))
 
+    def read_summary(value):
+        if b"\xff" in value or b"\xfe" not in value:
+            return read(value)
+        path = (state["archive"] + b"/" + value.partition(b"\xfe")[2]).decode()
+        stored.summary_objects.append(path)
+        stored.plain_values += not path.endswith(".sealed")
+        return json.loads(storage.lines_of(path, key)[1])
+
     def read_mails(name):
         for id, fields in _raw(client, "XRANGE", base + name, "-", "+"):
             yield id.decode(), fields, tag_in(key.opened(fields[b"body"]).decode())
@@ -118,7 +127,7 @@ def read_session(client, session_id, storage):
     for seq, place, stage, _ in (record.split(" ", 3) for record in client.hvals(base + "calls")):
         for order in orders_in(stored.rows[int(seq)])[int(place) :][:1]:
             stored.held[order] = stage
-    stored.summaries += map(read, summaries)
+    stored.summaries += map(read_summary, summaries)
     ahead = time.time() - time.monotonic()
     for entry in stored.rows + stored.summaries:
         entry["at"] -= ahead
