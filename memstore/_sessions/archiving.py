@@ -27,7 +27,7 @@ _MOST_TRIES = 20
 
 def archive_now(handle: Handle) -> Op[int]:
     """All of it, as if it were idle. Says how many rows have left Redis."""
-    if not (yield from scripts.read_archive(handle)):
+    if not (yield from scripts.read_archive(handle, even_if_none=True)):
         raise handle.not_found()
     store_id = yield from litter.check_in(handle.backend, making=True)
     moved = yield from archive(handle, store_id or "", whole=True)
@@ -39,7 +39,7 @@ def archive(
     handle: Handle, store_id: str, *, whole: bool = False, stopping: Callable[[], bool] = lambda: False
 ) -> Op[int]:
     """What is due to go when it starts."""
-    if not (first := (yield from scripts.read_archive(handle, whole=whole))):
+    if not (first := (yield from scripts.read_archive(handle, whole=whole, even_if_none=True))):
         return 0
     if first.patches:
         yield from erase_redacted(handle)
@@ -66,7 +66,7 @@ def archive(
             needs_title = False
             yield from keep_opening(handle, found.stamp)
         yield from scripts.archive_trim(handle, idle_at=first.length if first.is_idle else None)
-        if not (later := (yield from scripts.read_archive(handle, whole=whole))):
+        if not (later := (yield from scripts.read_archive(handle, whole=whole, even_if_none=True))):
             break
         found = later
     return max(0, found.away - first.away)

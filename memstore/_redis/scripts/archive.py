@@ -54,7 +54,14 @@ class DueLitter(NamedTuple):
 
 @script("archive", keyless=True)
 def read_archive(
-    session: Target, /, *, whole: bool = False, start: int = 0, stop: int = 0, summaries: bool = False
+    session: Target,
+    /,
+    *,
+    whole: bool = False,
+    start: int = 0,
+    stop: int = 0,
+    summaries: bool = False,
+    even_if_none: bool = False,
 ) -> Op[Archived | None]: ...
 @script("archive", confirmed=True)
 def archive_begin(

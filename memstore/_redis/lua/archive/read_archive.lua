@@ -1,12 +1,12 @@
--- What an archiver needs to know. A.whole says that the session counts as idle. Answers {'absent'}, or 'ok' and
--- the fields of `Archived`, with the names of up to 1,000 objects that have rows from A.start up to A.stop,
--- or with A.summaries, that have the summaries of those.
+-- What an archiver needs to know. A.whole says that the session counts as idle. Answers 'ok' and the fields of
+-- `Archived`, with the names of up to 1,000 objects that have rows from A.start up to A.stop, or with A.summaries,
+-- their summaries. It answers {'absent'} also for a session with no archive, unless A.even_if_none.
 --include rows
 --include archiving
 --include retire
 local refusal = open_session(K.objects, K.patches, K.summaries)
 if refusal then return refusal end
-if not S.format then return {'absent'} end
+if not (S.format and (A.even_if_none or has_feature('archive'))) then return {'absent'} end
 local names, seq = {}, A.start or 0
 local place = A.summaries and summaries_up_to(seq)
 while place and #names < STEP_ITEMS do
