@@ -1,19 +1,21 @@
 """Mending a wrong summary: by hand, or by summarising the whole log again."""
 
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import replace
 
 from memstore._checks import check_name
 from memstore._compaction import guards
 from memstore._compaction.summarizing import Changed, RangeSummarizer
 from memstore._context.fit.layout import summary_item
-from memstore._errors import Conflict, InvalidArgument
+from memstore._errors import Conflict, InvalidArgument, MemStoreError
 from memstore._messages.validate import to_json
 from memstore._policy import summary_limit
 from memstore._redis import scripts
 from memstore._redis.effects import Op
 from memstore._redis.rows import Row
 from memstore._redis.scripts import Snapshot
+from memstore._sessions.archiving import erase_redacted
 from memstore._sessions.handle import Handle
 from memstore._sessions.log import read_newest_summary
 from memstore._sessions.staging import StagedList, with_staging
@@ -64,7 +66,15 @@ def set_summary(
         if (
             yield from scripts.set_summary(handle, stored, stamp=state.stamp, stop=new.end, tokens=new.tokens)
         ) == "ok":
+            yield from _erase_the_old(handle)
             return new
+
+
+def _erase_the_old(handle: Handle) -> Op[None]:
+    """From the archive, if that can be done now. Or else a worker does it."""
+    if handle.redis.archive.url:
+        with suppress(MemStoreError):
+            yield from erase_redacted(handle)
 
 
 class Corrected(Exception):
@@ -118,6 +128,7 @@ class Rebuilder(RangeSummarizer):
         if not self._is_stored:
             self.summaries, self._covered = [], []
             raise Changed
+        yield from _erase_the_old(self._handle)
         return True
 
     def _swap(self, staged: StagedList) -> Op[bool]:

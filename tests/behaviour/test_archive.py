@@ -447,7 +447,7 @@ def test_old_summaries_are_archived_and_go_when_they_are_retired(url, store, she
     assert [MARK in each for each in db.lrange("memstore:{s}:summaries", 0, -1)] == [False] * 4 + [True]
     for each in (session, twin):
         RETIRING[change](each)
-    if change != "redact":
+    if change == "rewind":
         work(url)
     assert not shelf.has(MARK) and dump(session.context()) == dump(twin.context())
     assert [each.text for each in session.summaries()] == [each.text for each in twin.summaries()]
