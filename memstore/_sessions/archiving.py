@@ -109,6 +109,8 @@ def _swap(
         return False
     start, stop, lines, summary = piece
     key, lead = (yield from handle.data_key(seal=True)), (yield from _lead(handle)) if is_first else 0
+    if handle.redis.keyring and not key:  # It has been deleted.
+        return False
     begin = scripts.archive_begin(
         handle, stamp=stamp, stop=stop, summary=summary is not None, folder=folder, lead=lead
     )
