@@ -76,7 +76,7 @@ MUTATIONS = {
     "holding-calls": partial(_skip, Toolkit, "to_hold"),
     "start-mark": partial(replace_lua, {"put_call(A.call, seq, index, 'started', '')": ""}),
     "first-decision": partial(replace_lua, {"return {'decided', A.call, stage}": "return {'ok', 0}"}),
-    "keeping-text": partial(_skip, ToolLoop, "_keep_what_was_given"),
+    "keeping-text": partial(_skip, ToolLoop, "keep_what_was_shown"),
     "live-offset": partial(replace_lua, {"id == A.live and A.pieces + 1 or 1": "1"}),
     "watch-position": partial(replace_lua, {"math.min(A.position or count, count)": "count"}),
     "swap-fence": partial(replace_lua, {"stamp_of_log() ~= A.stamp or now >= A.deadline or ": ""}),

@@ -143,7 +143,7 @@ def test_a_watcher_that_is_cut_off_at_random_sees_every_entry_once(tmp_path, top
         ("first-decision", "flush_scripts", "decided twice"),
         ("keeping-text", "flush_scripts", "other text"),
         ("live-offset", "flush_scripts", "wrong live text"),
-        ("watch-position", "flush_scripts", "watched out of order"),
+        ("watch-position", "flush_scripts", "needless reset"),
         ("telling-owners", "flush_scripts", "usage"),
     ],
 )
