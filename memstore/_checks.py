@@ -47,6 +47,6 @@ def check_seconds(what: str, value: object, least: float = 0) -> float:
     return value
 
 
-def require_extra(extra: str, what: str, *modules: str) -> None:
+def require_extra(extra: str, what: str, *modules: str, error: type[Exception] = InvalidArgument) -> None:
     if missing := [module for module in modules if not find_spec(module)]:
-        raise InvalidArgument(f"{what} needs {', '.join(missing)}: pip install 'memstore[{extra}]'")
+        raise error(f"{what} needs {', '.join(missing)}: pip install 'memstore[{extra}]'")

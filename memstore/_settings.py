@@ -106,9 +106,10 @@ def load_settings(**given: Any) -> Settings:
     except UnicodeDecodeError:
         raise InvalidArgument("the file .env is not UTF-8; save it again as UTF-8") from None
     settings.default_policy()
-    if not settings.encryption_keys and "encryption_keys" not in given and _variables().get(_KEYS) == "":
+    variables = _variables()
+    if not settings.encryption_keys and "encryption_keys" not in given and variables.get(_KEYS) == "":
         _warn_once(_KEYS, "empty_setting", "the setting is empty, so nothing is sealed", "set or remove it")
-    for name, fix in unknown_variables().items():
+    for name, fix in unknown_variables(variables).items():
         _warn_once(name, "unknown_setting", "ignored a name that is no setting", fix)
     return settings
 
@@ -130,11 +131,11 @@ _reported: set[str] = set()
 _KEYS = "MEMSTORE_ENCRYPTION_KEYS"
 
 
-def unknown_variables() -> dict[str, str]:
+def unknown_variables(variables: dict[str, str | None] | None = None) -> dict[str, str]:
     """The `MEMSTORE_` names in the environment or in `.env` that do nothing, each with its likely fix."""
     known = [name.upper() for name in AllSettings.model_fields]
     found = {}
-    for name, value in _variables().items():
+    for name, value in (variables or _variables()).items():
         start, _, rest = name.upper().partition("_")
         is_a_service = rest.endswith("PORT") and (value or "").startswith("tcp://")
         if start != "MEMSTORE" or rest in known or is_a_service or _NOT_MEANT_AS_SETTINGS.fullmatch(rest):

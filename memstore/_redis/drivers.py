@@ -39,6 +39,7 @@ from memstore._redis.effects import (
     Sleep,
     Start,
     Wait,
+    detached,
     handling,
 )
 
@@ -145,7 +146,7 @@ class Driver:
         if isinstance(effect, Call):
             return settled(effect.function())
         if isinstance(effect, Apart):
-            return effect.start().result(effect.seconds) if effect.seconds else effect.function()
+            return detached(effect.function).result(effect.seconds) if effect.seconds else effect.function()
         if isinstance(effect, Start):
             run = contextvars.copy_context().run
             threading.Thread(target=run, args=[effect.function], name="memstore-model", daemon=True).start()
@@ -219,7 +220,7 @@ class BaseAsyncDriver:
             result = effect.function() if effect.inline else await asyncio.to_thread(effect.function)
             return await result if inspect.isawaitable(result) else result
         if isinstance(effect, Apart):
-            return await asyncio.wait_for(asyncio.wrap_future(effect.start()), effect.seconds)
+            return await asyncio.wait_for(asyncio.wrap_future(detached(effect.function)), effect.seconds)
         if isinstance(effect, Start):
             return self._start(effect.function(), "memstore-model").cancel
         if isinstance(effect, Keep):

@@ -4,6 +4,7 @@ An operation is a generator that does no I/O. It yields one of the requests belo
 answer or thrown the error. So sync and asyncio share one body.
 """
 
+import contextvars
 import threading
 from collections.abc import Callable, Generator
 from concurrent.futures import Future
@@ -83,18 +84,20 @@ class Apart:
     seconds: float | None = None
     """After which it is left behind, and `TimeoutError` is thrown."""
 
-    def start(self) -> "Future[Any]":
-        outcome: Future[Any] = Future()
-        outcome.set_running_or_notify_cancel()
 
-        def run() -> None:
-            try:
-                outcome.set_result(self.function())
-            except BaseException as error:
-                outcome.set_exception(error)
+def detached(function: Callable[[], T], name: str = "memstore-archive") -> "Future[T]":
+    """Runs it in a thread that can be left behind."""
+    outcome: Future[T] = Future()
+    outcome.set_running_or_notify_cancel()
 
-        threading.Thread(target=run, name="memstore-archive", daemon=True).start()
-        return outcome
+    def run() -> None:
+        try:
+            outcome.set_result(function())
+        except BaseException as error:
+            outcome.set_exception(error)
+
+    threading.Thread(target=contextvars.copy_context().run, args=[run], name=name, daemon=True).start()
+    return outcome
 
 
 @dataclass(slots=True)

@@ -11,10 +11,6 @@ from memstore._redis.stubs import ScriptCall
 from memstore._storage.sealing import DataKey
 
 
-def key_fields(key: DataKey) -> dict[str, Any]:
-    return {"data_key": key.wrapped, "offer": not key.is_stored}
-
-
 def sealed(call: ScriptCall, key: DataKey, of_owner: bool) -> tuple[dict[str, Any], tuple[bytes, ...]]:
     """The arguments to lay over the call's own, and its payloads. An empty one has a meaning, and stays."""
     args = {name: key.digest(text) for name in call.contract.digests if (text := call.args.get(name))}
@@ -22,4 +18,4 @@ def sealed(call: ScriptCall, key: DataKey, of_owner: bool) -> tuple[dict[str, An
     if split := call.split:
         payloads = tuple(key.seal(*split(value)[::-1]) if value else value for value in payloads)
     seals = bool(args or (split and payloads)) and 1 + of_owner
-    return args | key_fields(key) | {"seals": seals}, payloads
+    return args | {"data_key": key.wrapped, "offer": not key.is_stored, "seals": seals}, payloads

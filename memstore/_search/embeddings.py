@@ -4,11 +4,11 @@ import logging
 import pkgutil
 import re
 from collections.abc import Callable, Sequence
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 from zlib import crc32
 
+from memstore._checks import require_extra
 from memstore._errors import InvalidArgument, MemStoreError
 from memstore._logging import log
 from memstore._redis.effects import Op
@@ -147,8 +147,7 @@ def resolve_embedder(given: str) -> Embedder:
 
 
 def _require(*modules: str) -> None:
-    if missing := [module for module in modules if not find_spec(module)]:
-        raise EmbedderMissing(f"the embedder needs {', '.join(missing)}: pip install 'memstore[embeddings]'")
+    require_extra("embeddings", "the embedder", *modules, error=EmbedderMissing)
 
 
 def _imported(path: str) -> Any:

@@ -1,16 +1,15 @@
 """Calls to an embedder, which may fail or never answer."""
 
-import contextvars
 import logging
-import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import Future
+from functools import partial
 from typing import TypeVar
 
 from memstore._errors import MemStoreError
 from memstore._logging import log
-from memstore._redis.effects import Call, Op, Sleep
+from memstore._redis.effects import Call, Op, Sleep, detached
 
 T = TypeVar("T")
 
@@ -39,12 +38,8 @@ class Supervisor:
         """None if the embedder rests, fails or is late, or once `stopping` says so."""
         if self.is_resting:
             return None
-        outcome: Future[T] = Future()
-        work = (self._run, function, outcome)
-        thread = threading.Thread(
-            target=contextvars.copy_context().run, args=work, name="memstore-embedder", daemon=True
-        )
-        yield Call(thread.start, inline=True)
+        start = partial(detached, partial(self._run, function), "memstore-embedder")
+        outcome: Future[T] = yield Call(start, inline=True)
         deadline, pause = time.monotonic() + seconds, _FIRST_PAUSE
         while not outcome.done():
             if stopping():
@@ -60,15 +55,11 @@ class Supervisor:
         self._rest = 0
         return outcome.result()
 
-    def _run(self, function: Callable[[], T], outcome: Future[T]) -> None:
-        try:
-            result = function()
-        except BaseException as error:
-            outcome.set_exception(error)
-            return
+    def _run(self, function: Callable[[], T]) -> T:
+        result = function()
         if not self._has_answered:  # If this is late, the model was loading.
             self._has_answered, self._rests_until = True, 0
-        outcome.set_result(result)
+        return result
 
     def _fail(self, reason: str) -> None:
         if not self.is_resting:  # Calls that fail together count once.

@@ -127,12 +127,16 @@ class Archive:
             )
         return beat
 
-    def names(self, folder: str) -> list[Name]:
+    def _paths(self, folder: str) -> list[str]:
         paths: list[str] = []
-        if is_folder(folder):
-            self.place.each(folder, paths.append)
-            if not paths:
-                self.require_store(folder)
+        self.place.each(folder, paths.append)
+        return paths
+
+    def names(self, folder: str) -> list[Name]:
+        if not is_folder(folder):
+            return []
+        if not (paths := self._paths(folder)):
+            self.require_store(folder)
         return [name for path in paths if (name := Name.of(path))]
 
     def remove(self, folder: str, names: list[Name]) -> None:
@@ -149,9 +153,7 @@ class Archive:
         self.require_store(path)  # Its volume may have gone meanwhile.
 
     def _key_paths(self, folder: str) -> list[str]:
-        paths: list[str] = []
-        self.place.each(folder, paths.append)
-        return [path for path in paths if path.endswith(".key")]
+        return [path for path in self._paths(folder) if path.endswith(".key")]
 
     def keep_key(self, folder: str, key: DataKey) -> None:
         """Beside objects that were plain once, wrapped as it is in Redis."""
