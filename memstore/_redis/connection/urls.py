@@ -1,9 +1,12 @@
 """Reads Redis URLs. Sentinel and Cluster have none of their own, so memstore adds two schemes."""
 
+import re
 from typing import Any, Literal, NamedTuple
 from urllib.parse import unquote, urlsplit, urlunsplit
 
 from redis.connection import parse_url
+
+_LISTED = re.compile(r"(\w+\+(?:sentinel|cluster)://)([^/?#\s]*\[[^/?#]*)", re.IGNORECASE)
 
 
 class Target(NamedTuple):
@@ -16,7 +19,8 @@ class Target(NamedTuple):
 
 def several_hosts(url: str) -> Target | None:
     """None for a URL that redis-py reads itself. Raises `ValueError`, whose text may quote a password."""
-    parts = urlsplit(url)
+    listed = _LISTED.match(url)  # `urlsplit` may refuse a list that has an IPv6 address in it.
+    parts = urlsplit(listed[1] + url[listed.end() :])._replace(netloc=listed[2]) if listed else urlsplit(url)
     if url.count("@") > parts.netloc.count("@") and parts.scheme != "unix":
         raise ValueError  # A part of the password would be taken for the address.
     scheme, _, kind = parts.scheme.partition("+")
