@@ -123,3 +123,9 @@ def test_an_agent_loads_no_queue_model_or_framework(url):
         loaded & {"rq", "anthropic", "typer", "rich", "agents", "langchain", "mcp", "prometheus_client"}
         == set()
     )
+
+
+def test_no_pattern_repeats_a_group_possessively():
+    """Python 3.11.2, which Debian 12 has, keeps a part of the last try. An atomic group does the same job."""
+    repeat = re.compile(r"\)(?:[*+?]|\{+[\d,]+\}+)\+")
+    assert [path.name for path in FILES.values() if repeat.search(path.read_text())] == []

@@ -31,7 +31,7 @@ _LONGEST_INPUT = 100  # Characters.
 _HARMLESS = {"role": "user", "content": "Hello."}
 _NOTE = "\n\n(Refused by the model and left out of this summary, but still in the history: message"
 _AND_MORE = " and earlier ones"
-_NOTE_AT_END = re.compile(rf"{re.escape(_NOTE)}s? (\d{{1,13}}(?:, \d{{1,13}})*+)({_AND_MORE})?\.\)\Z")
+_NOTE_AT_END = re.compile(rf"{re.escape(_NOTE)}s? (\d{{1,13}}(?>(?:, \d{{1,13}})*))({_AND_MORE})?\.\)\Z")
 
 
 class TooManyRefused(SummaryError):

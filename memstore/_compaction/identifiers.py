@@ -11,7 +11,7 @@ from memstore._messages.blocks import Message, blocks_of
 from memstore._messages.text import block_text
 from memstore._messages.tokens import estimate_text
 
-_WORD = re.compile(r"[A-Za-z0-9_~/.$€£#][A-Za-z0-9_~/.@:+=%?&#\\-]*+(?:,\d{3})*+(?:\.\d+)?")
+_WORD = re.compile(r"[A-Za-z0-9_~/.$€£#][A-Za-z0-9_~/.@:+=%?&#\\-]*+(?>(?:,\d{3})*)(?:\.\d+)?")
 # Apart, each starts with a literal, which the engine finds far faster than it tries alternatives.
 _JSON_SYNTAX = [
     re.compile(pattern)

@@ -26,7 +26,7 @@ VERSION = 1
 MOST_TERMS = 200_000
 """Of one message. Words that first occur after so many others do not find it."""
 
-TOKEN = re.compile(rf"{LETTER}{{1,64}}+(?:[-_./@:\\]{{1,3}}+{LETTER}{{1,64}}+){{0,31}}+")
+TOKEN = re.compile(rf"{LETTER}{{1,64}}+(?>(?:[-_./@:\\]{{1,3}}+{LETTER}{{1,64}}+){{0,31}})")
 """A word, or words that punctuation joins."""
 _IDENTIFIER = re.compile(r"[\d_/@\\.]")
 _AFTER_ESCAPED_SPACE = re.compile(r"\\[nrt]([^\s\\]+)")

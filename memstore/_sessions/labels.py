@@ -10,7 +10,9 @@ from memstore._values import Entry
 
 _UNDATED = datetime.fromtimestamp(0, UTC)  # Messages in a plain list have no time.
 _WEEKDAYS = ("Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun")
-_PLAIN_NAME = re.compile(r"(?!(?:user|assistant|system|tool|mail)(?: |$))\w[\w.'-]*+(?: [\w.'-]++)*+", re.I)
+_PLAIN_NAME = re.compile(
+    r"(?!(?:user|assistant|system|tool|mail)(?: |$))\w[\w.'-]*+(?>(?: [\w.'-]++)*)", re.I
+)
 
 
 def day(entry: Entry) -> str | None:
