@@ -17,8 +17,8 @@ from typing import Any
 from _common import append_and_compact, throwaway_server, visible_text
 
 from memstore import MemStore, MemStoreError, Policy
+from memstore._formats.chat import from_openai
 from memstore._messages.blocks import blocks_of_type
-from memstore._transcripts import from_openai
 from memstore.policies import estimate_tokens
 
 COLUMNS = ("window", "summary", "summary and list")

@@ -7,12 +7,12 @@ from urllib.parse import unquote
 from memstore._clients.aio import AsyncSession, AsyncTurn
 from memstore._clients.blocking import Session, Turn
 from memstore._context.seen import seen_item
+from memstore._formats.chat import call_input, source_of
 from memstore._messages import text
 from memstore._messages.blocks import Message
 from memstore._messages.validate import Translated, decode, to_json
 from memstore._redis.drivers import ThreadedDriver
 from memstore._redis.rows import Row
-from memstore._transcripts.openai import call_input, source_of
 from memstore._values import Entry
 
 __all__ = [

@@ -1,6 +1,5 @@
 """Conversations as files. Only `exporting.py` and `importing.py` talk to Redis."""
 
-from memstore._transcripts.openai import from_openai
 from memstore._transcripts.reading import read_messages
 
-__all__ = ["from_openai", "read_messages"]
+__all__ = ["read_messages"]

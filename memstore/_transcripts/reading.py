@@ -13,13 +13,13 @@ import msgspec
 
 from memstore._checks import check_count, check_name
 from memstore._errors import IncompatibleData, InvalidArgument, InvalidMessage
+from memstore._formats.chat import to_anthropic
 from memstore._messages.blocks import Message, is_blank
 from memstore._messages.validate import checked_native, prepare, to_json
 from memstore._policy import Policy
 from memstore._transcripts.claude_code import live_branch
 from memstore._transcripts.files import reading
 from memstore._transcripts.lines import FORMAT, VERSION, End, EntryLine, Header, Line, SummaryLine
-from memstore._transcripts.openai import to_anthropic
 from memstore._transcripts.records import Record, Records
 from memstore._types import File
 

@@ -3,7 +3,7 @@
 import pytest
 
 from memstore import Policy
-from memstore._transcripts import from_openai
+from memstore._formats.chat import from_openai
 from memstore.testing import check_request
 from support.data import data_rows
 from support.messages import dump

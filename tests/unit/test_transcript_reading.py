@@ -6,7 +6,8 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from memstore import InvalidArgument, InvalidMessage
-from memstore._transcripts import from_openai, read_messages, scanner
+from memstore._formats.chat import from_openai
+from memstore._transcripts import read_messages, scanner
 from support.messages import assistant, call, result, text, user
 from support.transcripts import as_file, jsonl, read
 

@@ -13,8 +13,8 @@ from benchmarks.suite.messages import Message, conversation, take
 from benchmarks.suite.report import Check, Report, micros
 from benchmarks.suite.sections.tokens import FILE
 from memstore import MemStore, Session
+from memstore._formats.chat import from_openai
 from memstore._storage.sealing import new_key
-from memstore._transcripts import from_openai
 
 _IDLE_LENGTH, _TAIL = 30, 60
 

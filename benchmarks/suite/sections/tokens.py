@@ -15,8 +15,8 @@ from benchmarks.suite.bench import Bench, Invalid, Skipped, require
 from benchmarks.suite.messages import Message
 from benchmarks.suite.report import Check, Report
 from memstore import MemStore, Policy
+from memstore._formats.chat import from_openai
 from memstore._messages.tokens import estimate_message
-from memstore._transcripts import from_openai
 from memstore.policies import trim_to_tokens
 from memstore.summarizers import AnthropicSummarizer, ExtractiveSummarizer, SummaryRequest
 from memstore.testing import StandIn
