@@ -8,6 +8,7 @@ from memstore._clients.aio import AsyncSession, AsyncTurn
 from memstore._clients.blocking import Session, Turn
 from memstore._context.seen import seen_item
 from memstore._formats.chat import call_input, source_of
+from memstore._formats.responses import from_responses
 from memstore._messages import text
 from memstore._messages.blocks import Message
 from memstore._messages.validate import Translated, decode, to_json
@@ -20,6 +21,7 @@ __all__ = [
     "as_json",
     "call_input",
     "for_asyncio",
+    "from_responses",
     "owner_of",
     "seen_by",
     "source_of",
