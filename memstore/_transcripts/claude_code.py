@@ -5,20 +5,17 @@ temporary SQLite database, which keeps memory flat.
 """
 
 import json
-import re
 import sqlite3
 from collections.abc import Iterable, Iterator
 from contextlib import closing
 from datetime import UTC, datetime
 from typing import Any
 
-from memstore._errors import InvalidMessage
 from memstore._messages.blocks import THINKING, blocks_of, blocks_of_type
+from memstore._transcripts.claude_events import Events, Kind
+from memstore._transcripts.omissions import ABANDONED, BRIDGED, COMMANDS, SUBAGENTS, SUMMARIES, Omissions
 from memstore._transcripts.records import Record
 
-_NOT_SPEECH = re.compile(
-    r"\s*<(command-(name|message|args)|local-command-(stdout|stderr|caveat)|bash-(input|stdout|stderr))>"
-)
 # Thinking is bound to Claude Code's own system prompt and tools, so no request of ours may match it.
 _FOREIGN = "claude-code"
 
@@ -26,6 +23,7 @@ _SCHEMA = """
 PRAGMA journal_mode = OFF;
 CREATE TABLE events (
     n INTEGER PRIMARY KEY, uuid TEXT UNIQUE, parent TEXT, is_root, sidechain, spoken,
+    is_linked,     -- Whether it should have a parent. The lines of stream-json have none.
     reply TEXT,    -- The reply that this line is part of.
     answers TEXT,  -- The reply whose calls this line answers.
     depth INTEGER  -- Steps back from the live leaf, for the events on its chain.
@@ -38,16 +36,16 @@ CREATE INDEX by_depth ON events (depth);
 """
 
 
-def live_branch(events: Iterable[Record]) -> Iterator[Record]:
+def live_branch(records: Iterable[Record], omissions: Omissions) -> Iterator[Record]:
     """Gives entries: a `message`, with its time and a reply's other fields."""
     # Under asyncio, each step may run on another thread.
     with closing(sqlite3.connect("", check_same_thread=False)) as db:
         try:
             db.executescript(_SCHEMA)
-            for n, record in enumerate(events):
-                _store(db, n, record)
-            _mark_chain(db)
-            yield from _entries(db)
+            _store_all(db, records, omissions)
+            is_subagents = _mark_chain(db, omissions)
+            yield from _entries(db, is_subagents, omissions)
+            _count_the_rest(db, is_subagents, omissions)
         except sqlite3.OperationalError as error:
             raise OSError(f"the temporary folder cannot be used ({error}); set TMPDIR") from None
 
@@ -56,26 +54,22 @@ def _key(value: Any) -> str | None:
     return None if value is None else ascii(value)
 
 
-def _is_spoken(where: str, event: dict[str, Any]) -> bool:
-    if not isinstance(event.get("type"), str):
-        raise InvalidMessage(f"{where} has no type, unlike the Claude Code events before it; remove it")
-    if event["type"] not in ("user", "assistant"):
-        return False
-    message = event.get("message")
-    if not isinstance(message, dict) or not isinstance(message.get("content"), str | list):
-        raise InvalidMessage(f"{where} is a Claude Code event with no message content; mend or remove it")
-    if event["type"] == "assistant":
-        return not event.get("isApiErrorMessage") and message.get("model") != "<synthetic>"
-    if blocks_of_type(message, "tool_result"):
-        return True
-    return not event.get("isMeta") and not all(
-        _NOT_SPEECH.match(str(block.get("text"))) for block in blocks_of(message)
-    )
+def _store_all(db: sqlite3.Connection, records: Iterable[Record], omissions: Omissions) -> None:
+    events = Events(omissions)
+    for n, record in enumerate(records):
+        # A resumed session may repeat its earlier lines.
+        if db.execute("SELECT 1 FROM events WHERE uuid = ?", [_key(record.value.get("uuid"))]).fetchone():
+            continue
+        kind, event = events.read(record)
+        _store(db, n, Record(record.where, event), kind)
+        if (task := events.task_shown_by(n, kind, event)) is not None:
+            db.execute("UPDATE events SET spoken = 1 WHERE n = ?", [task])
+    events.end()
 
 
-def _store(db: sqlite3.Connection, n: int, record: Record) -> None:
+def _store(db: sqlite3.Connection, n: int, record: Record, kind: Kind) -> None:
     where, event = record
-    spoken, reply, answers = _is_spoken(where, event), None, None
+    spoken, reply, answers = kind is Kind.SPEECH, None, None
     message = event["message"] if spoken else {}
     if spoken and event["type"] == "assistant":
         reply = _key(message.get("id") or n)
@@ -84,35 +78,36 @@ def _store(db: sqlite3.Connection, n: int, record: Record) -> None:
         answers = answers or next(found, [None])[0]
     parent = event.get("parentUuid") or event.get("logicalParentUuid")
     is_root = "parentUuid" in event and not parent and event.get("subtype") != "compact_boundary"
-    row = (n, _key(event.get("uuid")), _key(parent), is_root, bool(event.get("isSidechain")), spoken)
-    # A resumed session may repeat its earlier lines.
-    added = db.execute("INSERT OR IGNORE INTO events VALUES (?,?,?,?,?,?,?,?,NULL)", (*row, reply, answers))
-    if added.rowcount and spoken:
+    sidechain = bool(event.get("isSidechain") or event.get("parent_tool_use_id"))
+    row = (n, _key(event.get("uuid")), _key(parent), is_root, sidechain, spoken, "parentUuid" in event)
+    db.execute("INSERT INTO events VALUES (?,?,?,?,?,?,?,?,?,NULL)", (*row, reply, answers))
+    if spoken or kind is Kind.COMMAND:
         kept = {name: event.get(name) for name in ("type", "message", "timestamp", "isCompactSummary")}
         db.execute("INSERT INTO bodies VALUES (?, ?)", (n, json.dumps([where, kept])))
         for call in blocks_of_type(message, "tool_use"):
             db.execute("REPLACE INTO calls VALUES (?, ?)", (_key(call.get("id")), reply))
 
 
-def _mark_chain(db: sqlite3.Connection) -> None:
-    """The leaf is the last thing said: a shell command after it may hang from a much older event."""
-    select = "SELECT n, parent, is_root, sidechain FROM events WHERE "
+def _mark_chain(db: sqlite3.Connection, omissions: Omissions) -> bool:
+    """Says whether the chain is a subagent's, as it is in a file with nothing else.
+
+    The leaf is the last thing said: a shell command after it may hang from a much older event.
+    """
+    select = "SELECT n, parent, is_root, is_linked, sidechain FROM events WHERE "
     event = db.execute(select + "spoken ORDER BY sidechain, n DESC LIMIT 1").fetchone()
-    depth = 0
+    depth, is_subagents = 0, bool(event and event[-1])
     while event:
-        n, parent, is_root, sidechain = event
+        n, parent, is_root, is_linked, _ = event
         db.execute("UPDATE events SET depth = ? WHERE n = ?", (depth, n))
         if is_root:
-            return
+            break
         depth += 1
-        # Where the chain is broken or loops, the line before is the best guess.
-        event = (
-            db.execute(select + "uuid = ? AND +depth IS NULL", [parent]).fetchone()
-            or db.execute(
-                select + "n < ? AND sidechain = ? AND spoken AND +depth IS NULL ORDER BY n DESC LIMIT 1",
-                (n, sidechain),
-            ).fetchone()
-        )
+        if not (event := db.execute(select + "uuid = ? AND +depth IS NULL", [parent]).fetchone()):
+            # Where the chain is broken or loops, the line before is the best guess.
+            before = "n < ? AND sidechain = ? AND spoken AND +depth IS NULL ORDER BY n DESC LIMIT 1"
+            event = db.execute(select + before, (n, is_subagents)).fetchone()
+            omissions.add(BRIDGED, bool(event and is_linked))
+    return is_subagents
 
 
 def _take(db: sqlite3.Connection, column: str, value: Any) -> list[tuple[bool, Record]]:
@@ -123,19 +118,28 @@ def _take(db: sqlite3.Connection, column: str, value: Any) -> list[tuple[bool, R
     return [(depth is not None, Record(*json.loads(body))) for _, depth, body in rows]
 
 
-def _entries(db: sqlite3.Connection) -> Iterator[Record]:
+def _entries(db: sqlite3.Connection, is_subagents: bool, omissions: Omissions) -> Iterator[Record]:
     has_history = False
-    for n, reply in db.execute("SELECT n, reply FROM events WHERE depth >= 0 AND spoken ORDER BY depth DESC"):
-        lines = [line for _, line in (_take(db, "reply", reply) if reply else _take(db, "n", n))]
-        # A compaction's summary only repeats the history, if the file has that.
-        if lines and not (has_history and lines[0].value["isCompactSummary"]):
+    chain = "SELECT n, reply FROM events WHERE depth >= 0 AND spoken AND sidechain = ? ORDER BY depth DESC"
+    for n, reply in db.execute(chain, [is_subagents]):
+        if not (lines := [line for _, line in (_take(db, "reply", reply) if reply else _take(db, "n", n))]):
+            continue
+        if has_history and lines[0].value["isCompactSummary"]:
+            omissions.add(SUMMARIES)
+        else:
             has_history = True
             yield _entry(lines)
-        if lines and reply:
-            yield from _results(_take(db, "answers", reply))
+        if reply:
+            yield from _results(_take(db, "answers", reply), omissions)
 
 
-def _results(lines: list[tuple[bool, Record]]) -> Iterator[Record]:
+def _count_the_rest(db: sqlite3.Connection, is_subagents: bool, omissions: Omissions) -> None:
+    query = "SELECT spoken, sidechain, COUNT(*) FROM events JOIN bodies USING (n) GROUP BY 1, 2"
+    for spoken, sidechain, count in db.execute(query):
+        omissions.add(SUBAGENTS if sidechain != is_subagents else ABANDONED if spoken else COMMANDS, count)
+
+
+def _results(lines: list[tuple[bool, Record]], omissions: Omissions) -> Iterator[Record]:
     """Parallel results hang beside the chain. One that the chain also has is from a branch that was left."""
 
     def calls(line: Record) -> set[str | None]:
@@ -147,6 +151,8 @@ def _results(lines: list[tuple[bool, Record]]) -> Iterator[Record]:
     for on_chain, line in lines:
         if on_chain or not calls(line) <= answered:
             yield _entry([line])
+        else:
+            omissions.add(ABANDONED)
 
 
 def _entry(lines: list[Record]) -> Record:

@@ -2,6 +2,7 @@
 
 import codecs
 import os
+import re
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
@@ -12,6 +13,7 @@ from memstore._errors import InvalidArgument
 from memstore._types import File
 
 _IN_MEMORY_BYTES = 2**20
+SNAPSHOT_NAME = re.compile(r"(.+)_(\d{8}T\d{12}Z)\.jsonl")
 
 Progress: TypeAlias = Callable[[int, int], object]
 """Is told how many entries are done, and of how many."""
@@ -20,6 +22,12 @@ Progress: TypeAlias = Callable[[int, int], object]
 def scratch_file() -> IO[bytes]:
     """Room for data of any size. It has no name on disk, so not even a crash leaves it behind."""
     return tempfile.SpooledTemporaryFile(_IN_MEMORY_BYTES)
+
+
+def is_snapshot(file: File) -> bool:
+    """Whether it has a name that `TranscriptManager` gives."""
+    name = os.fspath(file) if isinstance(file, str | os.PathLike) else getattr(file, "name", None)
+    return isinstance(name, str) and bool(SNAPSHOT_NAME.fullmatch(Path(name).name))
 
 
 def _require(file: object, method: str) -> None:

@@ -1,5 +1,6 @@
 """Making a session from a file. Files are read through `Call`, off the event loop."""
 
+from collections import deque
 from collections.abc import Callable
 from contextlib import closing, suppress
 from functools import partial
@@ -9,18 +10,19 @@ from memstore._checks import check_name
 from memstore._errors import Conflict, InvalidArgument
 from memstore._redis.effects import Call, Op
 from memstore._redis.scripts import Notes
-from memstore._sessions.about import stored_fields
+from memstore._sessions.about import stored_fields, title_and_meta
 from memstore._sessions.copying import NewSession
 from memstore._sessions.handle import Backend, Handle
-from memstore._sessions.log import Scan, read_runs
-from memstore._sessions.notes import MAX_PINS, read_notes
+from memstore._sessions.log import Scan, read_runs, summary_pages
+from memstore._sessions.notes import MAX_PINS, pins_in, read_notes, reminder_in
+from memstore._sessions.status import require
 from memstore._transcripts.files import Progress, unwatched
-from memstore._transcripts.lines import (
-    Header,
-)
-from memstore._transcripts.reading import FORMATS, policy_of, read_lines
+from memstore._transcripts.lines import Header
+from memstore._transcripts.reading import policy_of, read_lines
+from memstore._transcripts.shapes import FORMATS
 from memstore._transcripts.spool import Content, Spool
 from memstore._types import File
+from memstore._values import Summary
 
 
 class Imported(NamedTuple):
@@ -61,10 +63,16 @@ def import_session(
             except Conflict:
                 if not (yield from _exists(target)):  # Otherwise the same import may just have won a race.
                     raise
-        if not (yield from _begins_with(target, spool, progress)):
+        stored = Content()
+        if not (yield from _begins_with(target, spool, stored, progress)):
             raise Conflict(
                 f"session {target.id!r} already exists with other content, so nothing was imported; "
                 "choose another id, or delete it first"
+            )
+        if ignored := (yield from _differences(target, spool, stored)):
+            warn(
+                f"session {target.id!r} already has these messages and was left as it is, though it differs "
+                f"from the file in {', '.join(ignored)}; to get the file's, import it under another id"
             )
         return Imported(target, spool.count, is_new=False)
 
@@ -96,12 +104,51 @@ def _notes_in(header: Header) -> Notes:
     return {name: note for name, note in notes.items() if note}
 
 
-def _begins_with(target: Handle, spool: Spool, progress: Progress) -> Op[bool]:
+def _begins_with(target: Handle, spool: Spool, stored: Content, progress: Progress) -> Op[bool]:
+    """Adds the session's entries to `stored`."""
     if spool.header and not spool.count:  # Then its notes are all the content that it has.
         return (yield from read_notes(target)) == _notes_in(spool.header)
-    scan, stored = Scan(target, 0, spool.count), Content()
+    scan = Scan(target, 0, spool.count)
     while page := (yield from scan.page()):
         for row in page.rows():
             stored.add(row, page.run_at(row.seq) is not None)
         progress(scan.start, spool.count)
     return stored.digest == spool.content.digest
+
+
+def _differences(target: Handle, spool: Spool, stored: Content) -> Op[list[str]]:
+    """What an import would have set, had the session not been there."""
+    found = []
+    if header := spool.header:
+        if count := (yield from _other_summaries(target, spool)):
+            found.append(f"{count:,} {'summary' if count == 1 else 'summaries'}")
+        state, notes = (yield from require(target)).state, (yield from read_notes(target))
+        title, meta = title_and_meta(notes)
+        pairs = {
+            "the pins": (pins_in(notes), header.pins),
+            "the reminder": (reminder_in(notes), header.reminder),
+            "the title": (title, header.title or None),
+            "meta": (meta, header.meta),
+            "the policy": (target.policy_for(state), policy_of(header)),
+        }
+        found += [name for name, (ours, theirs) in pairs.items() if ours != theirs]
+    if stored.labels.digest() != spool.content.labels.digest():
+        found.append("its entries' speakers, times or meta")
+    return found
+
+
+def _other_summaries(target: Handle, spool: Spool) -> Op[int]:
+    """How many of the file's summaries the session lacks. Those that it has gained since do not count."""
+    spool.rewind()
+    pages, ours, count = summary_pages(target), deque[Summary](), 0
+    while batch := (yield Call(spool.next_summaries)):
+        for theirs, _ in batch:
+            if not ours:
+                ours.extend(summary for summary, _ in (yield from pages()) or ())
+            own = ours.popleft() if ours else None
+            count += not own or (own.end, own.text, own.identifiers) != (
+                theirs.end,
+                theirs.text,
+                theirs.identifiers,
+            )
+    return count

@@ -1,11 +1,8 @@
 """Reads any supported file as the lines of a full export, checking each."""
 
-import reprlib
 import warnings
 from collections.abc import Callable, Generator, Iterator
-from contextlib import suppress
 from dataclasses import fields
-from datetime import UTC, datetime
 from itertools import chain
 from typing import Any
 
@@ -13,17 +10,20 @@ import msgspec
 
 from memstore._checks import check_count, check_name
 from memstore._errors import IncompatibleData, InvalidArgument, InvalidMessage
-from memstore._formats.chat import to_anthropic
 from memstore._messages.blocks import Message, is_blank
 from memstore._messages.validate import checked_native, prepare, to_json
 from memstore._policy import Policy
 from memstore._transcripts.claude_code import live_branch
-from memstore._transcripts.files import reading
-from memstore._transcripts.lines import FORMAT, VERSION, End, EntryLine, Header, Line, SummaryLine
+from memstore._transcripts.codex import rollout
+from memstore._transcripts.entries import aware
+from memstore._transcripts.files import is_snapshot, reading
+from memstore._transcripts.frameworks import langchain_messages, pydantic_ai_messages
+from memstore._transcripts.lines import VERSION, End, EntryLine, Header, Line, SummaryLine
+from memstore._transcripts.messages import messages_or_items, saved_messages
+from memstore._transcripts.omissions import Omissions
 from memstore._transcripts.records import Record, Records
+from memstore._transcripts.shapes import FORMATS, Shape, shape_of
 from memstore._types import File
-
-FORMATS = "memstore reads its own exports, Anthropic, OpenAI and ShareGPT messages, and Claude Code's JSONL"
 
 
 def read_messages(file: File, conversation: int | None = None) -> Iterator[Message]:
@@ -36,54 +36,42 @@ def read_messages(file: File, conversation: int | None = None) -> Iterator[Messa
 def read_lines(
     file: File, conversation: int | None, warn: Callable[[str], object]
 ) -> Generator[Header | EntryLine | SummaryLine, None, None]:
-    """The first object decides the format. Only a full export gives a header and summaries."""
+    """Only a full export gives a header and summaries. At the end, `warn` is told what was left out."""
     if conversation is not None:
         check_count("conversation", conversation, 1)
+    omissions, is_empty = Omissions(), True
     with reading(file) as opened:
-        rest = iter(Records(opened, conversation, warn))
-        if (first := next(rest, None)) is None:
-            return
-        records = chain([first], rest)
-        if first.value.get("format") == FORMAT:
-            yield from _export(first, rest)
-        elif "role" in first.value or "from" in first.value or first.value.keys() == {"content"}:
-            for where, value in records:
-                message = prepare(to_anthropic(value, where), None, where).message
-                yield EntryLine(message=message, when=_time_in(value), speaker=_speaker_in(value))
-        elif first.value.get("type") in ("entry", "end"):
-            raise InvalidMessage(
-                f"{first.where} is from a full export whose first line is lost; export it again"
-            )
-        elif "type" in first.value:
-            for where, value in live_branch(records):
-                yield _checked(Record(where, value), EntryLine)
-        else:
-            names = reprlib.repr(list(first.value))
-            raise InvalidMessage(f"{first.where} has no role, only the fields {names}; {FORMATS}")
+        records = iter(Records(opened, conversation, warn, omissions))
+        if first := next(records, None):
+            for line in _lines(first, records, omissions, is_snapshot(file)):
+                is_empty = False
+                yield line
+    if is_empty and (told := omissions.sentences()):
+        raise InvalidArgument(f"nothing in the file can be imported: {'; '.join(told)}; {FORMATS}")
+    for sentence in omissions.sentences():
+        warn(sentence)
 
 
-def _aware(moment: datetime) -> datetime:
-    """A file may come from anywhere, so a time with no zone is taken as UTC."""
-    return moment.replace(tzinfo=moment.tzinfo or UTC)
-
-
-def _time_in(message: dict[str, Any]) -> datetime | None:
-    """ISO 8601, or Unix seconds or milliseconds. Anything else stays only in the message."""
-    for given in map(message.get, ("when", "timestamp", "created_at", "create_time")):
-        with suppress(TypeError, ValueError, OverflowError, OSError):
-            if isinstance(given, str):
-                return _aware(datetime.fromisoformat(given.strip()))
-            if isinstance(given, int | float) and not isinstance(given, bool):
-                return datetime.fromtimestamp(given / 1000 if given > 1e11 else given, UTC)
-    return None
-
-
-def _speaker_in(message: dict[str, Any]) -> str | None:
-    """The `name` of a tool's result is its function's."""
-    with suppress(InvalidArgument):
-        if str(message.get("role")).strip().lower() not in ("tool", "function"):
-            return check_name("the speaker", message.get("speaker") or message.get("name"))
-    return None
+def _lines(
+    first: Record, rest: Iterator[Record], omissions: Omissions, is_own: bool
+) -> Iterator[Header | EntryLine | SummaryLine]:
+    """The first object decides which reader gets the file. Each refuses a line that is not of its format."""
+    records, shape = chain([first], rest), shape_of(first.value)
+    if shape is Shape.EXPORT:
+        yield from _export(first, rest)
+    elif first.value.get("type") in ("entry", "end") and first.value.keys() & {"seq", "entries"}:
+        raise InvalidMessage(f"{first.where} is from a full export whose first line is lost; export it again")
+    elif shape in (Shape.MESSAGE, Shape.RESPONSES):
+        yield from (saved_messages(records) if is_own else messages_or_items(records, omissions))
+    elif shape is Shape.CODEX:
+        yield from rollout(records, omissions)
+    elif shape is Shape.LANGCHAIN:
+        yield from langchain_messages(records, omissions)
+    elif shape is Shape.PYDANTIC_AI:
+        yield from pydantic_ai_messages(records)
+    else:
+        for record in live_branch(records, omissions):
+            yield _checked(record, EntryLine)
 
 
 def policy_of(header: Header) -> Policy:
@@ -118,7 +106,7 @@ def _check_fields(line: Line) -> None:
             raise InvalidArgument("a pin or the reminder is blank")
     elif isinstance(line, EntryLine):
         names = {"agent": line.agent, "speaker": line.speaker}
-        line.when = line.when and _aware(line.when)
+        line.when = line.when and aware(line.when)
         if line.mail is not None:
             for name in ("id", "sender", "to", "kind"):
                 check_name(f"mail.{name}", line.mail.get(name))

@@ -2,10 +2,13 @@
 
 import json
 from collections.abc import Callable, Iterator
+from contextlib import closing
+from itertools import chain
 from typing import IO, Any, NamedTuple
 
 from memstore._errors import InvalidArgument, InvalidMessage
 from memstore._transcripts.files import scratch_file
+from memstore._transcripts.omissions import Omissions
 from memstore._transcripts.scanner import MAX_VALUE_CHARACTERS, NotJson, Scanner, too_large
 
 _LISTS = ("messages", "conversations")
@@ -18,10 +21,41 @@ class Record(NamedTuple):
     value: dict[str, Any]
 
 
+class Waiting:
+    """Records that cannot be used until more of the file has been read. They take no memory."""
+
+    def __init__(self) -> None:
+        self._file = scratch_file()
+
+    def add(self, record: Record) -> None:
+        self._file.write(json.dumps(record).encode() + b"\n")
+
+    def mark(self) -> int:
+        return self._file.tell()
+
+    def drop_since(self, mark: int) -> int:
+        """Says how many that was."""
+        self._file.seek(mark)
+        dropped = sum(1 for _ in self._file)
+        self._file.seek(mark)
+        self._file.truncate()
+        return dropped
+
+    def __iter__(self) -> Iterator[Record]:
+        self._file.seek(0)
+        return (Record(*json.loads(line)) for line in self._file)
+
+    def close(self) -> None:
+        self._file.close()
+
+
 class Records:
     """A conversation is a run of objects, an array of them, or `{"messages": [...]}`."""
 
-    def __init__(self, file: IO[Any], conversation: int | None, warn: Callable[[str], object]) -> None:
+    def __init__(
+        self, file: IO[Any], conversation: int | None, warn: Callable[[str], object], omissions: Omissions
+    ) -> None:
+        self._omissions = omissions
         self._scanner, self._chosen, self._warn = Scanner(file), conversation, warn
         self._conversations = 0
         self._in_run = False
@@ -91,8 +125,11 @@ class Records:
         fields: dict[str, Any] = {}
         keys = scanner.keys()
         for key in keys:
-            if key in _LISTS and scanner.peek() == "[" and _NOT_A_WRAPPER.isdisjoint(fields):
-                yield from self._wrapped(where, fields.get("system"), keys)
+            is_list = key in _LISTS or (
+                key == "items" and "session" in fields
+            )  # As the first Codex saved it.
+            if is_list and scanner.peek() == "[" and _NOT_A_WRAPPER.isdisjoint(fields):
+                yield from self._wrapped(where, fields, keys)
                 return
             fields[key] = scanner.value()
             if scanner.position > limit:
@@ -100,21 +137,22 @@ class Records:
         if self._is_wanted(in_run=True):
             yield Record(where, fields)
 
-    def _wrapped(self, where: str, system: Any, other_keys: Iterator[str]) -> Iterator[Record]:
+    def _wrapped(self, where: str, fields: dict[str, Any], other_keys: Iterator[str]) -> Iterator[Record]:
         """The messages wait in a scratch file, since a request's `system` may come after them."""
         scanner, start = self._scanner, self._start
         keep = self._conversations + 1 == (self._chosen or 1)
-        with scratch_file() as waiting:
+        with closing(Waiting()) as waiting:
             for number, _ in enumerate(scanner.items(), 1):
                 record = Record(self._where(number), scanner.value())
                 self._start = start
                 if keep:
-                    waiting.write(json.dumps(record).encode() + b"\n")
-            for key in other_keys:
-                value = scanner.value()
-                system = value if key == "system" else system
+                    waiting.add(record)
+            system = None
+            for key, value in chain(fields.items(), ((key, scanner.value()) for key in other_keys)):
+                if key == "system":
+                    system = value
+                elif keep:
+                    self._omissions.beside_the_messages(key, value)
             if self._is_wanted(in_run=False) and system:
                 yield Record(where, {"role": "system", "content": system})
-            waiting.seek(0)
-            for line in waiting:
-                yield Record(*json.loads(line))
+            yield from waiting

@@ -14,12 +14,11 @@ from memstore._checks import check_count, check_name
 from memstore._errors import InvalidArgument
 from memstore._messages.blocks import Message
 from memstore._messages.validate import prepare
-from memstore._transcripts.files import writing
+from memstore._transcripts.files import SNAPSHOT_NAME, writing
 from memstore._transcripts.lines import json_line
 from memstore._transcripts.reading import read_messages
 
 _TIME = "%Y%m%dT%H%M%S%fZ"
-_NAME = re.compile(r"(.+)_(\d{8}T\d{12}Z)\.jsonl")
 _ESCAPED = re.compile(r"^[.-]|[^\w.@+-]")
 _LONGEST_NAME = 255  # Bytes, on the common file systems.
 
@@ -89,7 +88,7 @@ class TranscriptManager:
     def _snapshots(self, session_id: str | None) -> list[SavedTranscript]:
         found = []
         for path in self.directory.glob("*.jsonl"):
-            if (name := _NAME.fullmatch(path.name)) and session_id in (None, unquote(name[1])):
+            if (name := SNAPSHOT_NAME.fullmatch(path.name)) and session_id in (None, unquote(name[1])):
                 with contextlib.suppress(ValueError):  # Not a date, so not a snapshot.
                     saved_at = datetime.strptime(name[2], _TIME).replace(tzinfo=UTC)
                     found.append(SavedTranscript(unquote(name[1]), path, saved_at))

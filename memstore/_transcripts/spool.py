@@ -32,9 +32,15 @@ class Content:
 
     def __init__(self) -> None:
         self._digest = blake2b(digest_size=16)
+        self.labels = blake2b(digest_size=16)
+        """A digest of what a caller said about them, which does not make them other entries."""
 
     def add(self, row: Row, retracted: bool) -> None:
         self._digest.update(msgspec.json.encode((row.agent, row.message, retracted), order="sorted"))
+        if row.when or row.speaker or row.meta is not None:
+            self.labels.update(
+                msgspec.json.encode((row.seq, row.when, row.speaker, row.meta), order="sorted")
+            )
         if row.native:
             self._digest.update(msgspec.json.encode(row.native, order="sorted"))
 

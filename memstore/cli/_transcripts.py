@@ -78,9 +78,11 @@ def import_(
     owner: Annotated[str | None, typer.Option(metavar="NAME", help="Give the session to this owner.")] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Make a session from an export, Anthropic, OpenAI or ShareGPT messages, or Claude Code's JSONL.
+    """Make a session from an export, a list of messages, or a Claude Code or Codex transcript.
 
-    Prints the session's id. A failed import leaves nothing behind, and a repeated one changes nothing.
+    The messages may be Anthropic's, OpenAI's, ShareGPT's, LangChain's or Pydantic AI's. Prints the
+    session's id, and warns of anything left out. A failed import leaves nothing behind, and a repeated
+    one changes nothing.
     """
     source = sys.stdin.buffer if file == Path("-") else file
     with transfer() as bar, files.reading(source) as opened, open_store() as store:
@@ -113,7 +115,7 @@ def _warn(text: str) -> None:
 
 class _Watched:
     def __init__(self, file: IO[bytes], show: files.Progress) -> None:
-        self._file, self._show = file, show
+        self._file, self._show, self.name = file, show, file.name
         self._done, self._size = 0, os.fstat(file.fileno()).st_size
 
     def read(self, size: int) -> bytes:

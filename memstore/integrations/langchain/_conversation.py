@@ -3,15 +3,12 @@
 import contextlib
 import secrets
 from collections.abc import Sequence
-from hashlib import blake2b
 from typing import Any, TypeAlias
 
-import msgspec
 from langchain.agents.middleware import ModelRequest
 from langchain_core.messages import AIMessage, BaseMessage, SystemMessage
 
 from memstore import AsyncSession, Conflict, Context, Entry, Session, SessionNotFound
-from memstore.adapters import as_json
 from memstore.integrations.langchain._edits import edited_system
 from memstore.integrations.langchain._others import Others
 from memstore.integrations.langchain._sending import messages_to_send, seqs_in
@@ -20,7 +17,9 @@ from memstore.integrations.langchain._translate import (
     FORMAT,
     NOTE,
     content_of,
+    digest,
     name_in,
+    name_of,
     to_entry,
     tool_definition,
 )
@@ -31,21 +30,9 @@ _FIRST_PAGE, _LONGEST_PAGE = 4, 1024
 _LONGEST_GAP = 16  # Entries that are read for nothing, to spare a round trip.
 
 
-def digest(value: Any) -> str:
-    """It is part of stored keys, so it may never change."""
-    return blake2b(msgspec.json.encode(value, order="sorted"), digest_size=12).hexdigest()
-
-
 def _note(session: AnySession, message: BaseMessage) -> dict[str, Any] | None:
     note = message.response_metadata.get(NOTE)
     return note if isinstance(note, dict) and note["receipt"]["session"] == session.id else None
-
-
-def _name(message: BaseMessage) -> str:
-    """An id alone would not do: callers reuse them, and so does a cache of replies."""
-    if isinstance(message, AIMessage):
-        return str(message.response_metadata.get(NOTE, {}).get("name") or message.id)
-    return digest(as_json([message.id, content_of(message)], "the message"))
 
 
 def record(session: AnySession, messages: Sequence[BaseMessage]) -> Steps[None]:
@@ -55,7 +42,7 @@ def record(session: AnySession, messages: Sequence[BaseMessage]) -> Steps[None]:
     """
     recorded, is_made_anew = yield from _recorded(session, messages)
     for message in messages[recorded:]:
-        name, note = _name(message), _note(session, message)
+        name, note = name_of(message), _note(session, message)
         receipt = note and {"overhead": note.get("overhead"), **note["receipt"]}
         entry = to_entry(message, name, is_counted=note is not None and not is_made_anew)
         with contextlib.suppress(Conflict):  # A reply that was edited after it was stored.
@@ -68,7 +55,9 @@ def _recorded(session: AnySession, messages: Sequence[BaseMessage]) -> Steps[tup
 
     And whether the log has lost what the replies answered, as when the session has expired since.
     """
-    replies: dict[str | None, int] = {_name(m): i for i, m in enumerate(messages) if isinstance(m, AIMessage)}
+    replies: dict[str | None, int] = {
+        name_of(m): i for i, m in enumerate(messages) if isinstance(m, AIMessage)
+    }
     if not replies:
         return 0, False
     oldest = _note(session, messages[min(replies.values())])
@@ -87,7 +76,7 @@ def prepare(
     session: AnySession, request: ModelRequest[Any]
 ) -> Steps[tuple[ModelRequest[Any], dict[str, Any]]]:
     """Gives the request to send, and a note for its reply, which another process may be the one to store."""
-    others = Others(request, _name)
+    others = Others(request, name_of)
     yield from record(session, [*request.state["messages"], *others.paused])
     system = request.system_message
     given = content_of(system) if system else None

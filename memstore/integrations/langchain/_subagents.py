@@ -10,7 +10,8 @@ from langgraph.config import get_config
 
 from memstore import InvalidArgument
 from memstore.adapters import owner_of
-from memstore.integrations.langchain._conversation import AnySession, digest
+from memstore.integrations.langchain._conversation import AnySession
+from memstore.integrations.langchain._translate import digest
 
 _LONGEST_ID = 256
 

@@ -1,7 +1,9 @@
 """LangChain's messages as Anthropic's, and back."""
 
+from hashlib import blake2b
 from typing import Any, cast
 
+import msgspec
 from langchain_core.messages import (
     AIMessage,
     AnyMessage,
@@ -13,8 +15,9 @@ from langchain_core.messages import (
     messages_from_dict,
 )
 from langchain_core.utils.function_calling import convert_to_openai_tool
+from pydantic import ValidationError
 
-from memstore import Entry
+from memstore import Entry, InvalidMessage
 from memstore.adapters import Translated, as_json, call_input, source_of
 from memstore.integrations._blocks import Block, Message, block_text, blocks_in, json_text, text_block
 
@@ -26,6 +29,14 @@ _STREAMING_FIELDS = ("index", "partial_json")
 _MEDIA_TOKENS = 2_000  # For a recording or file that the message can only name.
 _CACHE_WRITES = ("ephemeral_5m_input_tokens", "ephemeral_1h_input_tokens")
 _ANTHROPIC = {"model_provider": "anthropic"}
+_TYPES = {
+    "HumanMessage": "human",
+    "AIMessage": "ai",
+    "SystemMessage": "system",
+    "ToolMessage": "tool",
+    "FunctionMessage": "function",
+    "ChatMessage": "chat",
+}
 
 
 def to_entry(message: BaseMessage, name: str, *, is_counted: bool) -> Translated:
@@ -40,6 +51,18 @@ def to_entry(message: BaseMessage, name: str, *, is_counted: bool) -> Translated
     native = {"format": FORMAT, "item": item, "links": {"name": name}, "hidden_tokens": reader.hidden_tokens}
     reply = _reply(message, is_counted) if isinstance(message, AIMessage) else None
     return Translated(translation, native, reply)
+
+
+def digest(value: Any) -> str:
+    """It is part of stored keys, so it may never change."""
+    return blake2b(msgspec.json.encode(value, order="sorted"), digest_size=12).hexdigest()
+
+
+def name_of(message: BaseMessage) -> str:
+    """An id alone would not do: callers reuse them, and so does a cache of replies."""
+    if isinstance(message, AIMessage):
+        return str(message.response_metadata.get(NOTE, {}).get("name") or message.id)
+    return digest(as_json([message.id, content_of(message)], "the message"))
 
 
 def name_in(entry: Entry) -> str | None:
@@ -185,6 +208,32 @@ def tool_definition(tool: Any) -> Any:
 
 def from_item(item: dict[str, Any]) -> AnyMessage:
     return cast(AnyMessage, messages_from_dict([item])[0])
+
+
+def from_file(item: dict[str, Any], where: str) -> list[Translated]:
+    """A message as `messages_to_dict`, `dumpd` or `model_dump` wrote it. No class that it names is loaded."""
+    try:
+        if "lc" in item:
+            kind, data = item["kwargs"].get("type") or item["id"][-1], item["kwargs"]
+        else:
+            kind, data = item["type"], item if "content" in item else item["data"]
+        kind = _TYPES.get(kind, kind)
+        if kind not in _TYPES.values() and kind.removesuffix("Chunk") not in _TYPES:
+            raise ValueError(f"the type {kind!r:.80} is not one that a model is sent")
+        message = from_item({"type": kind, "data": data})
+        return [to_entry(message, name_of(message), is_counted=False)]
+    except (AttributeError, LookupError, TypeError, ValueError) as error:
+        raise InvalidMessage(
+            f"{where} is not a message that LangChain can read ({_problem(error)}); mend or remove it"
+        ) from None
+
+
+def _problem(error: Exception) -> str:
+    """In one line. Pydantic's own text has several, and quotes the message."""
+    if isinstance(error, ValidationError):
+        first = error.errors()[0]
+        return f"{'.'.join(map(str, first['loc'][:1]))!r:.80}: {first['msg']}"
+    return f"it lacks {error}" if isinstance(error, KeyError) else str(error).partition("\n")[0][:200]
 
 
 def from_message(message: Message, tool_names: dict[str, str]) -> list[AnyMessage]:
