@@ -1,0 +1,5 @@
+"""A conversation store for Pydantic AI. It needs the `pydantic-ai` extra."""
+
+from memstore.integrations._extras import require_extra
+
+require_extra("pydantic-ai", "pydantic_ai")
