@@ -21,6 +21,7 @@ BRIDGED = Omission("bridged {count} gap{s} in the chain of messages by going on 
 EVENTS = Omission("left out {count} message{s} that Codex recorded only for display")
 JOINED = Omission("joined {count} more session{s} to the first one in the file")
 ARTIFACTS = Omission("left out {count} tool artifact{s}, which no model is sent")
+INSTRUCTIONS = Omission("kept the system prompt of {count} request{s} only for Pydantic AI's adapter")
 
 _UNKNOWN_LINES = "left out {count} line{s} of the unknown type {name}"
 _UNKNOWN_BLOCKS = "kept {count} block{s} of the unknown type {name}, which a model may refuse"

@@ -68,7 +68,7 @@ def _lines(
     elif shape is Shape.LANGCHAIN:
         yield from langchain_messages(records, omissions)
     elif shape is Shape.PYDANTIC_AI:
-        yield from pydantic_ai_messages(records)
+        yield from pydantic_ai_messages(records, omissions)
     else:
         for record in live_branch(records, omissions):
             yield _checked(record, EntryLine)

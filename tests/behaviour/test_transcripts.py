@@ -3,6 +3,7 @@ import json
 import re
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
+from datetime import datetime
 
 import pytest
 
@@ -264,6 +265,35 @@ def test_a_repeated_import_doubles_nothing_even_after_the_session_has_grown(stor
     assert (stored(session), session.status().updated_at) == ([*chat(2), user("more")], before)
 
 
+@pytest.mark.parametrize(
+    ("kind", "change", "named"),
+    [
+        ("summary", {"text": "Corrected."}, "2 summaries"),
+        ("session", {"pins": {}, "reminder": "Other."}, "the pins, the reminder"),
+        ("session", {"title": "Crates", "meta": [1]}, "the title, meta"),
+        ("session", {"policy": {}}, "the policy"),
+        ("entry", {"speaker": "Ada"}, "its entries' speakers, times or meta"),
+    ],
+)
+def test_a_repeated_import_names_the_changes_that_it_ignores(sync_store, rich, kind, change, named):
+    before = exported(rich)
+    lines = [line | change if line["type"] == kind else line for line in parsed(before)]
+    with pytest.warns(UserWarning, match=f"differs from the file in {named};") as caught:
+        sync_store.import_session(as_file(jsonl(*lines)))
+    assert len(caught) == 1 and exported(rich) == before
+
+
+@pytest.mark.filterwarnings("error::UserWarning")
+def test_a_repeated_import_warns_of_a_summary_that_the_session_lacks_but_not_of_one_it_gained(store, rich):
+    rich.append("Hello", speaker="Ada", meta={"b": 1, "a": 2}, when=datetime.now().astimezone())
+    earlier = exported(rich)
+    store.import_session(as_file(earlier), "copy")
+    assert rich.compact(summarise)
+    store.import_session(as_file(earlier))
+    with pytest.warns(UserWarning, match="in 1 summary;"):
+        store.import_session(as_file(exported(rich)), "copy")
+
+
 def test_importing_does_not_pretend_to_undo_a_rewind(sync_store):
     sync_store.import_session(as_file(jsonl(*chat(2))), "s").rewind(2)
     with pytest.raises(Conflict):
@@ -333,8 +363,9 @@ def test_claude_codes_times_and_reply_fields_are_kept_and_its_thinking_is_not_se
         lambda messages: jsonl(*messages),
         lambda messages: json.dumps({"messages": messages}),
         lambda messages: jsonl(*(event(n + 1, n or None, message) for n, message in enumerate(messages))),
+        lambda messages: jsonl(*({"type": "response_item", "payload": message} for message in messages)),
     ],
-    ids=["lines", "document", "claude code"],
+    ids=["lines", "document", "claude code", "codex"],
 )
 def test_memory_does_not_grow_with_the_file(sync_store, tmp_path, spell):
     peaks = []

@@ -28,6 +28,7 @@ def checked_context(store, content):
     return context
 
 
+@pytest.mark.filterwarnings("ignore:left out")
 @pytest.mark.parametrize(
     ("name", "results", "left_out"),
     [

@@ -8,7 +8,7 @@ import pytest
 
 from support.commands import MEMSTORE, cli_fixture  # noqa: F401
 from support.messages import chat, stored, user
-from support.transcripts import exported, jsonl, parsed
+from support.transcripts import event, exported, jsonl, parsed
 from support.waiting import wait_until
 
 
@@ -42,6 +42,12 @@ def test_a_session_goes_out_and_comes_back(run, cli, sync_store, tmp_path):
     assert list(sync_store.session("copy").history()) == list(sync_store.session("s").history())
     assert run("export", "copy", "--messages", "--output", "bare.jsonl")[0] == ""
     assert parsed((tmp_path / "bare.jsonl").read_bytes()) == messages
+
+
+def test_what_is_left_out_is_said_on_standard_error(run):
+    lines = [event("q", None, user("q")), event("s", None, user("task"), isSidechain=True)]
+    out, err = run("import", "-", "--session", "s", given=jsonl(*lines))
+    assert out == "s\n" and "warning: left out 1 line from subagents\n" in err
 
 
 def test_one_of_several_conversations_is_chosen(run, sync_store):

@@ -2,6 +2,7 @@
 
 import io
 import json
+import warnings
 
 from memstore._transcripts import read_messages
 
@@ -16,6 +17,12 @@ def as_file(content):
 
 def read(content, conversation=None):
     return list(read_messages(as_file(content), conversation))
+
+
+def read_and_told(content):
+    """The messages, and the warnings."""
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        return read(content), [str(warning.message) for warning in caught]
 
 
 def exported(session, form="full"):

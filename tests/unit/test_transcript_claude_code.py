@@ -2,15 +2,19 @@ import json
 
 import pytest
 
-from memstore import InvalidMessage
+from memstore import InvalidArgument, InvalidMessage
 from support.messages import assistant, call, result, text, user
-from support.transcripts import event, jsonl, read
+from support.transcripts import event, jsonl, read, read_and_told
 
 
 def said(*events):
     """Each message's text."""
-    contents = [message["content"] for message in read(jsonl(*events))]
+    contents = [message["content"] for message in read_and_told(jsonl(*events))[0]]
     return [content if isinstance(content, str) else content[0]["text"] for content in contents]
+
+
+def told(*events):
+    return read_and_told(jsonl(*events))[1]
 
 
 OPENING = [event("q", None, user("q")), event("a", "q", assistant("a"))]
@@ -60,7 +64,8 @@ def test_of_two_results_for_a_call_the_live_one_is_kept():
         event("old", "a", user(result("t1", "old"))),
         event("new", "a", user(result("t1", "new"))),
     ]
-    assert read(jsonl(*events)) == [assistant(call("t1")), user(result("t1", "new"))]
+    with pytest.warns(UserWarning, match="left out 1 line on branches"):
+        assert read(jsonl(*events)) == [assistant(call("t1")), user(result("t1", "new"))]
 
 
 def test_a_reused_call_id_keeps_each_result_with_its_own_call():
@@ -118,3 +123,110 @@ def test_nan_outside_the_message_does_no_harm():
 def test_a_bad_event_is_named_by_its_line(line):
     with pytest.raises(InvalidMessage, match=r"^line 3 "):
         said(*OPENING, line)
+
+
+def chained(*lines):
+    """Each is a message, or the fields of an event."""
+    return [
+        event(n, n - 1 or None, line) if "role" in line else event(n, n - 1 or None, **line)
+        for n, line in enumerate(lines, 1)
+    ]
+
+
+def queued(prompt, **fields):
+    return {"type": "attachment", "attachment": {"type": "queued_command", "prompt": prompt, **fields}}
+
+
+def command(name, arguments=""):
+    tags = f"<command-message>{name}</command-message>\n<command-name>/{name}</command-name>"
+    return user(f"{tags}\n<command-args>{arguments}</command-args>")
+
+
+def meta(words):
+    return {"type": "user", "message": user(words), "isMeta": True}
+
+
+OUTPUT = user("<local-command-stdout>Done</local-command-stdout>")
+
+
+def test_a_prompt_typed_mid_turn_is_kept_in_its_place_but_notices_in_the_same_queue_are_not():
+    start = [user("q"), assistant(call("t1")), user(result("t1"))]
+    events = chained(
+        *start,
+        queued("<task-notification>built</task-notification>"),
+        queued("built", commandMode="task-notification"),
+        queued("from a peer", origin={"kind": "peer"}),
+        queued("Skip the attic.", commandMode="prompt"),
+        queued([text("And the shed.")], origin={"kind": "human"}, isMeta=True),
+    )
+    assert read_and_told(jsonl(*events)) == (
+        [*start, user("Skip the attic."), user(text("And the shed."))],
+        ["left out 3 lines of instructions, attachments and notices that the program added"],
+    )
+
+
+@pytest.mark.parametrize(
+    ("lines", "expected"),
+    [
+        (
+            [command("fix", "the <b> tag\nnow"), meta("Fix it."), assistant("a")],
+            ["/fix the <b> tag\nnow", "a"],
+        ),
+        ([command("init"), meta("Write notes.")], ["/init"]),
+        ([command("plan", "a move"), OUTPUT, assistant("a")], ["/plan a move", "a"]),
+        ([command("model", "opus"), OUTPUT, user("q"), assistant("a")], ["q", "a"]),
+        ([user("q"), command("cost"), OUTPUT, assistant("a")], ["q", "a"]),
+        ([user("q"), assistant("a"), command("context"), OUTPUT, meta("12k used")], ["q", "a"]),
+    ],
+    ids=["task", "unanswered task", "task with output", "setting", "mid-turn", "report"],
+)
+def test_a_slash_command_is_kept_only_if_it_is_a_task(lines, expected):
+    assert said(*chained(*lines)) == expected
+
+
+def test_stream_json_is_read_without_its_subagents_and_has_no_gaps():
+    def line(message, parent=None):
+        return {"type": message["role"], "message": message, "parent_tool_use_id": parent, "session_id": "s"}
+
+    main = [assistant(call("t1")), user(result("t1", "9 jars")), assistant(text("Nine."))]
+    stream = [
+        {"type": "system", "subtype": "init", "session_id": "s"},
+        line(main[0]),
+        line(user("Count the jars."), "t1"),
+        *map(line, main[1:]),
+        line(assistant("Still counting."), "t1"),
+        {"type": "result", "subtype": "success", "result": "Nine."},
+    ]
+    assert read_and_told(jsonl(*stream)) == (main, ["left out 2 lines from subagents"])
+
+
+def test_a_chain_that_runs_through_a_subagent_does_not_bring_its_lines():
+    side = event("s", "a", user("task"), isSidechain=True)
+    assert said(*OPENING, side, event("n", "s", user("next"))) == ["q", "a", "next"]
+
+
+def test_each_kind_of_loss_is_told_once_with_its_count():
+    events = [
+        *OPENING,
+        event("old", "a", user("old")),
+        event("older", "old", assistant("older")),
+        event("c", "a", command("model")),
+        event("o", "c", OUTPUT),
+        event("h", "o", type="hologram", text="Hello"),
+        event("n", "h", user("next")),
+        event("z", "lost", assistant("end")),
+    ]
+    assert sorted(told(*events, *events)) == [
+        "bridged 1 gap in the chain of messages by going on from the line before",
+        "left out 1 line of the unknown type 'hologram'",
+        "left out 2 lines of local commands, shell commands and their output",
+        "left out 2 lines on branches that were abandoned or rolled back",
+    ]
+    assert told({"type": "summary", "summary": "A title", "leafUuid": "a"}, *OPENING) == []
+
+
+def test_a_file_of_commands_alone_says_why_nothing_is_imported():
+    with pytest.raises(
+        InvalidArgument, match="nothing in the file can be imported: left out 2 lines of local"
+    ):
+        said(*chained(command("exit"), OUTPUT))

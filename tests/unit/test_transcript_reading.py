@@ -50,6 +50,7 @@ def test_every_spelling_gives_the_same_messages(content, tmp_path):
         assert list(read_messages(file)) == MESSAGES
 
 
+@pytest.mark.filterwarnings("ignore:left the field")
 @settings(max_examples=60, deadline=None, suppress_health_check=[HealthCheck.too_slow])
 @given(
     st.recursive(
