@@ -5,7 +5,7 @@ WORKDIR /src
 COPY pyproject.toml README.md LICENSE ./
 COPY memstore memstore
 COPY workers workers
-RUN python -m venv /opt/memstore && /opt/memstore/bin/pip install --no-cache-dir ".[archive,encryption]"
+RUN python -m venv /opt/memstore && /opt/memstore/bin/pip install --no-cache-dir ".[archive,encryption,openai]"
 
 FROM python:3.13-slim
 COPY --from=build /opt/memstore /opt/memstore

@@ -20,7 +20,10 @@ x-memstore: &memstore
 
 x-summaries: &summaries
   ANTHROPIC_API_KEY: ${ANTHROPIC_API_KEY:-}
+  OPENAI_API_KEY: ${OPENAI_API_KEY:-}
+  OPENAI_BASE_URL: ${OPENAI_BASE_URL:-}
   MEMSTORE_SUMMARIZER: ${MEMSTORE_SUMMARIZER:-anthropic}
+  MEMSTORE_SUMMARY_MODEL: ${MEMSTORE_SUMMARY_MODEL:-}
   MEMSTORE_SUMMARY_TIMEOUT: "120"
 
 # Both are off unless .env has them. Agents need the same values.

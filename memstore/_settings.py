@@ -69,6 +69,8 @@ class Settings(BaseSettings):
     summary_timeout: _Seconds = 120
     anthropic_api_key: SecretStr | None = Field(None, validation_alias="ANTHROPIC_API_KEY")
     anthropic_base_url: str | None = Field(None, validation_alias="ANTHROPIC_BASE_URL", repr=False)
+    openai_api_key: SecretStr | None = Field(None, validation_alias="OPENAI_API_KEY")
+    openai_base_url: str | None = Field(None, validation_alias="OPENAI_BASE_URL", repr=False)
     embedder: str | None = None
     concurrency: Annotated[int, Field(ge=1, le=256)] = 16
     metrics: bool = True

@@ -22,7 +22,7 @@ class Reply(Protocol):
 
 
 class Model(Protocol):
-    """Any of the SDK's objects, such as a content block."""
+    """Any of an SDK's objects, such as a content block or a chat completion."""
 
     def model_dump(self) -> Any: ...
 
@@ -44,7 +44,7 @@ BlockingRedis: TypeAlias = redis.Redis | redis.RedisCluster
 AsyncRedis: TypeAlias = redis.asyncio.Redis | redis.asyncio.RedisCluster
 Role: TypeAlias = Literal["user", "assistant", "system"]
 Blocks: TypeAlias = Sequence[Mapping[str, Any] | Model]
-MessageInput: TypeAlias = str | Mapping[str, Any] | Reply | Blocks | Translated
+MessageInput: TypeAlias = str | Mapping[str, Any] | Reply | Model | Blocks | Translated
 System: TypeAlias = str | Blocks
 Tools: TypeAlias = Iterable[Mapping[str, Any] | ToolObject]
 Json: TypeAlias = str | float | bool | Mapping[str, Any] | Sequence[Any] | Model | None
@@ -107,6 +107,8 @@ class ServiceSettings(PolicyFields, total=False):
     summary_timeout: float
     anthropic_api_key: str | None
     anthropic_base_url: str | None
+    openai_api_key: str | None
+    openai_base_url: str | None
     embedder: str | None
     concurrency: int
     metrics: bool

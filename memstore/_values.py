@@ -347,6 +347,15 @@ class Context(Mapping[str, Any]):
         """
         return self._receipt._asdict() | {"gauge": self._receipt.gauge and list(self._receipt.gauge)}
 
+    def to_openai(self) -> dict[str, Any]:
+        """The same request in Chat Completions' format: `messages`, and `tools` when there are any.
+
+        Pass it as `client.chat.completions.create(model=..., **context.to_openai())`. Tools that only
+        Claude's API has are left out, with a warning.
+        """
+        request: dict[str, Any] = self._sent.chat_request(self._receipt.model)
+        return request
+
     def count_tokens(self, client: Any, model: str) -> int:
         """The exact size, from the API's `count_tokens`. It is a network call."""
         return int(client.messages.count_tokens(model=model, **self).input_tokens)

@@ -29,7 +29,7 @@ def pytest_collection_modifyitems(items):
 def isolated(monkeypatch, tmp_path, tmp_path_factory):
     """No test sees the developer's settings, credentials, `.env` or local server."""
     for name in list(os.environ):
-        if name.startswith(("MEMSTORE_", "ANTHROPIC_")) and not name.startswith("MEMSTORE_TEST_"):
+        if name.startswith(("MEMSTORE_", "ANTHROPIC_", "OPENAI_")) and not name.startswith("MEMSTORE_TEST_"):
             monkeypatch.delenv(name)
     monkeypatch.setenv("MEMSTORE_DATA_DIR", str(tmp_path / "data"))
     monkeypatch.setenv("ANTHROPIC_CONFIG_DIR", str(tmp_path / "anthropic"))

@@ -120,7 +120,8 @@ def test_an_agent_loads_no_queue_model_or_framework(url):
     loaded = set(subprocess.check_output([sys.executable, "-c", code, url], text=True).split())
     assert "redis" in loaded
     assert (
-        loaded & {"rq", "anthropic", "typer", "rich", "agents", "langchain", "mcp", "prometheus_client"}
+        loaded
+        & {"rq", "anthropic", "openai", "typer", "rich", "agents", "langchain", "mcp", "prometheus_client"}
         == set()
     )
 

@@ -1,20 +1,27 @@
-"""The chat, a worker and token counting against a real model server. `docs/commands.md` starts one.
+"""Both SDKs, the chat and a worker against a real model server. `docs/commands.md` starts one.
 
 They test the wire, not the model: a tiny one writes nonsense, and seldom ends a summary.
 """
 
 import os
+from functools import partial
 
 import pytest
 
 from memstore import Policy
 from memstore._messages.text import text_of
+from support.messages import assistant, call
 from support.terminal import CTRL_C, CTRL_D, Terminal
 
 URL = os.environ.get("MEMSTORE_TEST_MODEL_URL")
 MODEL = os.environ.get("MEMSTORE_TEST_MODEL", "local")
 KEY = os.environ.get("MEMSTORE_TEST_MODEL_KEY", "unused")
-ENV = {"ANTHROPIC_BASE_URL": URL, "ANTHROPIC_API_KEY": KEY}
+ENV = {
+    "ANTHROPIC_BASE_URL": URL,
+    "ANTHROPIC_API_KEY": KEY,
+    "OPENAI_BASE_URL": f"{URL}/v1",
+    "OPENAI_API_KEY": KEY,
+}
 
 pytestmark = [
     pytest.mark.skipif(not URL, reason="MEMSTORE_TEST_MODEL_URL is not set"),
@@ -68,7 +75,40 @@ def test_token_counting(client, sync_store):
     assert session.context(system="You answer questions about parcels.").count_tokens(client, MODEL) > counted
 
 
-def test_a_worker_commits_a_whole_summary_or_none(client, sync_store, processes):
+def test_a_tool_call_through_the_openai_sdk_and_then_the_other(client, sync_store):
+    import openai
+
+    city = {"type": "object", "properties": {"city": {"enum": ["Lyon", "Turin"]}}, "required": ["city"]}
+    tools = [{"type": "function", "function": {"name": "weather", "parameters": city}}]
+    session = sync_store.session("s")
+    with openai.OpenAI(base_url=ENV["OPENAI_BASE_URL"], api_key=KEY) as other:
+        ask = partial(other.chat.completions.create, model=MODEL, temperature=0)
+        for number, name in enumerate(["Turin", "Lyon", "Turin"]):  # A tiny model calls only by example.
+            session.append(
+                f"What is the weather in {name}?", assistant(call(f"c{number}", "weather", city=name))
+            )
+            session.append(
+                {"role": "tool", "tool_call_id": f"c{number}", "content": "Sun."}, assistant("Sun.")
+            )
+        with session.turn(
+            {"role": "user", "name": "Ines", "content": "What is the weather in Lyon?"}
+        ) as turn:
+            turn.append(ask(max_tokens=200, tool_choice="required", **turn.context(tools=tools).to_openai()))
+            made = turn.open_calls
+            assert made and {each["name"] for each in made} == {"weather"}, turn.reply
+            for each in made:
+                turn.add_result(each["id"], "Rain, 11 degrees.")
+            reply = ask(max_tokens=16, tool_choice="none", **turn.context(tools=tools).to_openai())
+            turn.append(reply)
+    first, second = (entry.reply["usage"] for entry in session.history() if entry.reply)
+    print(made, first, second, sep="\n")
+    assert prompt_tokens(second) == reply.usage.prompt_tokens > prompt_tokens(first) > 0
+    assert session.status().usage[reply.model].requests == 2
+    assert client.messages.create(model=MODEL, max_tokens=4, **session.context(tools=tools)).content
+
+
+@pytest.mark.parametrize("summarizer", ["anthropic", "openai"])
+def test_a_worker_commits_a_whole_summary_or_none(client, sync_store, processes, summarizer):
     policy = Policy(context_tokens=2000, compact_at_tokens=300, keep_recent=2, max_retries=0)
     session = sync_store.session("s", policy=policy)
     for number in range(8):
@@ -76,7 +116,8 @@ def test_a_worker_commits_a_whole_summary_or_none(client, sync_store, processes)
         session.append(f"Where is parcel {4400 + number}?", {"role": "assistant", "content": answer})
     before = list(session.history())
 
-    worker = processes.worker("--burst", MEMSTORE_SUMMARY_MODEL=MODEL, MEMSTORE_SUMMARY_TIMEOUT=800, **ENV)
+    env = ENV | {"MEMSTORE_SUMMARY_MODEL": MODEL, "MEMSTORE_SUMMARY_TIMEOUT": 800}
+    worker = processes.worker("--burst", MEMSTORE_SUMMARIZER=summarizer, **env)
     assert worker.wait(850) == 0, worker.output
     status, summaries = session.status(), session.summaries()
     print(worker.output, status, summaries, sep="\n")

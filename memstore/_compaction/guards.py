@@ -10,8 +10,8 @@ from memstore._errors import Outage, RateLimited, SpendLimit, SummaryError
 from memstore._messages.blocks import Message
 from memstore._messages.validate import whole_characters
 from memstore._values import Summary
-from memstore.summarizers._anthropic import from_sdk
 from memstore.summarizers._protocol import Refused, SummaryReply, reported_number, reported_wait
+from memstore.summarizers._sdk import from_sdk
 
 _WRAPPING = summary_item("", ("",)).tokens
 SMALLEST_SUMMARY = _WRAPPING + 10

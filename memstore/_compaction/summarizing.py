@@ -4,6 +4,7 @@ import time
 from collections import Counter
 from dataclasses import replace
 from functools import partial
+from urllib.parse import unquote
 
 from memstore._compaction import guards
 from memstore._compaction.drafts import Ask, Draft, Refusals, TooManyRefused
@@ -134,7 +135,10 @@ class RangeSummarizer:
         if self._draft is None or self._draft_of != (previous, rows, chunk):
             self._draft = Draft(previous.text if previous else "", rows, chunk, self._refusals)
             self._draft_of = (previous, rows, chunk)
-        text = yield from self._draft.write(ask, room, limit)
+        owner = snapshot.state.owner and unquote(snapshot.state.owner)
+        text = yield from self._draft.write(
+            lambda request: ask(replace(request, session_id=self._handle.id, owner=owner)), room, limit
+        )
         replies, self._draft = self.parts, None
         messages = [row.message for row in self._refusals.to_summarize(rows)]
         identifiers = guards.identifiers_beside(

@@ -3,6 +3,8 @@
 from operator import attrgetter
 from typing import Any, NamedTuple
 
+from msgspec import to_builtins
+
 from memstore._checks import check_name
 from memstore._context.cache import SessionCache, Vanished
 from memstore._context.fit.budget import Budget, Rendering
@@ -13,8 +15,11 @@ from memstore._context.preamble import Preamble, encode_arguments
 from memstore._context.repair.roles import NUDGE
 from memstore._context.runs import Unfold, messages_of, places_of
 from memstore._errors import InvalidArgument
+from memstore._formats.chat_request import Said, chat_request
+from memstore._messages.blocks import Message, blocks_of
 from memstore._messages.models import model_name
 from memstore._messages.stand_ins import Aside
+from memstore._messages.validate import decode
 from memstore._redis.effects import Op
 from memstore._redis.rows import Row
 from memstore._redis.stubs import Rider
@@ -55,6 +60,15 @@ class Sent(NamedTuple):
     def request(self) -> dict[str, Any]:
         return {"messages": messages_of(self.rendered, self.rows), **self.preamble.request()}
 
+    def chat_request(self, model: str | None) -> dict[str, Any]:
+        if self.preamble.in_place:
+            raise InvalidArgument("to_openai() needs a context that was built without native=")
+        request = self.request()
+        said = [_said(*each, model) for each in zip(request["messages"], self.items, strict=True)]
+        tools = decode(self.preamble.arguments)[1] or []
+        copied: dict[str, Any] = to_builtins(chat_request(request.get("system"), tools, said, model))
+        return copied
+
     @property
     def seqs(self) -> list[int | None]:
         return [None if item.seq == UNSTORED else item.seq for item in self.items]
@@ -63,6 +77,15 @@ class Sent(NamedTuple):
     def items(self) -> list[Item]:
         """One for each message."""
         return places_of(self.rendered, self.rows) if self.rows else self.rendered
+
+
+def _said(message: Message, item: Item, model: str | None) -> Said:
+    stored = item.extras.stored if item.extras else {}
+    if stored and item.role == "user":
+        message = stored
+    elif item.label and (blocks := blocks_of(message))[0].get("text") == item.label:
+        message = message | {"content": blocks[1:]}
+    return Said(message, item.speaker, stored, model in item.models if model and item.models else None)
 
 
 def build_context(

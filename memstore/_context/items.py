@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Container, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from memstore._context.fit.clip import clip_message
 from memstore._context.repair.fields import BLOCK_FIELDS
@@ -56,6 +56,17 @@ _BY_CONTENT = (
 )
 
 
+class Extras(NamedTuple):
+    """A stored message that holds something only Chat Completions can be sent, and what that adds.
+
+    It counts toward the limits, since a context does not know to which provider it will go.
+    """
+
+    stored: Message
+    tokens: int
+    size: int
+
+
 class Item:
     """Never changed once made, since caches share them. The defaults are those of plain text."""
 
@@ -104,6 +115,11 @@ class Item:
     """The ids of its calls that were held back for approval."""
     lost_documents = 0
     """The tokens of its documents, if they were left out for being over the whole budget."""
+
+    speaker: str | None = None
+    label: str | None = None
+    """The text of the block that names its speaker, for which Chat Completions has a field."""
+    extras: Extras | None = None
 
     native: bytes | None = None
     """A framework's own item as JSON, if that is what will be sent."""
@@ -206,6 +222,10 @@ class Item:
         for name in vars(item).keys() & _BY_CONTENT:
             delattr(item, name)
         item._measure({"role": role, "content": content} if role else self.message | {"content": content})
+        if extras := item.extras:
+            # A reply's extras lie beside its blocks. A user's are among them, and go with any change.
+            item.extras = None
+            item = item.with_extras(extras) if item.role == "assistant" else item
         if item.thinks:
             end = max(i for i, block in enumerate(content) if block["type"] in THINKING)
             item.unbound |= content[:end] != self.blocks[:end]
@@ -226,6 +246,16 @@ class Item:
         vars(item).update(facts)
         return item
 
+    def with_extras(self, extras: Extras) -> "Item":
+        return self.but(extras=extras, tokens=self.tokens + extras.tokens, size=self.size + extras.size)
+
+    def without_extras(self) -> "Item":
+        if not (extras := self.extras):
+            return self
+        repair = Repair(self.seq, "clipped", "left out what only Chat Completions is sent, to fit the limits")
+        tokens, size = self.tokens - extras.tokens, self.size - extras.size
+        return self.but(extras=None, tokens=tokens, size=size, repairs=(*self.repairs, repair))
+
     def holds(self, seq: int) -> bool:
         return seq != UNSTORED and (seq == self.seq or seq in self.others)
 
@@ -236,6 +266,8 @@ class Item:
     def clipped(self, tokens: int, *, keep_documents: bool = False) -> "Item":
         if self.tokens <= tokens or "content" not in self.message or self.changes_tools:
             return self
+        if self.extras:
+            return self.without_extras().clipped(tokens, keep_documents=keep_documents)
         content = clip_message(self.message, tokens, self.seq, keep_documents)["content"]
         return self.revised(content, ("clipped", "clipped a message to fit the budget"))
 

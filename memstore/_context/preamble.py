@@ -9,6 +9,7 @@ from memstore._context.items import Item, without_marker
 from memstore._context.repair.message import MARKERS
 from memstore._context.repair.references import toolbox_of
 from memstore._errors import InvalidArgument
+from memstore._formats.chat import anthropic_tool
 from memstore._messages.blocks import Block, blocks_of, is_blank
 from memstore._messages.plain import digest
 from memstore._messages.tokens import estimate_overhead, is_deferred
@@ -42,7 +43,7 @@ class Preamble:
                 "tools must be a list of tool definitions, as dicts or the SDK's tool objects"
             )
 
-        tools = tools and list(map(_legally_marked, tools))
+        tools = tools and [_legally_marked(anthropic_tool(tool)) for tool in tools]
         system = list(map(_legally_marked, system)) if isinstance(system, list) else system
         sources = [{"content": system}, *(item.message for item in leading)]
         blocks = [b for source in sources for b in blocks_of(source) if not is_blank(b.get("text"))]

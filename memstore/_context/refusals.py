@@ -45,6 +45,8 @@ class Refusal:
         self._details: dict[str, Any] = {}
         cause: Any = error
         for _ in range(8):
+            if type(cause).__module__.partition(".")[0] == "openai":
+                break  # Its paths count the messages of `to_openai()`, which are not the context's.
             body = getattr(cause, "body", None)
             if isinstance(body, dict) and getattr(cause, "status_code", None) in (400, 403, 404):
                 about = body["error"] if isinstance(body.get("error"), dict) else body

@@ -125,9 +125,11 @@ def messages_of(items: list[Item], rows: Iterable[Row]) -> list[Message]:
 
 
 def places_of(items: list[Item], rows: Iterable[Row]) -> list[Item]:
-    """With each of a run's places given its own seq and role."""
+    """With each of a run's places given its own seq, role and speaker."""
     row = iter(rows)
     return [
-        item.but(seq=(each := next(row)).seq, role=each.message.get("role")) if type(item) is Run else item
+        item.but(seq=(each := next(row)).seq, role=each.message.get("role"), speaker=each.speaker)
+        if type(item) is Run
+        else item
         for item in items
     ]

@@ -4,20 +4,31 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from memstore._context.fit.clip import clip_result_text
-from memstore._context.items import Item
+from memstore._context.items import Extras, Item
 from memstore._context.repair.message import HARMLESS, Cleaner
-from memstore._messages.blocks import blocks_of_type, ends_in_thinking, is_blank
+from memstore._formats.chat_request import has_extras, reasoning_in
+from memstore._messages.blocks import (
+    blocks_of,
+    blocks_of_type,
+    ends_in_thinking,
+    is_blank,
+    is_prompt,
+    text_block,
+)
 from memstore._messages.models import model_name
 from memstore._messages.plain import DIGEST_BYTES, seal_of
 from memstore._messages.rounds import Shape, shape_of
 from memstore._messages.stand_ins import NOTHING_ASIDE, Aside, with_notes, without_fields
-from memstore._messages.text import quoted, text_of
+from memstore._messages.text import json_text, quoted, text_of
+from memstore._messages.tokens import estimate_text
 from memstore._messages.validate import encode
 from memstore._policy import Policy, result_limit
 from memstore._redis.rows import Row
+from memstore._sessions.labels import inert, name_in
 from memstore._values import Repair
 
 _PROMPT, _REPLY = Shape("user", True), Shape("assistant")
+_FOR_CLAUDE_ALONE = ("stray_field", "foreign_block", "name")
 
 
 class Unseen(NamedTuple):
@@ -79,6 +90,8 @@ def _plain_item(row: Row, agent: str | None) -> Item:
     )
     item.digest, item.size = seal[:DIGEST_BYTES], int.from_bytes(seal[DIGEST_BYTES:])
     item.as_stored = item.is_plain = True
+    if row.speaker:
+        item.speaker = row.speaker
     if item.role == "user":
         is_prompt = type(content) is str or content[0]["type"] == "text"
         item.shape = (
@@ -151,11 +164,19 @@ def seen_item(
     if cleaned is None:
         return None, cleaner.repairs
     unchanged = message is row.message and not row.redacted
+    name = name_in(message) if "name" in message and is_prompt(cleaned) else None
+    if label := name and f"{inert(name)}:":  # A reply gets none, or the model would take to writing one.
+        cleaned = cleaned | {"content": [text_block(label), *blocks_of(cleaned)]}
+        cleaner.note("name", "put the speaker's name before the message, as Claude has no field for it")
     item = Item(
         cleaned,
         row.seq,
         row.tokens if unchanged and not (cleaner.repairs or row.native or row.for_code) else None,
     )
+    if (row.speaker or name) and message["role"] == row.message["role"]:
+        item.speaker, item.label = row.speaker or name, label
+    if unchanged and has_extras(message):
+        item = _with_extras(item, row, cleaner.repairs)
     item.offset, item.last_prompt, item.repairs = row.total - row.tokens, row.prompt, tuple(cleaner.repairs)
     item.other_agent, item.is_mail = other, bool(row.mail)
     item.as_stored = unchanged and (not item.repairs or all(r.kind in HARMLESS for r in item.repairs))
@@ -168,6 +189,15 @@ def seen_item(
         if item.has_api_summary:
             item.answers = row.answers
     return item, []
+
+
+def _with_extras(item: Item, row: Row, repairs: list[Repair]) -> Item:
+    if item.role == "user" and any(repair.kind not in _FOR_CLAUDE_ALONE for repair in repairs):
+        return item  # Its blocks as stored would be refused anywhere.
+    reasoning = reasoning_in(row.message)
+    tokens = max(0, row.tokens - item.tokens) + (estimate_text(json_text(reasoning)) if reasoning else 0)
+    item.models = models_of(row)
+    return item.with_extras(Extras(row.message, tokens, max(0, len(encode(row.message)) - item.size)))
 
 
 def _waits(item: Item) -> bool:

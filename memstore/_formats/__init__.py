@@ -1,1 +1,1 @@
-"""Other providers' messages as Anthropic's, and back. The log and the context builder know only Anthropic's."""
+"""Other providers' messages as Anthropic's, which the log and the context builder hold, and back."""

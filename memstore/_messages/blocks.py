@@ -23,6 +23,10 @@ class ForCode(dict[str, Any]):
         return changed
 
 
+def for_the_model(result: Block) -> Block:
+    return result.otherwise if isinstance(result, ForCode) else result
+
+
 def text_block(text: str) -> Block:
     return {"type": "text", "text": text}
 

@@ -52,7 +52,7 @@ class Translated:
         if not isinstance(reply, Mapping | None):
             raise InvalidMessage(f"{what} has a reply of type {type(reply).__name__}; give a dict or None")
         self._prepared = prepare(message, None, what)._replace(
-            reply=to_json(_without_nulls(dict(reply)), what)[0] if reply else None,
+            reply=to_json(without_nulls(dict(reply)), what)[0] if reply else None,
             native=_new_native(native, what),
         )
 
@@ -186,7 +186,7 @@ def prepare(given: Any, role: str | None, what: str) -> Prepared:
         given = {"role": role or "user", "content": given}
     elif hasattr(given, "model_dump") and hasattr(given, "role") and hasattr(given, "content"):
         others = {k: v for k, v in _dump(given).items() if k not in ("type", "role", "content")}
-        reply, _ = to_json(_without_nulls(others), what)
+        reply, _ = to_json(without_nulls(others), what)
         given = {"role": given.role, "content": given.content}
     elif not isinstance(given, (dict, Mapping)):
         fix = "unpack it: append(*messages)" if isinstance(given, list | tuple) else _SHAPES
@@ -200,14 +200,14 @@ def prepare(given: Any, role: str | None, what: str) -> Prepared:
 _SHAPES = 'give a string, an SDK response, or {"role": ..., "content": ...}'
 
 
-def _without_nulls(fields: dict[str, Any]) -> dict[str, Any]:
-    return {k: _without_nulls(v) if isinstance(v, dict) else v for k, v in fields.items() if v is not None}
+def without_nulls(fields: dict[str, Any]) -> dict[str, Any]:
+    return {k: without_nulls(v) if isinstance(v, dict) else v for k, v in fields.items() if v is not None}
 
 
 def _shape_problem(message: Message) -> str | None:
     role, content = message.get("role"), message.get("content")
     if role == "tool" or message.get("tool_calls"):
-        return "is in OpenAI's format; give calls as tool_use blocks and results as tool_result blocks"
+        return "is in OpenAI's format; here, give calls as tool_use blocks and results as tool_result blocks"
     if "role" not in message:
         return f"has no role; {_SHAPES}"
     if role not in ROLES:

@@ -10,6 +10,7 @@ import msgspec
 
 from memstore._checks import check_count, check_name
 from memstore._errors import Conflict, InvalidArgument, InvalidMessage
+from memstore._formats.chat import prepare_either
 from memstore._messages.blocks import (
     THINKING,
     calling_code,
@@ -21,12 +22,13 @@ from memstore._messages.for_code import calls_by_code, tokens_for_code
 from memstore._messages.models import model_name
 from memstore._messages.plain import seal_to_store
 from memstore._messages.tokens import estimate_message
-from memstore._messages.validate import ROLES, Prepared, hidden_tokens, prepare, to_json
+from memstore._messages.validate import ROLES, Prepared, hidden_tokens, to_json
 from memstore._redis import scripts
 from memstore._redis.effects import Op
 from memstore._redis.loader import STEP_BYTES, STEP_ITEMS
 from memstore._redis.rows import Measured
 from memstore._sessions.handle import Handle
+from memstore._sessions.labels import name_in
 from memstore._sessions.receipts import Receipts
 from memstore._sessions.spending import add_reply
 from memstore._sessions.staging import StagedList, with_staging
@@ -51,6 +53,8 @@ class Batch:
         """`fields` are those of `Row`."""
         tokens = estimate_message(prepared.message)
         row = {"agent": agent, "tokens": tokens, **fields}
+        if "name" in prepared.message and (name := name_in(prepared.message)):
+            row.setdefault("speaker", name)
         if prepared.reply is not None:
             row["reply"] = prepared.reply
         calls = self._handle.code_calls
@@ -82,7 +86,7 @@ def prepare_all(messages: Sequence[Any], role: str | None) -> list[Prepared]:
     prepared, size = [], 0
     for number, message in enumerate(messages, 1):
         what = f"message {number} of {len(messages)}" if len(messages) > 1 else "the message"
-        prepared.append(prepare(message, role, what))
+        prepared.append(prepare_either(message, role, what))
         size += len(prepared[-1].json)
         if size > MAX_BATCH_BYTES:
             raise InvalidMessage("the messages come to over 256 MiB; append them in several calls")

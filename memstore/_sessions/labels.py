@@ -5,7 +5,9 @@ import re
 from collections.abc import Callable
 from datetime import UTC, datetime
 
-from memstore._messages.blocks import blocks_of_type
+from memstore._checks import check_name
+from memstore._errors import InvalidArgument
+from memstore._messages.blocks import Message, blocks_of_type
 from memstore._values import Entry
 
 _UNDATED = datetime.fromtimestamp(0, UTC)  # Messages in a plain list have no time.
@@ -24,6 +26,14 @@ def day(entry: Entry) -> str | None:
 def inert(name: str) -> str:
     """A name on one line, in quotes if it could pass for a role or for the end of a label."""
     return name if _PLAIN_NAME.fullmatch(name) else json.dumps(" ".join(name.split()), ensure_ascii=False)
+
+
+def name_in(message: Message) -> str | None:
+    """The `name` with which Chat Completions tells apart those who share a role, if it can be a speaker."""
+    try:
+        return check_name("name", message.get("name"))
+    except InvalidArgument:
+        return None
 
 
 def author(entry: Entry, spell: Callable[[str], str] = inert) -> str:

@@ -8,6 +8,7 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from memstore._formats.chat import COMPLETION
 from memstore._messages.blocks import SERVER_CALLS, blocks_of, is_server_result
 from memstore._messages.validate import Prepared
 from memstore._redis.rows import Measured
@@ -29,6 +30,8 @@ class Input(NamedTuple):
     cached: int
     is_the_context: bool
     """False if the server added to the prompt as it worked."""
+    is_claudes: bool = True
+    """Other tokenizers mostly count less, and the next request may go to Claude."""
 
 
 def usage_of(reply: Prepared) -> Input | None:
@@ -45,7 +48,8 @@ def usage_of(reply: Prepared) -> Input | None:
             for block in blocks_of(reply.message)
         )
     )
-    return Input(fresh + written + cached, cached, not has_added) if fresh + written + cached else None
+    total, is_claudes = fresh + written + cached, (reply.reply or {}).get("object") != COMPLETION
+    return Input(total, cached, not has_added, is_claudes) if total else None
 
 
 def counted(usages: Sequence[Input]) -> tuple[int, int, int]:
@@ -73,6 +77,7 @@ def measure(usage: Input | None, receipt: Receipt) -> tuple[Measured | None, flo
         scale = min(scale, gauge.scale)
     no_cut_would_help = real - gauge.messages * (1 if gauge.has_unseen else _MAX_SCALE) > receipt.budget
     is_believed = not no_cut_would_help and (gauge.was_high or not high)
+    is_believed &= usage.is_claudes or real >= estimate
     measured = Measured(
         request=receipt.fingerprint[:_HASH_LENGTH],
         tokens=real if is_believed else 0,

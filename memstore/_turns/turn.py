@@ -13,10 +13,11 @@ from memstore._checks import check_name, check_seconds
 from memstore._context.build import Wanted, build_context, read_ahead
 from memstore._errors import InvalidArgument, InvalidMessage, MemStoreError, TurnBusy, TurnLost
 from memstore._forks import process_id
+from memstore._formats.chat import prepare_either
 from memstore._messages.blocks import Block, Message, blocks_of_type, calls_in, is_prompt
 from memstore._messages.for_code import calls_by_code
 from memstore._messages.text import json_text
-from memstore._messages.validate import Prepared, decode, encode, prepare, to_json
+from memstore._messages.validate import Prepared, decode, encode, to_json
 from memstore._redis import scripts
 from memstore._redis.effects import Call, Keep, Op
 from memstore._redis.rows import Row
@@ -43,7 +44,7 @@ class TurnState:
 
     def __init__(self, handle: Handle, prompt: Any, key: str | None, wait: float) -> None:
         self.handle = handle
-        self._prompt = None if prompt is None else prepare(prompt, "user", "the prompt")
+        self._prompt = None if prompt is None else prepare_either(prompt, "user", "the prompt")
         if self._prompt and self._prompt.message["role"] != "user":
             raise InvalidMessage("the prompt must be a user message; append others inside the turn")
         self._key = None if key is None else check_name("key", key)

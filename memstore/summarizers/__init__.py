@@ -2,6 +2,14 @@
 
 from memstore.summarizers._anthropic import AnthropicSummarizer
 from memstore.summarizers._extractive import ExtractiveSummarizer
+from memstore.summarizers._openai import OpenAISummarizer
 from memstore.summarizers._protocol import Summarizer, SummaryReply, SummaryRequest
 
-__all__ = ["AnthropicSummarizer", "ExtractiveSummarizer", "Summarizer", "SummaryReply", "SummaryRequest"]
+__all__ = [
+    "AnthropicSummarizer",
+    "ExtractiveSummarizer",
+    "OpenAISummarizer",
+    "Summarizer",
+    "SummaryReply",
+    "SummaryRequest",
+]

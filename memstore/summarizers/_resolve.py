@@ -6,12 +6,16 @@ from typing import TYPE_CHECKING, Any
 from memstore._errors import InvalidArgument
 from memstore.summarizers._anthropic import AnthropicSummarizer
 from memstore.summarizers._extractive import ExtractiveSummarizer
+from memstore.summarizers._openai import OpenAISummarizer
 from memstore.summarizers._protocol import Summarizer
+from memstore.summarizers._sdk import SdkSummarizer
 
 if TYPE_CHECKING:
     from memstore._settings import Settings
 
-_CHOICES = 'use "anthropic", "extractive", "module:object", or a function that takes a SummaryRequest'
+_CHOICES = (
+    'use "anthropic", "openai", "extractive", "module:object", or a function that takes a SummaryRequest'
+)
 
 
 def resolve_summarizer(given: Any, settings: "Settings") -> Summarizer:
@@ -31,7 +35,7 @@ def scope_of(summarizer: Summarizer) -> str:
     """A name that is the same in all the workers that share this summariser's rate limit."""
     function = getattr(summarizer, "func", summarizer)  # Of a `functools.partial`.
     owner = getattr(function, "__self__", function)
-    if isinstance(owner, AnthropicSummarizer):
+    if isinstance(owner, SdkSummarizer):
         return owner._scope()
     named = owner if hasattr(owner, "__qualname__") else type(owner)
     model = getattr(owner, "model", None)
@@ -41,13 +45,15 @@ def scope_of(summarizer: Summarizer) -> str:
 def _named(name: str, settings: "Settings") -> Any:
     if name.lower() == "extractive":
         return ExtractiveSummarizer()
-    if name.lower() == "anthropic":
-        key = settings.anthropic_api_key
-        return AnthropicSummarizer(
-            settings.summary_model,
-            base_url=settings.anthropic_base_url,
-            api_key=key.get_secret_value() if key else None,
-            timeout=settings.summary_timeout,
+    providers = {
+        "anthropic": (AnthropicSummarizer, settings.anthropic_base_url, settings.anthropic_api_key),
+        "openai": (OpenAISummarizer, settings.openai_base_url, settings.openai_api_key),
+    }
+    if name.lower() in providers:
+        kind, base_url, key = providers[name.lower()]
+        api_key = key.get_secret_value() if key else None
+        return kind(
+            settings.summary_model, base_url=base_url, api_key=api_key, timeout=settings.summary_timeout
         )
     if ":" not in name:
         raise InvalidArgument(f"there is no summariser named {name!r}; {_CHOICES}")

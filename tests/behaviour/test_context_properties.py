@@ -10,6 +10,7 @@ from memstore._messages.blocks import is_prompt
 from memstore._messages.validate import encode
 from memstore.policies import estimate_tokens
 from memstore.testing import check_request
+from support.chat_completions import check_chat
 from support.histories import Histories
 from support.messages import FILLER, assert_tiled, assistant, dump, thinking
 
@@ -100,6 +101,7 @@ def test_any_history_gives_an_accepted_context_in_budget(sync_store, url, seed):
                 assert estimate <= context.tokens + 220
 
             if step % 6 == 5:
+                assert check_chat(context.to_openai()) == [], step
                 again = uncached.session(policy=Policy(**ROOMY, system_messages=policy.system_messages))
                 again.append(*context.messages)
                 given = {"system": context.get("system"), "tools": context.get("tools", [])}

@@ -130,7 +130,7 @@ def main():
     options = parser.parse_args()
 
     # The processes must see neither the developer's settings and credentials, nor a `.env`.
-    for name in [name for name in os.environ if name.startswith(("MEMSTORE_", "ANTHROPIC_"))]:
+    for name in [name for name in os.environ if name.startswith(("MEMSTORE_", "ANTHROPIC_", "OPENAI_"))]:
         del os.environ[name]
     directory = Path(tempfile.mkdtemp(prefix="memstore-chaos-"))
     os.chdir(directory)

@@ -15,7 +15,7 @@ try:
     REDIS_URL, SENTINEL = connection_settings(_settings)
 except MemStoreError as _error:
     raise SystemExit(f"memstore: {_error}") from None
-if "anthropic" in sys.modules:
-    importlib.import_module("anthropic.resources")  # The SDK puts this off until its first request.
+for _sdk in {"anthropic", "openai"} & sys.modules.keys():
+    importlib.import_module(f"{_sdk}.resources")  # An SDK puts this off until its first request.
 
 QUEUES = [_settings.prefix]

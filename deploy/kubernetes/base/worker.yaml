@@ -38,6 +38,8 @@ spec:
               value: redis://worker:$(REDIS_WORKER_PASSWORD)@redis:6379
             - name: ANTHROPIC_API_KEY
               valueFrom: {secretKeyRef: {name: memstore, key: ANTHROPIC_API_KEY, optional: true}}
+            - name: OPENAI_API_KEY
+              valueFrom: {secretKeyRef: {name: memstore, key: OPENAI_API_KEY, optional: true}}
           ports:
             - {name: metrics, containerPort: 9464}
           startupProbe:

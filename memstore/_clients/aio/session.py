@@ -65,10 +65,10 @@ class AsyncSession(SessionBase):
     ) -> int:
         """Store messages, all or none, and return the last one's `seq`. It never waits for a lock.
 
-        A message is a dict, an SDK response, or a string, which is the user's unless `role` says
-        otherwise. A repeat of `key` stores nothing. `after` is the `seq` that must still be last, or
-        `Conflict` is raised. `context`, or its `receipt`, names the request that a reply answers; it is
-        needed only if this task has built several different ones since its last reply.
+        A message is a dict or an SDK's response, in Anthropic's format or Chat Completions', or a string,
+        which is the user's unless `role` says otherwise. A repeat of `key` stores nothing. `after` is the
+        `seq` that must still be last, or `Conflict` is raised. `context`, or its `receipt`, names the request
+        that a reply answers; it is needed only if this task has built several since its last reply.
 
         Each entry keeps `when` it was said, its `speaker`, and `meta`, your own JSON, which no model sees.
         """
@@ -274,7 +274,8 @@ class AsyncSession(SessionBase):
     ) -> Compaction:
         """Summarise all but the recent messages now, in this process, whatever the threshold or cooldown.
 
-        `summarizer` is "anthropic", "extractive", "module:object" or a function; by default the setting.
+        `summarizer` is a function, "anthropic", "openai", "extractive" or "module:object".
+        By default it is the setting.
         With `rebuild` it starts from the first message, and the old summary serves until it is done.
         """
         return await self._driver.run(compact_now(self._handle, summarizer, dry_run, rebuild))

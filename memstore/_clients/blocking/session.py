@@ -64,10 +64,10 @@ class Session(SessionBase):
     ) -> int:
         """Store messages, all or none, and return the last one's `seq`. It never waits for a lock.
 
-        A message is a dict, an SDK response, or a string, which is the user's unless `role` says
-        otherwise. A repeat of `key` stores nothing. `after` is the `seq` that must still be last, or
-        `Conflict` is raised. `context`, or its `receipt`, names the request that a reply answers; it is
-        needed only if this thread has built several different ones since its last reply.
+        A message is a dict or an SDK's response, in Anthropic's format or Chat Completions', or a string,
+        which is the user's unless `role` says otherwise. A repeat of `key` stores nothing. `after` is the
+        `seq` that must still be last, or `Conflict` is raised. `context`, or its `receipt`, names the request
+        that a reply answers; it is needed only if this thread has built several since its last reply.
 
         Each entry keeps `when` it was said, its `speaker`, and `meta`, your own JSON, which no model sees.
         """
@@ -269,7 +269,8 @@ class Session(SessionBase):
     ) -> Compaction:
         """Summarise all but the recent messages now, in this process, whatever the threshold or cooldown.
 
-        `summarizer` is "anthropic", "extractive", "module:object" or a function; by default the setting.
+        `summarizer` is a function, "anthropic", "openai", "extractive" or "module:object".
+        By default it is the setting.
         With `rebuild` it starts from the first message, and the old summary serves until it is done.
         """
         return self._driver.run(compact_now(self._handle, summarizer, dry_run, rebuild))

@@ -1,6 +1,6 @@
 """What a tool result may hold, by itself and for the call that it answers."""
 
-from memstore._messages.blocks import Block, ForCode, calling_code, text_block
+from memstore._messages.blocks import Block, ForCode, calling_code, for_the_model, text_block
 from memstore._messages.text import block_text
 
 
@@ -22,10 +22,6 @@ def for_code(whole: Block, otherwise: Block) -> ForCode:
         result["content"] = [as_text(part) for part in content]
     result.otherwise = otherwise
     return result
-
-
-def for_the_model(result: Block) -> Block:
-    return result.otherwise if isinstance(result, ForCode) else result
 
 
 def answering(call: Block, result: Block) -> Block:

@@ -5,8 +5,14 @@ comes in between. Once something else does, the result is moved up, or the call 
 """
 
 from memstore._context.items import Item
-from memstore._context.repair.results import for_the_model
-from memstore._messages.blocks import SERVER_CALLS, Block, calling_code, is_server_result, text_block
+from memstore._messages.blocks import (
+    SERVER_CALLS,
+    Block,
+    calling_code,
+    for_the_model,
+    is_server_result,
+    text_block,
+)
 from memstore._messages.text import block_text
 from memstore._values import Repair
 

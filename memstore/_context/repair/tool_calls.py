@@ -7,9 +7,16 @@ import re
 from dataclasses import dataclass, field
 
 from memstore._context.items import Item, user_item, without_marker
-from memstore._context.repair.results import answering, for_the_model
+from memstore._context.repair.results import answering
 from memstore._context.runs import Run, Unfold
-from memstore._messages.blocks import SERVER_CALLS, THINKING, Block, is_server_result, text_block
+from memstore._messages.blocks import (
+    SERVER_CALLS,
+    THINKING,
+    Block,
+    for_the_model,
+    is_server_result,
+    text_block,
+)
 from memstore._messages.plain import ILLEGAL_IN_ID
 from memstore._messages.rounds import open_calls, pair_calls
 from memstore._messages.text import block_text, quoted
