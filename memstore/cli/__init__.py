@@ -32,8 +32,10 @@ from memstore.cli._running import Commands, root_options, run
 app = typer.Typer(
     cls=Commands,
     callback=root_options,
-    help="Shared conversation memory for LLM agents, on Redis.",
-    context_settings={"help_option_names": ["--help", "-h"]},
+    help="Shared conversation memory for LLM agents, on Redis.\n\n"
+    "Commands use the Redis at MEMSTORE_REDIS_URL, or else a local one. "
+    "`memstore COMMAND --help` describes a command.",
+    context_settings={"help_option_names": ["--help", "-h"], "max_content_width": 110},
     pretty_exceptions_enable=False,  # They would print local variables, passwords among them.
 )
 for _group in (

@@ -72,7 +72,7 @@ def pending(id: SessionId, as_json: AsJson = False) -> None:
 
 @app.command(rich_help_panel=CHANGE)
 def approve(id: SessionId, call: CallId, as_json: AsJson = False) -> None:
-    """Let a pending call run, once, when a process next carries on. This cannot be taken back."""
+    """Let a pending tool call run when the agent next continues. This cannot be taken back."""
     session = open_session(id)
     _decide(session, call, session.approve, "approved", f"It does not run {_CARRIES_ON}.", as_json)
 
@@ -81,10 +81,10 @@ def approve(id: SessionId, call: CallId, as_json: AsJson = False) -> None:
 def deny(
     id: SessionId,
     call: CallId,
-    reason: Annotated[str, typer.Argument(metavar="[REASON]", help="The model is told this.")] = "",
+    reason: Annotated[str, typer.Argument(metavar="REASON", help="The reason to give the model.")] = "",
     as_json: AsJson = False,
 ) -> None:
-    """Refuse a pending call, so that it never runs. This cannot be taken back."""
+    """Refuse a pending tool call, so that it never runs. This cannot be taken back."""
     session, then = open_session(id), f"It will never run. The model is not told {_CARRIES_ON}."
     _decide(session, call, lambda call_id: session.deny(call_id, reason), "denied", then, as_json)
 

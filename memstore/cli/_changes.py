@@ -75,7 +75,7 @@ def run_compaction(
 def fork(
     id: SessionId,
     new_id: Annotated[
-        str | None, typer.Argument(metavar="[NEW_ID]", help="The copy's id.", show_default="a new one")
+        str | None, typer.Argument(metavar="NEW_ID", help="The copy's id.", show_default="a new one")
     ] = None,
     at: Annotated[
         int | None, typer.Option(min=0, metavar="SEQ", help="Copy only the messages before this.")
@@ -135,7 +135,7 @@ def _described(store: MemStore, id: str) -> str:
 def delete(
     ids: Annotated[
         list[str],
-        typer.Argument(metavar="ID...", help="The sessions' ids.", autocompletion=complete_session_id),
+        typer.Argument(metavar="ID", help="The sessions' ids.", autocompletion=complete_session_id),
     ],
     yes: Yes = False,
     as_json: AsJson = False,

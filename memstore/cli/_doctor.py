@@ -32,7 +32,7 @@ def doctor(
     ids: Annotated[
         list[str] | None,
         typer.Argument(
-            metavar="[ID]...",
+            metavar="ID",
             help="The sessions to check.",
             show_default="all",
             autocompletion=complete_session_id,

@@ -75,7 +75,9 @@ def print_entry(entry: Entry, held: Mapping[int, list[HeldCall]], as_json: bool)
 @app.command(rich_help_panel=LOOK)
 def show(
     id: SessionId,
-    start: Annotated[int, typer.Option("--from", min=0, metavar="SEQ", help="Start at this message.")] = 0,
+    start: Annotated[
+        int, typer.Option("--from", min=0, metavar="SEQ", help="Start at the message with this number.")
+    ] = 0,
     limit: Annotated[
         int | None, typer.Option("--limit", "-n", min=1, max=2**40 - 1, help="At most this many.")
     ] = None,
@@ -110,7 +112,7 @@ def _print_summaries(session: Session, start: int, limit: int | None, as_json: b
 @app.command(rich_help_panel=LOOK)
 def search(
     id: SessionId,
-    words: Annotated[list[str], typer.Argument(metavar="WORDS...", help="What to look for.")],
+    words: Annotated[list[str], typer.Argument(metavar="WORDS", help="What to look for.")],
     limit: Annotated[int, typer.Option("--limit", "-n", min=1, help="At most this many.")] = 10,
     as_json: AsJson = False,
 ) -> None:
@@ -136,7 +138,9 @@ def context(
     agent: Agent = None,
     system: SystemPrompt = None,
     tools: ToolsFile = None,
-    recall: Annotated[str | None, typer.Option(metavar="WORDS", help="Add passages that match.")] = None,
+    recall: Annotated[
+        str | None, typer.Option(metavar="WORDS", help="Add old messages that match these words.")
+    ] = None,
     from_owner: Annotated[
         bool, typer.Option("--from-owner", help="Recall from all its owner's sessions.")
     ] = False,

@@ -33,12 +33,14 @@ def mail(
     to: Annotated[
         str | None, typer.Option(metavar="AGENT", help="Whose mail to show, or whom to send to.")
     ] = None,
-    dead: Annotated[bool, typer.Option("--dead", help="Show only the dead letters.")] = False,
+    dead: Annotated[
+        bool, typer.Option("--dead", help="Show only dead letters: mail that was never acknowledged.")
+    ] = False,
     clear: Annotated[bool, typer.Option("--clear", help="With --dead, erase them.")] = False,
     yes: Yes = False,
     as_json: AsJson = False,
     send: Annotated[
-        str | None, typer.Option(metavar="TEXT", help="Send this.", rich_help_panel=_SENDING)
+        str | None, typer.Option(metavar="TEXT", help="Send this text.", rich_help_panel=_SENDING)
     ] = None,
     everyone: Annotated[
         bool, typer.Option("--all", help="Send to every agent.", rich_help_panel=_SENDING)
@@ -49,7 +51,9 @@ def mail(
     sender: Annotated[
         str, typer.Option("--from", metavar="AGENT", help="The sender.", rich_help_panel=_SENDING)
     ] = _OPERATOR,
-    kind: Annotated[str, typer.Option(help="Such as shutdown.", rich_help_panel=_SENDING)] = "message",
+    kind: Annotated[
+        str, typer.Option(metavar="KIND", help="The mail's kind, such as shutdown.", rich_help_panel=_SENDING)
+    ] = "message",
 ) -> None:
     """Look at a session's mailboxes and dead letters without taking anything, or send a mail."""
     if send is None and (everyone or new or sender != _OPERATOR or kind != "message"):

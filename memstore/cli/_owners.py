@@ -43,7 +43,10 @@ def _open(name: str) -> Owner:
 def sessions(
     name: Name,
     limit: Annotated[int, typer.Option("--limit", "-n", min=1, max=10**9, help="At most this many.")] = 50,
-    before: Annotated[str | None, typer.Option(metavar="CURSOR", help="Go on from an earlier page.")] = None,
+    before: Annotated[
+        str | None,
+        typer.Option(metavar="CURSOR", help="Continue from the cursor that the last page printed."),
+    ] = None,
     everything: Annotated[bool, typer.Option("--all", help="List every one.")] = False,
     as_json: AsJson = False,
 ) -> None:
@@ -72,7 +75,7 @@ def sessions(
 @_group.command()
 def search(
     name: Name,
-    words: Annotated[list[str], typer.Argument(metavar="WORDS...", help="What to look for.")],
+    words: Annotated[list[str], typer.Argument(metavar="WORDS", help="What to look for.")],
     limit: Annotated[int, typer.Option("--limit", "-n", min=1, help="At most this many.")] = 10,
     as_json: AsJson = False,
 ) -> None:
@@ -103,7 +106,7 @@ def usage(name: Name, as_json: AsJson = False) -> None:
 @_group.command()
 def memories(
     name: Name,
-    path: Annotated[str | None, typer.Argument(metavar="[PATH]", help="Only this file's text.")] = None,
+    path: Annotated[str | None, typer.Argument(metavar="PATH", help="Only this file's text.")] = None,
     as_json: AsJson = False,
 ) -> None:
     """Print the files that the model keeps for an owner with its memory tool."""
@@ -163,7 +166,7 @@ def export(
     output: Annotated[Path, typer.Option("--output", "-o", metavar="FILE", help="The zip file to write.")],
     as_json: AsJson = False,
 ) -> None:
-    """Write everything of an owner's to one zip file."""
+    """Write all of an owner's data to one zip file."""
     if output == Path("-"):
         raise InvalidArgument("a zip file cannot go to standard output; give -o a file")
     with transfer():

@@ -11,7 +11,7 @@ from memstore.cli._output import print_json, print_note, print_result, print_sec
 app = typer.Typer()
 
 PinName = Annotated[str, typer.Argument(metavar="PIN", help="The pin's name.")]
-PinText = Annotated[str, typer.Argument(metavar="TEXT", help="What every context is to hold.")]
+PinText = Annotated[str, typer.Argument(metavar="TEXT", help="The text to include in every context.")]
 
 
 class HasPins(Protocol):

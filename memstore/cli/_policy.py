@@ -23,7 +23,7 @@ def policy(
     id: SessionId,
     changes: Annotated[
         list[str] | None,
-        typer.Argument(metavar="[FIELD=VALUE]...", help="Such as keep_recent=4, enabled=false or ttl=none."),
+        typer.Argument(metavar="FIELD=VALUE", help="Such as keep_recent=4, enabled=false or ttl=none."),
     ] = None,
     reset: Annotated[
         bool, typer.Option("--reset", help="Start from the policy that a new session gets.")

@@ -22,7 +22,7 @@ def repair(
     id: Annotated[
         str | None,
         typer.Argument(
-            metavar="[ID]",
+            metavar="ID",
             help="The session.",
             show_default="the keys that all sessions share",
             autocompletion=complete_session_id,
@@ -31,7 +31,7 @@ def repair(
     yes: Yes = False,
     as_json: AsJson = False,
 ) -> None:
-    """Mend what `doctor` says that this can. It lists the changes, and asks first."""
+    """Fix the problems in stored data that `doctor` found. It lists the changes, and asks first."""
     store = open_store()
     admin = StoreAdmin(store)
     check: Callable[[], list[Finding]] = admin.check_shared if id is None else partial(_check, store, id)

@@ -9,6 +9,7 @@ import typer
 from typer.core import TyperGroup
 
 from memstore import MemStoreError
+from memstore.cli._help import use_plain_help
 from memstore.cli._output import Exit, exit_code, print_error
 
 
@@ -30,6 +31,10 @@ def root_options(
 
 
 class Commands(TyperGroup):
+    def __init__(self, **arguments: Any) -> None:
+        super().__init__(**arguments)
+        use_plain_help(self)
+
     def invoke(self, ctx: Any) -> Any:
         """typer would exit with 1 on a closed pipe, and miss one that shows only in the last flush."""
         try:

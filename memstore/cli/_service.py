@@ -20,14 +20,25 @@ if TYPE_CHECKING:
 app = typer.Typer()
 
 SummarizerOption = Annotated[
-    str | None, typer.Option(help="anthropic, extractive, or module:object.", show_default="anthropic")
+    str | None,
+    typer.Option(
+        metavar="NAME",
+        help="What writes the summaries: anthropic, openai (any OpenAI-compatible endpoint), "
+        "extractive (no model), or your own as module:object.",
+        show_default="anthropic",
+    ),
 ]
-ConcurrencyOption = Annotated[int | None, typer.Option(help="How many summaries at once.", show_default="16")]
+ConcurrencyOption = Annotated[
+    int | None, typer.Option(help="How many summaries to write at once.", show_default="16")
+]
 MetricsPortOption = Annotated[
-    int | None, typer.Option(help="The port for /metrics, /healthz and /readyz.", show_default="any free one")
+    int | None,
+    typer.Option(
+        metavar="PORT", help="The port for /metrics, /healthz and /readyz.", show_default="any free one"
+    ),
 ]
 MetricsHostOption = Annotated[
-    str | None, typer.Option(help="The address that they listen on.", show_default="127.0.0.1")
+    str | None, typer.Option(metavar="HOST", help="The address to serve them on.", show_default="127.0.0.1")
 ]
 
 
@@ -35,11 +46,11 @@ MetricsHostOption = Annotated[
 def worker(
     summarizer: SummarizerOption = None,
     concurrency: ConcurrencyOption = None,
-    burst: Annotated[bool, typer.Option("--burst", help="Exit when nothing is due.")] = False,
+    burst: Annotated[bool, typer.Option("--burst", help="Exit when no session needs a summary.")] = False,
     metrics_port: MetricsPortOption = None,
     metrics_host: MetricsHostOption = None,
 ) -> None:
-    """Summarise sessions in the background, as they come due."""
+    """Run a worker, which summarises sessions as they grow."""
     _work(
         None, summarizer, burst, concurrency=concurrency, metrics_port=metrics_port, metrics_host=metrics_host
     )
@@ -47,11 +58,13 @@ def worker(
 
 @app.command()
 def dispatch(
-    burst: Annotated[bool, typer.Option("--burst", help="Enqueue what is due now, and exit.")] = False,
+    burst: Annotated[
+        bool, typer.Option("--burst", help="Queue the jobs that are needed now, and exit.")
+    ] = False,
     metrics_port: MetricsPortOption = None,
     metrics_host: MetricsHostOption = None,
 ) -> None:
-    """Enqueue jobs for `rq worker`, as sessions come due."""
+    """Queue a job for `rq worker` whenever a session needs a summary."""
     from memstore_workers import Dispatcher
 
     _serve(Dispatcher, burst, metrics_port=metrics_port, metrics_host=metrics_host)

@@ -23,13 +23,13 @@ def archive(id: SessionId, as_json: AsJson = False) -> None:
 
 @app.command(rich_help_panel=_KEYS)
 def keygen() -> None:
-    """Print a new key for MEMSTORE_ENCRYPTION_KEYS. Keep a copy: without it, sealed text is lost."""
+    """Print a new key for MEMSTORE_ENCRYPTION_KEYS. Keep a copy: without it, encrypted text is lost."""
     print(new_key())
 
 
 @app.command(rich_help_panel=_KEYS)
 def rekey(yes: Yes = False, as_json: AsJson = False) -> None:
-    """Seal all that is plain, and put everything under the first key. Agents may go on working."""
+    """Encrypt any plain text, and move everything to the first key. Agents can keep working."""
     admin, counts = StoreAdmin(open_store()), Counter[str]()
     each = admin.rekey()
     details = "Any process that lacks the first key will no longer open any session.\n"

@@ -25,15 +25,18 @@ app = typer.Typer()
 @app.command(rich_help_panel=CHANGE)
 def summary(
     id: SessionId,
-    text: Annotated[str | None, typer.Option("--set", metavar="TEXT", help="Replace it with this.")] = None,
+    text: Annotated[
+        str | None, typer.Option("--set", metavar="TEXT", help="Replace the summary with this text.")
+    ] = None,
     file: Annotated[
         Path | None,
         typer.Option("--file", metavar="FILE", help="Replace it from a file, or - for standard input."),
     ] = None,
     edit: Annotated[bool, typer.Option("--edit", help="Correct it in $VISUAL or $EDITOR.")] = False,
-    rebuild: Annotated[bool, typer.Option("--rebuild", help="Summarise again from the log.")] = False,
+    rebuild: Annotated[bool, typer.Option("--rebuild", help="Summarise the whole history again.")] = False,
     clear_identifiers: Annotated[
-        bool, typer.Option("--clear-identifiers", help="Drop the identifiers that are sent with it.")
+        bool,
+        typer.Option("--clear-identifiers", help="Drop the list of ids, paths and numbers sent with it."),
     ] = False,
     summarizer: SummarizerOption = None,
     as_json: AsJson = False,

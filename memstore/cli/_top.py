@@ -33,7 +33,9 @@ def top(
     once: Annotated[bool, typer.Option("--once", help="Print one frame, as when not on a terminal.")] = False,
     limit: Annotated[
         int | None,
-        typer.Option("--limit", "-n", min=1, max=1000, help="How many sessions.", show_default="to fit"),
+        typer.Option(
+            "--limit", "-n", min=1, max=1000, help="How many sessions.", show_default="as many as fit"
+        ),
     ] = None,
     span: Annotated[float, typer.Option(metavar="SECONDS", help="How far back the charts go.")] = 300,
     interval: Annotated[float, typer.Option(metavar="SECONDS", help="The time between frames.")] = 1,

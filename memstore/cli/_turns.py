@@ -19,7 +19,7 @@ def turn_text(turn: HeldTurn) -> str:
 
 @app.command(rich_help_panel=CHANGE)
 def interrupt(id: SessionId, as_json: AsJson = False) -> None:
-    """Stop the reply that is being written, in whatever process. What it has said so far stays."""
+    """Stop the reply that is being written, in any process. Its text so far is kept."""
     asked = open_session(id).interrupt()
     said = (
         "Asked the turn's holder to stop. Tools that are running finish first. "
@@ -30,7 +30,7 @@ def interrupt(id: SessionId, as_json: AsJson = False) -> None:
 
 @app.command(rich_help_panel=CHANGE)
 def end_turn(id: SessionId, yes: Yes = False, as_json: AsJson = False) -> None:
-    """Take a session's turn from a holder that has hung. What it has stored stays."""
+    """End the turn of a process that has hung. The messages that it stored are kept."""
     session = open_session(id)
     admin, ended = SessionAdmin(session), False
     if turn := admin.held_turn():

@@ -33,6 +33,44 @@ print("imported:", *sorted({{"anthropic", "rq", "pydantic_settings", "prompt_too
     assert ran.stdout.splitlines()[-1] == "imported:"
 
 
+def below(command, words=()):
+    yield pytest.param(words, command, id=" ".join(words) or "memstore")
+    for name, subcommand in getattr(command, "commands", {}).items():
+        yield from below(subcommand, (*words, name))
+
+
+@pytest.mark.parametrize(("words", "command"), list(below(typer.main.get_command(app))))
+def test_help_has_every_option_and_none_of_python_s_notation(words, command, capsys):
+    assert app([*words, "-h"], prog_name="memstore", standalone_mode=False) == 0
+    text = capsys.readouterr().out
+    assert re.findall(r"<\w|[{}]|\[\[|x[<>]=|\[default|\b(?:None|True|False)\b", text) == []
+    for param in command.params:
+        assert param.help
+        if param.param_type_name == "option":
+            names = ", ".join([*sorted(param.opts, key=len), *param.secondary_opts])
+            value = "" if param.is_flag else " [A-Z]+"
+            assert re.search(rf"^  {names}{value}(  |$)", text, re.MULTILINE)
+    for name in getattr(command, "commands", {}):
+        assert f"\n  {name}  " in text
+
+
+@pytest.mark.parametrize(
+    ("words", "expected"),
+    [
+        ("fork", "Usage: memstore fork ID [NEW_ID] [OPTIONS]"),
+        ("delete", "Usage: memstore delete ID... [OPTIONS]"),
+        ("doctor", "Usage: memstore doctor [ID...] [OPTIONS]"),
+        ("owner export", "Usage: memstore owner export NAME --output FILE [OPTIONS]"),
+        ("sessions", "-n, --limit N At most this many. Default: 50 --all List every one. --json"),
+        ("context", "--tools FILE"),
+        ("worker", "Default: any free one --metrics-host HOST"),
+        ("chat", "--recall, --no-recall Let the model search old messages. Default: on"),
+    ],
+)
+def test_help_says_what_to_type(cli, words, expected):
+    assert expected in " ".join(cli(*words.split(), "--help").out.split())
+
+
 def test_no_arguments_give_the_help(cli):
     ran = cli()
     assert ran.code == 0 and all(f" {name} " in ran.out for name in COMMANDS)

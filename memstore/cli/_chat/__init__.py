@@ -23,21 +23,25 @@ def chat(
             show_default="a new one",
         ),
     ] = None,
-    resume: Annotated[bool, typer.Option("--resume", help="Go on with the latest session.")] = False,
-    model: Annotated[str, typer.Option(help="The model that replies.")] = "claude-sonnet-5-6",
+    resume: Annotated[bool, typer.Option("--resume", help="Continue the latest session.")] = False,
+    model: Annotated[str, typer.Option(metavar="NAME", help="The model that replies.")] = "claude-sonnet-5-6",
     system: Annotated[str | None, typer.Option(help="The system prompt.")] = None,
-    max_tokens: Annotated[int, typer.Option(min=1, help="The longest reply.")] = 8192,
+    max_tokens: Annotated[int, typer.Option(min=1, help="The most tokens in a reply.")] = 8192,
     context_tokens: Annotated[
         int | None,
         typer.Option(
             min=1, help="The context's budget, stored with the session.", show_default="the session's"
         ),
     ] = None,
-    agent: Annotated[str, typer.Option(help="The assistant's name, and so its mailbox.")] = "chat",
+    agent: Annotated[
+        str, typer.Option(metavar="NAME", help="The assistant's name, to which other agents send mail.")
+    ] = "chat",
     summarizer: SummarizerOption = None,
-    recall: Annotated[bool, typer.Option(help="Give the model the recall tool.")] = True,
-    snapshot: Annotated[bool, typer.Option("--snapshot", help="Save a snapshot after each turn.")] = False,
-    transcripts: Annotated[Path, typer.Option(metavar="DIR", help="Where snapshots are.")] = Path(
+    recall: Annotated[bool, typer.Option(help="Let the model search old messages.")] = True,
+    snapshot: Annotated[
+        bool, typer.Option("--snapshot", help="Export the session to a file after each turn.")
+    ] = False,
+    transcripts: Annotated[Path, typer.Option(metavar="DIR", help="The folder for those files.")] = Path(
         ".transcripts"
     ),
     input_history: Annotated[bool, typer.Option(help="Keep what you type, for the Up key.")] = True,

@@ -21,13 +21,19 @@ def demo(
     agents: Annotated[int, typer.Option(min=1, max=32, help="How many agent processes.")] = 3,
     workers: Annotated[int, typer.Option(min=1, max=32, help="How many worker processes.")] = 2,
     summarizer: Annotated[
-        str, typer.Option(help="extractive, anthropic (which costs money), or module:object.")
+        str,
+        typer.Option(
+            metavar="NAME",
+            help="What writes the summaries: extractive (no model), anthropic, openai (any "
+            "OpenAI-compatible endpoint), or your own as module:object. A hosted model costs money.",
+        ),
     ] = "extractive",
     context_tokens: Annotated[
-        int | None, typer.Option(min=500, help="The budget of a context.", show_default="to suit the file")
+        int | None,
+        typer.Option(min=500, help="The most tokens in a context.", show_default="chosen to suit the file"),
     ] = None,
     pause: Annotated[
-        float, typer.Option(min=0, max=60, help="Seconds before each turn that is shown.")
+        float, typer.Option(min=0, max=60, metavar="SECONDS", help="The wait before each turn that is shown.")
     ] = 0.3,
 ) -> None:
     """Replay a conversation through agents and workers on the local Redis, and check the result."""
