@@ -2,7 +2,6 @@
 -- length is what it still owes. K.agents maps each name to 'joined', or, if no reader has come yet,
 -- to the time of the last mail sent to it.
 --include state
---include bulk
 local GROUP, CONSUMER, MAX_AGENTS = 'memstore', 'reader', 1000
 local MAILS_AT_ONCE = 4 -- A body may be 1 MiB, and its size is known only once it has been read.
 

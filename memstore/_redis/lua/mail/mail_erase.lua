@@ -3,6 +3,7 @@
 -- XDEL only marks an entry, and its bytes stay in the key for as long as a neighbour does. So the
 -- stream is written anew, in steps if it is large. A repeat does no harm. Answers {'ok'}.
 --include mail
+--include bulk
 local key = A.agent and mailbox_key(A.agent) or session_key(A.stream or 'dead')
 local refusal = open_session(key)
 if refusal then return refusal end

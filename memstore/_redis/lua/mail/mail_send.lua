@@ -4,6 +4,7 @@
 -- A shutdown goes to a stream of its own, where every replica sees it and no full mailbox blocks it.
 --include write
 --include mail
+--include bulk
 --include wake
 local early = begin_write(K.agents, K.shutdowns) or A.key and wrong_keys(K.keys)
 if early then return early end

@@ -1,7 +1,6 @@
 -- Does one step of the session's unfinished large write: see `include/bulk.lua`. A repeat does no harm.
 -- Answers {'ok'} once there is none, {'more'}, or {'not_allowed'} to a user who may not write messages.
 --include expiry
---include bulk
 --include log
 --include mail
 local refusal = read_state()

@@ -1,6 +1,7 @@
 -- Adds ARGV[2...] to the live text A.reply of A.turn, after the A.before pieces that it has. A repeat does no harm.
 -- Answers {'ok'}, or {'gone'} if those have been erased.
---include expiry
+--include clock
+--include state
 --include fence
 local LIVE_MS = 600000
 local refusal = read_state() or turn_lost(A.turn) or wrong_keys(K.live)
