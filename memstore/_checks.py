@@ -49,4 +49,6 @@ def check_seconds(what: str, value: object, least: float = 0) -> float:
 
 def require_extra(extra: str, what: str, *modules: str, error: type[Exception] = InvalidArgument) -> None:
     if missing := [module for module in modules if not find_spec(module)]:
-        raise error(f"{what} needs {', '.join(missing)}: pip install 'memstore[{extra}]'")
+        raise error(
+            f'{what} needs {", ".join(missing)}; in memstore\'s folder, run: pip install ".[{extra}]"'
+        )

@@ -14,6 +14,7 @@ from pathlib import Path
 import pytest
 
 from memstore._local import cli_binary
+from support.chat_completions import ChatCompletions, completion, function_call
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -29,8 +30,18 @@ def local_server_stopped():
     subprocess.run([sys.executable, "-m", "memstore", "down"], check=True, capture_output=True)
 
 
+@pytest.fixture
+def other_model():
+    with ChatCompletions() as api:
+        api.script = [
+            completion("In Leeds."),
+            completion(None, function_call("c1", "find_order", number=5522)),
+        ]
+        yield {"OPENAI_BASE_URL": api.url, "OPENAI_API_KEY": "stand-in"}
+
+
 @pytest.mark.parametrize("page", [p for p in PAGES if blocks(p, "(?:python|sh)")], ids=lambda page: page.name)
-def test_examples_run(page, url, model, local_server_stopped):
+def test_examples_run(page, url, model, other_model, local_server_stopped):
     commands = f"""
         memstore() {{ {shlex.quote(sys.executable)} -m memstore "$@"; }}
         redis-cli() {{ {shlex.quote(str(cli_binary()))} -e -u "$MEMSTORE_REDIS_URL" "$@"; }}
@@ -39,7 +50,7 @@ def test_examples_run(page, url, model, local_server_stopped):
         [sys.executable, "-c", blocks(page, "python")],
         ["bash", "-euo", "pipefail", "-c", commands + blocks(page, "sh")],
     ):
-        env = os.environ | model.env | {"MEMSTORE_REDIS_URL": url}
+        env = os.environ | model.env | other_model | {"MEMSTORE_REDIS_URL": url}
         ran = subprocess.run(command, env=env, capture_output=True, text=True, stdin=subprocess.DEVNULL)
         assert ran.returncode == 0, ran.stdout + ran.stderr
     assert model.refusals == []

@@ -78,7 +78,7 @@ def test_a_module_is_imported_only_when_it_is_used():
 
 def test_a_missing_extra_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "onnxruntime", None)
-    with pytest.raises(EmbedderMissing, match=r"memstore\[embeddings\]"):
+    with pytest.raises(EmbedderMissing, match=r"pip install ..\[embeddings\]"):
         resolve_embedder("local")
 
 
