@@ -13,7 +13,10 @@ from memstore._transcripts.omissions import Omissions
 from memstore._transcripts.records import Record, Waiting
 from memstore._transcripts.shapes import Shape, is_responses_item, out_of_place, shape_of
 
-_CHAT_FIELDS = frozenset({"role", "content", "tool_calls", "function_call", "refusal", "clear_at"})
+_CHAT_FIELDS = frozenset(
+    {"role", "content", "clear_at", "tool_calls", "function_call", "refusal", "audio", "parsed"}
+    | {"reasoning", "reasoning_content", "reasoning_details"}  # Stored and private, like Claude's thinking.
+)
 _SHAREGPT_FIELDS = frozenset({"from", "value", "content"})
 _ITEM_FIELDS = frozenset({"type", "role", "content", "id", "status", "phase", "provider_data"})
 _ITEM_ROLES = ("user", "assistant", "system", "developer")

@@ -173,6 +173,7 @@ def test_a_file_that_changes_format_is_refused_at_that_line(first, second):
 def test_metadata_is_imported_without_a_word():
     labels = {"id": "m1", "createdAt": "1 May 2026", "usage": {"in": 1}, "toolInvocations": [], "done": True}
     messages = [user("q") | labels, assistant("a") | {"parts": [{"type": "step-start"}, text("a")]}]
+    messages.append(assistant("b") | {"reasoning_content": "Let me see."})
     request = {"model": "m", "messages": messages, "tools": [{"name": "look"}], "thinking": {"type": "on"}}
     assert read_and_told(json.dumps(request)) == (messages, [])
 
