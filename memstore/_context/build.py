@@ -1,5 +1,6 @@
 """The steps of `context()`."""
 
+from collections.abc import Sequence
 from operator import attrgetter
 from typing import Any, NamedTuple
 
@@ -15,10 +16,12 @@ from memstore._context.runs import Unfold, messages_of, places_of
 from memstore._errors import InvalidArgument
 from memstore._messages.models import model_name
 from memstore._messages.stand_ins import Aside
+from memstore._messages.validate import Prepared
 from memstore._redis.effects import Op
 from memstore._redis.rows import Row
 from memstore._redis.stubs import Rider
 from memstore._search.find import check_query
+from memstore._sessions.append import prepare_all
 from memstore._sessions.handle import Handle
 from memstore._sessions.log import changes_rider
 from memstore._sessions.receipts import Receipts
@@ -38,6 +41,7 @@ class Wanted(NamedTuple):
     recall_from: object = "session"
     top_level_marker: Any = None
     has_mcp_servers: bool = False
+    unsaved: Sequence[Any] = ()
 
 
 class Sent(NamedTuple):
@@ -76,10 +80,13 @@ def build_context(
     cache, key = handle.backend.cache, handle.cache_key
     if native is not None:
         key += check_name("native", native)
-    cached: SessionCache = cache.take(key) or SessionCache(handle, native)
+    unsaved = [] if wanted.unsaved == () else _checked_unsaved(wanted.unsaved)
+    cached: SessionCache = (None if unsaved else cache.take(key)) or SessionCache(handle, native)
     while True:
         try:
-            yield from cached.refresh(handle, ahead, may_fold=recall is None)
+            yield from cached.refresh(handle, ahead, may_fold=recall is None and not unsaved)
+            if unsaved:
+                yield from cached.add_unsaved(handle, unsaved)
             budget = cached.budget_for(handle, arguments, wanted.prefill, model)
             owner = _owner_to_recall(handle, cached) if recall and from_owner else None
             try:
@@ -117,14 +124,15 @@ def build_context(
         draft.turn_thinks,
         model,
         None
-        if native or (wanted.has_mcp_servers and not preamble.has_connector)
+        if native or unsaved or (wanted.has_mcp_servers and not preamble.has_connector)
         else _gauge(cached, budget, rendering),
     )
     if native is None:
         receipts.add(receipt)
     if cached.is_folded:
         cached.let_go()
-    cache.put(key, cached, cached.size)
+    if not unsaved:
+        cache.put(key, cached, cached.size)
     return Context(
         request,
         receipt,
@@ -169,6 +177,12 @@ def _owner_to_recall(handle: Handle, cached: SessionCache) -> str | None:
             f"session {handle.id!r} has no owner to recall from; open it through an owner, or adopt it"
         )
     return cached.owner
+
+
+def _checked_unsaved(messages: object) -> list[Prepared]:
+    if not isinstance(messages, list | tuple):
+        raise InvalidArgument(f"unsaved must be a list of messages, not a {type(messages).__name__}")
+    return prepare_all(messages, None) if messages else []
 
 
 def _checked_model(model: object) -> str:

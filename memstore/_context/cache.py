@@ -1,6 +1,6 @@
 """One agent's cached picture of a session, and the reads that keep it current."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from operator import attrgetter
 
 from memstore._context.fit.budget import Budget
@@ -12,6 +12,8 @@ from memstore._context.render import Renderer
 from memstore._context.runs import folded
 from memstore._context.seen import Unseen, Viewer
 from memstore._messages.blocks import calls_in, is_prompt
+from memstore._messages.tokens import estimate_message
+from memstore._messages.validate import Prepared, hidden_tokens
 from memstore._redis.effects import Op
 from memstore._redis.rows import Row
 from memstore._redis.scripts import Owned, Settings
@@ -72,6 +74,8 @@ class SessionCache:
 
     def _forget_rows(self, stamp: str, count: int) -> None:
         self.stamp, self.count, self._head = stamp, count, ""
+        self._unsaved = 0
+        """How many of the `count` rows are not in the log."""
         self.window = Window(count)
         self.renderer = Renderer()
         self._budget: Budget | None = None
@@ -184,6 +188,34 @@ class SessionCache:
                 (yield from self._page(handle, self._start_read, count, most=2 + 2 * self._start_rows))
             )
 
+    def add_unsaved(self, handle: Handle, messages: Sequence[Prepared]) -> Op[None]:
+        """As if they had been appended. It can then never be refreshed again."""
+        total, prompt = 0, -1
+        if self.count:
+            (last,) = (yield from self._page(handle, self.count - 1, self.count)).rows()
+            total, prompt = last.total, last.seq if is_prompt(last.message) else last.prompt
+        self._viewer = Viewer(self._agent, self.policy, self.native, self.aside)
+        for each in messages:
+            tokens = estimate_message(each.message) + hidden_tokens(each.native)
+            total += tokens
+            row = Row(
+                seq=self.count,
+                at=0,
+                total=total,
+                prompt=prompt,
+                id="",
+                agent=self._agent,
+                tokens=tokens,
+                reply=each.reply,
+                native=each.native,
+                message=each.message,
+            )
+            self.window.append(self._load([row]))
+            if self.opening is None and self._start_rows < OPENING_WITHIN:
+                self._take_start_row(row)
+            prompt = self.count if is_prompt(each.message) else prompt
+            self.count, self._unsaved = self.count + 1, self._unsaved + 1
+
     def _can_fold(self, page: Page) -> bool:
         """Whether it has every row after the summary, and the context is likely to hold them all."""
         is_whole = page.start <= self.newest.end and len(page.stored) == page.stop - page.start > 0
@@ -264,22 +296,26 @@ class SessionCache:
                 continue
             if row.seq > self._start_read and not page.is_undone(self._start_read, row.seq):
                 break  # Others' mail was passed over, and that counts too.
-            self._start_read, items = row.seq + 1, self._items([row])
-            if row.message["role"] == "system" and not self._start_rows:
-                self.lead_rows, self.lead_end, self.leading = (
-                    self.lead_rows + 1,
-                    row.seq + 1,
-                    self.leading + items,
-                )
-                continue
-            self._start_rows += 1
-            self.opening = items[0] if items and items[0].shape.prompt else None
-            if self.opening or self._start_rows == OPENING_WITHIN:
+            if self._take_start_row(row):
                 break
         else:
             run = page.run_at(self._start_read)
             self._start_read = run.end if run else self._start_read
         self.heads.clear()
+
+    def _take_start_row(self, row: Row) -> bool:
+        """Says whether the search is over."""
+        self._start_read, items = row.seq + 1, self._items([row])
+        if row.message["role"] == "system" and not self._start_rows:
+            self.lead_rows, self.lead_end, self.leading = (
+                self.lead_rows + 1,
+                row.seq + 1,
+                self.leading + items,
+            )
+            return False
+        self._start_rows += 1
+        self.opening = items[0] if items and items[0].shape.prompt else None
+        return bool(self.opening) or self._start_rows == OPENING_WITHIN
 
     def starts(self, handle: Handle) -> Op[list[Start]]:
         """The newest summary, after the one that a turn in progress has been using, if that is older."""
@@ -298,7 +334,8 @@ class SessionCache:
 
     def calls_before(self, handle: Handle, seq: int, ids: frozenset[str]) -> Op[list[Item]]:
         """The newest calls with these ids from shortly before `seq`, each without the rest of its message."""
-        if self._calls[0] != (seq, ids):
+        seq = min(seq, self.count - self._unsaved)
+        if seq and self._calls[0] != (seq, ids):
             page = yield from self._page(handle, max(0, seq - _CALLS_WITHIN), seq, backward=True)
             found, wanted = [], set(ids)
             for item in reversed(self._items(page.live_rows())):
@@ -340,7 +377,7 @@ class SessionCache:
 
     def _follow_prompts(self, handle: Handle, seq: int) -> Op[Item | None]:
         """Mail is a turn's prompt only if it came between turns."""
-        mail, most = None, 2
+        mail, most, seq = None, 2, min(seq, self.count - self._unsaved - 1)
         for _ in range(_MOST_HOPS):
             if seq < 0:
                 break

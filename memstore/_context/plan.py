@@ -44,7 +44,7 @@ class Planner:
 
     def plan(self) -> Op[Rendering]:
         cached, window, budget = self._cached, self._cached.window, self._budget
-        if cached.last_seq == UNSTORED and not budget.notes:
+        if cached.last_seq == UNSTORED and not (budget.notes or window.items or cached.leading):
             return budget.empty()
         for start in (yield from cached.starts(self._handle)):
             self._start_from(start)

@@ -1,7 +1,7 @@
 # `scripts/twin.py` makes this from its namesake in `blocking/`: change that.
 """A conversation."""
 
-from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterable, Mapping
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterable, Mapping, Sequence
 from datetime import datetime
 from typing import Any, Unpack
 
@@ -89,6 +89,7 @@ class AsyncSession(SessionBase):
         cache: Cache = False,
         model: str | None = None,
         native: str | None = None,
+        unsaved: Sequence[MessageInput] = (),
     ) -> Context:
         """The request arguments for the next call to Claude: valid, and within the budget.
 
@@ -100,8 +101,9 @@ class AsyncSession(SessionBase):
 
         An adapter that sends its framework's own items gives their format as `native`. They are then in
         `Context.natives`, and the messages keep their order and ids, without the repairs for Claude.
+        `unsaved` messages are treated as if they had been appended, but are not stored.
         """
-        wanted = Wanted(system, tools, recall, prefill, native, cache, model, recall_from)
+        wanted = Wanted(system, tools, recall, prefill, native, cache, model, recall_from, unsaved=unsaved)
         return await self._driver.run(build_context(self._handle, wanted, self._handle.receipts))
 
     async def recover(self, error: BaseException, context: Context) -> bool:

@@ -1,7 +1,7 @@
 # `scripts/twin.py` makes this from its namesake in `blocking/`: change that.
 """A turn on a session."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from datetime import datetime
 from types import TracebackType
 from typing import Any, Self
@@ -74,9 +74,10 @@ class AsyncTurn(TurnBase):
         cache: Cache = False,
         model: str | None = None,
         native: str | None = None,
+        unsaved: Sequence[MessageInput] = (),
     ) -> Context:
         """As `AsyncSession.context`."""
-        wanted = Wanted(system, tools, recall, prefill, native, cache, model, recall_from)
+        wanted = Wanted(system, tools, recall, prefill, native, cache, model, recall_from, unsaved=unsaved)
         return await self._driver.run(self._state.context(wanted))
 
     async def rewind(self, seq: int, *, before: int | None = None) -> int:

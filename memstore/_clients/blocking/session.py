@@ -1,6 +1,6 @@
 """A conversation."""
 
-from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from datetime import datetime
 from typing import Any, Unpack
 
@@ -86,6 +86,7 @@ class Session(SessionBase):
         cache: Cache = False,
         model: str | None = None,
         native: str | None = None,
+        unsaved: Sequence[MessageInput] = (),
     ) -> Context:
         """The request arguments for the next call to Claude: valid, and within the budget.
 
@@ -97,8 +98,9 @@ class Session(SessionBase):
 
         An adapter that sends its framework's own items gives their format as `native`. They are then in
         `Context.natives`, and the messages keep their order and ids, without the repairs for Claude.
+        `unsaved` messages are treated as if they had been appended, but are not stored.
         """
-        wanted = Wanted(system, tools, recall, prefill, native, cache, model, recall_from)
+        wanted = Wanted(system, tools, recall, prefill, native, cache, model, recall_from, unsaved=unsaved)
         return self._driver.run(build_context(self._handle, wanted, self._handle.receipts))
 
     def recover(self, error: BaseException, context: Context) -> bool:

@@ -1,6 +1,6 @@
 """A turn on a session."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from datetime import datetime
 from types import TracebackType
 from typing import Any, Self
@@ -71,9 +71,10 @@ class Turn(TurnBase):
         cache: Cache = False,
         model: str | None = None,
         native: str | None = None,
+        unsaved: Sequence[MessageInput] = (),
     ) -> Context:
         """As `Session.context`."""
-        wanted = Wanted(system, tools, recall, prefill, native, cache, model, recall_from)
+        wanted = Wanted(system, tools, recall, prefill, native, cache, model, recall_from, unsaved=unsaved)
         return self._driver.run(self._state.context(wanted))
 
     def rewind(self, seq: int, *, before: int | None = None) -> int:
