@@ -17,6 +17,7 @@ MODULES = (
     "memstore.integrations.openai_agents",
     "memstore.integrations.claude_agent_sdk",
     "memstore.integrations.langchain",
+    "memstore.integrations.pydantic_ai",
     "memstore_workers",
 )
 _INTRO = """\

@@ -4,7 +4,7 @@ import pytest
 
 from memstore import AsyncMemStore
 
-_FRAMEWORKS = ("OPENAI_", "CLAUDE", "LANGCHAIN_", "LANGSMITH_", "OTEL_")
+_FRAMEWORKS = ("OPENAI_", "CLAUDE", "LANGCHAIN_", "LANGSMITH_", "OTEL_", "PYDANTIC_AI_", "LOGFIRE_")
 
 
 @pytest.fixture(autouse=True)
@@ -15,6 +15,7 @@ def nothing_exported(monkeypatch):
             monkeypatch.delenv(name)
     monkeypatch.setenv("OPENAI_AGENTS_DISABLE_TRACING", "1")
     monkeypatch.setenv("LANGSMITH_TRACING", "false")
+    monkeypatch.setenv("PYDANTIC_AI_NO_VERSION_CHECK", "1")
 
 
 @pytest.fixture

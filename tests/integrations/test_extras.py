@@ -2,7 +2,7 @@
 
 import pytest
 
-FRAMEWORKS = {"agents", "claude_agent_sdk", "langchain", "mcp"}
+FRAMEWORKS = {"agents", "claude_agent_sdk", "langchain", "mcp", "pydantic_ai"}
 WITHOUT_THEM = f"import sys; sys.modules.update(dict.fromkeys({sorted(FRAMEWORKS)}))\n"
 
 
@@ -17,7 +17,7 @@ print("imported:", *{FRAMEWORKS} & sys.modules.keys())
     assert processes.python("-c", code).finish().splitlines()[-1] == "imported:"
 
 
-@pytest.mark.parametrize("module", ["openai_agents", "claude_agent_sdk", "langchain"])
+@pytest.mark.parametrize("module", ["openai_agents", "claude_agent_sdk", "langchain", "pydantic_ai"])
 def test_a_missing_extra_is_an_import_error_with_the_command(processes, module):
     code = f"try: import memstore.integrations.{module}\nexcept ImportError as error: print(error)"
     (line,) = processes.python("-c", WITHOUT_THEM + code).finish().splitlines()

@@ -3,3 +3,7 @@
 from memstore.integrations._extras import require_extra
 
 require_extra("pydantic-ai", "pydantic_ai")
+
+from memstore.integrations.pydantic_ai._store import ConversationStore  # noqa: E402
+
+__all__ = ["ConversationStore"]

@@ -2,7 +2,7 @@
 
 import base64
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from itertools import takewhile
 from typing import Any
 
@@ -37,20 +37,42 @@ def from_item(item: dict[str, Any]) -> ai.ModelMessage:
     return ai.ModelMessagesTypeAdapter.validate_json(json_text([item]))[0]
 
 
-def to_entry(message: ai.ModelMessage, what: str, *, counted: bool = True, **links: Any) -> Translated:
-    """A copy of a reply is not `counted` in the usage again."""
+def to_entry(
+    message: ai.ModelMessage,
+    what: str,
+    *,
+    opens: bool = False,
+    counted: bool = True,
+    links: Mapping[str, Any] | None = None,
+    note: str = "",
+) -> Translated:
+    """If it `opens` a conversation, its system prompt weighs nothing, since requests count that as `system`.
+
+    A copy of a reply is not `counted` in the usage again. Redaction erases the `note`, but not the `links`.
+    """
     try:
         (item,) = json.loads(ai.ModelMessagesTypeAdapter.dump_json([message]))
+        as_read = from_item(item)  # This also refuses what no load could read, and renews deprecated parts.
     except ValueError as error:
         raise InvalidMessage(
-            f"{what} cannot be written as JSON ({error!s:.200}); convert that value"
+            f"{what} cannot be stored as JSON ({error!s:.200}); convert that value"
         ) from None
     reader = _Reader()
-    standing_for = reader.message(message, item["parts"])
-    links["mark"] = [item["timestamp"], item["run_id"]]
-    native = {"format": FORMAT, "item": item, "links": links, "hidden_tokens": reader.hidden_tokens}
+    standing_for = reader.message(as_read, item["parts"], opens)
+    native = {
+        "format": FORMAT,
+        "item": item,
+        "json": note,
+        "links": {"mark": [item["timestamp"], item["run_id"]], **(links or {})},
+        "hidden_tokens": reader.hidden_tokens,
+    }
     is_counted = counted and isinstance(message, ai.ModelResponse)
     return Translated(standing_for, native, _reply(item) if is_counted else None)
+
+
+def mark_of(message: ai.ModelMessage) -> Hashable:
+    """What stands in for an id, which messages do not have."""
+    return message.kind, message.timestamp, message.run_id
 
 
 def system_prompt_of(message: ai.ModelMessage) -> list[Any]:
@@ -78,12 +100,12 @@ class _Reader:
     def __init__(self) -> None:
         self.hidden_tokens = 0
 
-    def message(self, message: ai.ModelMessage, dumps: list[dict[str, Any]]) -> Message:
+    def message(self, message: ai.ModelMessage, dumps: list[dict[str, Any]], opens: bool) -> Message:
         prompt: list[ai.SystemPromptPart] = system_prompt_of(message)
         if prompt and len(prompt) == len(dumps):
             return {"role": "system", "content": [text_block(part.content) for part in prompt]}
         blocks: list[Block] = []
-        for part, dump in zip(message.parts, dumps, strict=True):
+        for part, dump in list(zip(message.parts, dumps, strict=True))[len(prompt) if opens else 0 :]:
             if (found := self._blocks(part)) is None:
                 self.hidden_tokens += len(json_text(dump.get("content") or dump)) // 3
             blocks += found or []
@@ -108,9 +130,6 @@ class _Reader:
             case ai.ToolReturnPart():
                 said = self._content([part.model_response_str(), *part.files])
                 return [_result(part.tool_call_id, said, is_error=part.outcome in ("failed", "retried"))]
-            case ai.RetryPromptPart():
-                said = [text_block(part.model_response())]
-                return [_result(part.tool_call_id, said, is_error=True)] if part.tool_name else said
             case ai.RetryFeedbackPart():
                 return [text_block(str(part.content))]
             case ai.NativeToolCallPart():
