@@ -45,6 +45,10 @@ from memstore.integrations.pydantic_ai._translate import mark_of
 _Source = MemStore | AsyncMemStore | Owner | AsyncOwner
 
 
+class _NoEntry(KeyError):
+    """No conversation that this store reaches has an entry of this id."""
+
+
 class ConversationStore(conversation_store.ConversationStore):
     """Keeps each conversation in the session of the same id. A conversation's `scope` is that one's owner.
 
@@ -147,7 +151,7 @@ class ConversationStore(conversation_store.ConversationStore):
                 with suppress(SessionNotFound):
                     if line := await _search(session, id):
                         return line
-        raise KeyError(id)
+        raise _NoEntry(id)
 
     async def write_record(
         self,
@@ -162,7 +166,7 @@ class ConversationStore(conversation_store.ConversationStore):
             try:
                 with suppress(Conflict):  # Something was appended after the read.
                     return await self._write(session, record, new_entries, expected_revision)
-            except (SessionNotFound, KeyError):
+            except (SessionNotFound, _NoEntry):
                 raise ConversationConflict(session.id) from None
 
     async def _write(
