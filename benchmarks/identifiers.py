@@ -17,7 +17,7 @@ from typing import Any
 from _common import append_and_compact, throwaway_server, visible_text
 
 from memstore import MemStore, MemStoreError, Policy
-from memstore._formats.chat import from_openai
+from memstore._formats.chat import to_anthropic
 from memstore._messages.blocks import blocks_of_type
 from memstore.policies import estimate_tokens
 
@@ -75,7 +75,7 @@ def main() -> None:
     counts: Counter[Any] = Counter()
     with arguments.file.open("rb") as lines, throwaway_server() as url, MemStore(url) as store:
         for line in lines:
-            messages = list(from_openai(json.loads(line)["messages"]))
+            messages = list(map(to_anthropic, json.loads(line)["messages"]))
             run = [message for message in messages if message["role"] != "system"]
             system = visible_text([m for m in messages if m["role"] == "system" and arguments.system]) or None
             tokens = arguments.tokens + (estimate_tokens([], system) if system else 0)

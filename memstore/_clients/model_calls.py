@@ -21,7 +21,8 @@ def check_client(client: Any, *, is_async: bool) -> None:
     is_other_kind = kind.__module__.startswith("anthropic") and kind.__name__.startswith("Async") != is_async
     if is_other_kind or not hasattr(client, "messages"):
         wanted = "anthropic.AsyncAnthropic" if is_async else "anthropic.Anthropic"
-        raise InvalidArgument(f"client must be like {wanted}, not a {kind.__name__}")
+        fix = "; with openai, take a turn() and send its context().to_openai()" * hasattr(client, "chat")
+        raise InvalidArgument(f"client must be like {wanted}, not a {kind.__name__}{fix}")
 
 
 class BlockingSteps:

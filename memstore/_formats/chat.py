@@ -6,7 +6,7 @@ leave those out, and `chat_request.py` sends them back.
 
 import json
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from memstore._errors import InvalidMessage
@@ -101,13 +101,8 @@ def _usage(usage: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def from_openai(messages: Iterable[Mapping[str, Any]]) -> Iterator[Message]:
-    """One Anthropic message for each. A message that is already Anthropic's passes unchanged."""
-    for number, message in enumerate(messages, 1):
-        yield to_anthropic(message, f"message {number}")
-
-
-def to_anthropic(message: Mapping[str, Any], where: str) -> Message:
+def to_anthropic(message: Mapping[str, Any], where: str = "the message") -> Message:
+    """A message that is already Anthropic's passes unchanged."""
     if "role" not in message and "from" in message:
         message = {"role": message["from"], "content": message.get("value")}
     role, content = message.get("role"), message.get("content")

@@ -1,5 +1,6 @@
 """Counts what an import leaves out or has to guess, so that it can say so once for each kind."""
 
+import warnings
 from collections import Counter
 from typing import Any, NamedTuple
 
@@ -83,3 +84,8 @@ class Omissions:
             sentence.format(count=f"{count:,}", s="" if count == 1 else "s", name=name)
             for (sentence, name), count in self._counts.items()
         ]
+
+
+def warn(sentence: str) -> None:
+    """`warnings.warn` would hide a sentence that an earlier import in this process has said."""
+    warnings.warn_explicit(sentence, UserWarning, "memstore", 0)

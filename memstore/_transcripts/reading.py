@@ -1,6 +1,5 @@
 """Reads any supported file as the lines of a full export, checking each."""
 
-import warnings
 from collections.abc import Callable, Generator, Iterator
 from dataclasses import fields
 from itertools import chain
@@ -20,7 +19,7 @@ from memstore._transcripts.files import is_snapshot, reading
 from memstore._transcripts.frameworks import langchain_messages, pydantic_ai_messages
 from memstore._transcripts.lines import VERSION, End, EntryLine, Header, Line, SummaryLine
 from memstore._transcripts.messages import messages_or_items, saved_messages
-from memstore._transcripts.omissions import Omissions
+from memstore._transcripts.omissions import Omissions, warn
 from memstore._transcripts.records import Record, Records
 from memstore._transcripts.shapes import FORMATS, Shape, shape_of
 from memstore._types import File
@@ -28,7 +27,7 @@ from memstore._types import File
 
 def read_messages(file: File, conversation: int | None = None) -> Iterator[Message]:
     """The Anthropic messages in a file of any supported format, without those that were retracted."""
-    for line in read_lines(file, conversation, warnings.warn):
+    for line in read_lines(file, conversation, warn):
         if isinstance(line, EntryLine) and not line.retracted:
             yield line.message
 

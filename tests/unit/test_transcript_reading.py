@@ -6,7 +6,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from memstore import InvalidArgument, InvalidMessage
-from memstore._formats.chat import from_openai
+from memstore._formats.chat import to_anthropic
 from memstore._transcripts import read_messages, scanner
 from support.messages import assistant, call, result, text, user
 from support.transcripts import as_file, jsonl, read
@@ -206,8 +206,8 @@ def test_openai_calls_and_results():
         user(result("look", '{"rows":2}')),
         assistant("No."),
     ]
-    assert list(from_openai(messages)) == read(jsonl(*messages)) == expected
-    assert list(from_openai(expected)) == expected
+    assert list(map(to_anthropic, messages)) == read(jsonl(*messages)) == expected
+    assert list(map(to_anthropic, expected)) == expected
 
 
 @pytest.mark.parametrize("arguments", ['{"q": "unfinished', "[1]", '{"q": NaN}'])
@@ -223,7 +223,11 @@ def test_openai_images_and_files():
         {"type": "file", "file": {"file_data": "data:application/pdf;base64,REVG"}},
     ]
     assert read(jsonl(user(*parts)))[0]["content"] == [
-        {"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": "QUJD"}},
+        {
+            "type": "image",
+            "source": {"type": "base64", "media_type": "image/png", "data": "QUJD"},
+            "detail": "low",
+        },
         {"type": "image", "source": {"type": "url", "url": "https://example.com/a.png"}},
         {"type": "document", "source": {"type": "base64", "media_type": "application/pdf", "data": "REVG"}},
     ]

@@ -13,7 +13,7 @@ from benchmarks.suite.messages import Message, conversation, take
 from benchmarks.suite.report import Check, Report, micros
 from benchmarks.suite.sections.tokens import FILE
 from memstore import MemStore, Session
-from memstore._formats.chat import from_openai
+from memstore._formats.chat import to_anthropic
 from memstore._storage.sealing import new_key
 
 _IDLE_LENGTH, _TAIL = 30, 60
@@ -23,7 +23,8 @@ def _runs(bench: Bench) -> list[list[Message]]:
     if not bench.data:
         raise Skipped(f"give --data, a folder with {FILE}")
     runs = (
-        from_openai(json.loads(line)["messages"]) for line in (bench.data / FILE).read_bytes().splitlines()
+        map(to_anthropic, json.loads(line)["messages"])
+        for line in (bench.data / FILE).read_bytes().splitlines()
     )
     return [[message for message in run if message["role"] != "system"] for run in runs]
 

@@ -15,7 +15,7 @@ from benchmarks.suite.bench import Bench, Invalid, Skipped, require
 from benchmarks.suite.messages import Message
 from benchmarks.suite.report import Check, Report
 from memstore import MemStore, Policy
-from memstore._formats.chat import from_openai
+from memstore._formats.chat import to_anthropic
 from memstore._messages.tokens import estimate_message
 from memstore.policies import trim_to_tokens
 from memstore.summarizers import AnthropicSummarizer, ExtractiveSummarizer, SummaryRequest
@@ -84,7 +84,7 @@ def _long_sessions(file: Path) -> list[tuple[str, list[Message]]]:
     try:
         for line in file.read_bytes().splitlines():
             row = json.loads(line)
-            trials[row["trial"]] += from_openai(row["messages"])
+            trials[row["trial"]] += map(to_anthropic, row["messages"])
     except (ValueError, KeyError, TypeError) as error:
         raise Invalid(f"each line of {file} must be JSON with `trial` and `messages` ({error!r})") from None
     return [

@@ -1,6 +1,5 @@
 """The way in: the sessions and owners on one Redis."""
 
-import warnings
 from collections.abc import Iterator
 from typing import Self, Unpack
 
@@ -13,7 +12,7 @@ from memstore._policy import Policy
 from memstore._redis.drivers import Driver
 from memstore._sessions import listing, status
 from memstore._sessions.handle import Handle
-from memstore._transcripts import importing
+from memstore._transcripts import importing, omissions
 from memstore._types import (
     BlockingRedis,
     File,
@@ -104,12 +103,13 @@ class MemStore(StoreBase):
     ) -> Session:
         """Make a session from a path or an open file, whole or not at all. A repeat changes nothing.
 
-        The file is an export, Anthropic, OpenAI or ShareGPT messages, or Claude Code's JSONL. If it
-        holds several conversations, `conversation` chooses one, counting from 1. With no `id`, an export
-        keeps its own, and any other file is named by its content. An id in other use raises `Conflict`.
+        The file is an export, a list of messages, a framework's history, or a transcript of Claude Code or
+        Codex. Each kind of thing that is left out gets a `UserWarning`. If the file holds several
+        conversations, `conversation` chooses one, counting from 1. With no `id`, an export keeps its own,
+        and any other file is named by its content. An id in other use raises `Conflict`.
         """
         done = self._driver.run(
-            importing.import_session(self._backend, file, id, conversation, warnings.warn)
+            importing.import_session(self._backend, file, id, conversation, omissions.warn)
         )
         return Session(done.handle, self._driver)
 
