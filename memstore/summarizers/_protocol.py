@@ -53,7 +53,7 @@ class SummaryRequest:
     entries: tuple[Entry, ...]
     max_tokens: int
     """The size to aim under."""
-    instructions: str = field(default=_INSTRUCTIONS, repr=False)
+    instructions: str = field(default_factory=lambda: _INSTRUCTIONS, repr=False)
     """memstore's own system prompt for a summary. Send it with `prompt()` as the user's message."""
     session_id: str | None = None
     """None for a plain list of messages."""
