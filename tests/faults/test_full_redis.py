@@ -1,12 +1,15 @@
-"""A full Redis refuses each kind of write whole, and still serves reading and deleting."""
+"""A full Redis refuses each kind of write whole, and still serves reading and erasing."""
 
 import io
 
 import pytest
 
 from memstore import MemStore, Unavailable
+from memstore._search import indexing
+from memstore._search.index import Scope
 from support.messages import assistant, chat, stored
 from support.servers import RedisServer
+from support.storage import KEY
 
 
 @pytest.fixture(scope="module")
@@ -113,3 +116,40 @@ def test_a_full_redis_still_reads_searches_exports_and_deletes(session, server, 
         assert exported(session).read() == export
         assert session.delete()
     assert client.keys() == []
+
+
+ERASURES = {
+    "redact": lambda ada, session: session.redact(0),
+    "redact mail": lambda ada, session: session.redact(1),
+    "delete": lambda ada, session: session.delete(),
+    "owner.delete": lambda ada, session: ada.delete(),
+}
+
+
+@pytest.mark.parametrize("is_archived", [False, True])
+@pytest.mark.parametrize("name", ERASURES)
+def test_a_full_redis_lets_every_step_of_an_erasure_through(server, client, tmp_path, name, is_archived):
+    """If it refused a later step, the error would say that nothing was written."""
+    storage = {"archive_url": tmp_path.as_uri(), "encryption_keys": [KEY]} if is_archived else {}
+    with MemStore(server.url, **storage) as store:
+        ada = store.owner("ada")
+        session, lead = ada.session("s", agent="ann"), ada.session("s", agent="lead")
+        ada.session("other").append(*chat(2))
+        session.append("The code is quokka.")
+        assert session.mailbox.receive() == ada.session("s", agent="bob").mailbox.receive() == []
+        lead.mailbox.broadcast("The word is wombat.")
+        session.mailbox.deliver()
+        session.append(*chat(60, filler=20))
+        if is_archived:
+            session.archive()
+        for scope in (session._scope, Scope.of_owner(session._handle.backend, "ada")):
+            store._driver.run(indexing.update(scope, None, lambda: False))
+        assert len(client.keys("*search")) == 2
+        word = "wombat" if "mail" in name else "quokka"
+        assert ada.search(word)
+
+        client.config_set("maxmemory", 1)
+        ERASURES[name](ada, session)
+        client.config_set("maxmemory", 0)
+        assert not ada.search(word)
+        assert not any(word.encode() in dumped for dumped in everything(client).values())

@@ -11,6 +11,8 @@ local early = begin_write(K.summaries)
 if early then return early end
 if not row_starts_with(A.seq, A.head, A.created) then return {'changed'} end
 
+-- This needs no memory, so a full Redis lets the rest through.
+redis.call('DEL', session_key('recalled'), session_key('indexing'))
 replace_row(A.seq, ARGV[2])
 retire_summaries_after(A.seq)
 redis.call('HDEL', K.state, 'error', 'digest') -- A summariser's error, the memo or the title may quote it.
@@ -20,7 +22,6 @@ if has_feature('archive') and A.seq < number('offered') then -- See `archiving.p
 end
 drop_calls({{A.seq, A.seq + 1}})
 end_live()
-redis.call('DEL', session_key('recalled'), session_key('indexing'))
 new_epoch(A.seq)
 set('revision', CALL.op)
 return end_write({'ok'})

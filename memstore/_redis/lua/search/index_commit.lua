@@ -10,7 +10,8 @@ if (manifest and cjson.decode(manifest).version or '') ~= A.version then return 
 if A.holder and redis.call('GET', K.indexing) ~= A.holder then return {'changed'} end
 if A.created and A.created ~= S.created then return {'changed'} end
 
--- Removing comes first and needs no memory, so that a full Redis lets an erasure through.
+-- An erasure has no holder. Its first write needs no memory, so a full Redis lets the rest through.
+if not A.holder then redis.call('HDEL', K.search, 'manifest') end
 if A.emptied then redis.call('DEL', K.search) end
 for _, field in ipairs(A.removed) do redis.call('HDEL', K.search, field) end
 for i = 2, #ARGV, 2 do redis.call('HSET', K.search, ARGV[i], ARGV[i + 1]) end
