@@ -353,7 +353,9 @@ class Context(Mapping[str, Any]):
         Pass it as `client.chat.completions.create(model=..., **context.to_openai())`. Tools that only
         Claude's API has are left out, with a warning.
         """
-        request: dict[str, Any] = self._sent.chat_request(self._receipt.model)
+        request: dict[str, Any] = self._sent.chat_request(
+            self._receipt.model, self._receipt.budget - self.tokens
+        )
         return request
 
     def count_tokens(self, client: Any, model: str) -> int:

@@ -63,13 +63,13 @@ class Sent(NamedTuple):
     def request(self) -> dict[str, Any]:
         return {"messages": messages_of(self.rendered, self.rows), **self.preamble.request()}
 
-    def chat_request(self, model: str | None) -> dict[str, Any]:
+    def chat_request(self, model: str | None, spare: int) -> dict[str, Any]:
         if self.preamble.in_place:
             raise InvalidArgument("to_openai() needs a context that was built without native=")
         request = self.request()
         said = [_said(*each, model) for each in zip(request["messages"], self.items, strict=True)]
         tools = decode(self.preamble.arguments)[1] or []
-        copied: dict[str, Any] = to_builtins(chat_request(request.get("system"), tools, said, model))
+        copied: dict[str, Any] = to_builtins(chat_request(request.get("system"), tools, said, model, spare))
         return copied
 
     @property

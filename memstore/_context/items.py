@@ -57,9 +57,9 @@ _BY_CONTENT = (
 
 
 class Extras(NamedTuple):
-    """A stored message that holds something only Chat Completions can be sent, and what that adds.
+    """A stored message with what only Chat Completions can be sent, and what its files and sounds add.
 
-    It counts toward the limits, since a context does not know to which provider it will go.
+    They count toward the limits, since a context does not know to which provider it will go.
     """
 
     stored: Message
@@ -222,10 +222,8 @@ class Item:
         for name in vars(item).keys() & _BY_CONTENT:
             delattr(item, name)
         item._measure({"role": role, "content": content} if role else self.message | {"content": content})
-        if extras := item.extras:
-            # A reply's extras lie beside its blocks. A user's are among them, and go with any change.
+        if item.role == "user":  # Its extras are among its blocks, while a reply's lie beside them.
             item.extras = None
-            item = item.with_extras(extras) if item.role == "assistant" else item
         if item.thinks:
             end = max(i for i, block in enumerate(content) if block["type"] in THINKING)
             item.unbound |= content[:end] != self.blocks[:end]
@@ -266,7 +264,7 @@ class Item:
     def clipped(self, tokens: int, *, keep_documents: bool = False) -> "Item":
         if self.tokens <= tokens or "content" not in self.message or self.changes_tools:
             return self
-        if self.extras:
+        if self.extras and self.extras.tokens:
             return self.without_extras().clipped(tokens, keep_documents=keep_documents)
         content = clip_message(self.message, tokens, self.seq, keep_documents)["content"]
         return self.revised(content, ("clipped", "clipped a message to fit the budget"))

@@ -6,8 +6,9 @@ from typing import NamedTuple
 from memstore._context.fit.clip import clip_result_text
 from memstore._context.items import Extras, Item
 from memstore._context.repair.message import HARMLESS, Cleaner
-from memstore._formats.chat_request import has_extras, reasoning_in
+from memstore._formats.chat_request import has_extras, is_own_part
 from memstore._messages.blocks import (
+    Block,
     blocks_of,
     blocks_of_type,
     ends_in_thinking,
@@ -19,8 +20,8 @@ from memstore._messages.models import model_name
 from memstore._messages.plain import DIGEST_BYTES, seal_of
 from memstore._messages.rounds import Shape, shape_of
 from memstore._messages.stand_ins import NOTHING_ASIDE, Aside, with_notes, without_fields
-from memstore._messages.text import json_text, quoted, text_of
-from memstore._messages.tokens import estimate_text
+from memstore._messages.text import quoted, text_of
+from memstore._messages.tokens import estimate_block
 from memstore._messages.validate import encode
 from memstore._policy import Policy, result_limit
 from memstore._redis.rows import Row
@@ -28,7 +29,6 @@ from memstore._sessions.labels import inert, name_in
 from memstore._values import Repair
 
 _PROMPT, _REPLY = Shape("user", True), Shape("assistant")
-_FOR_CLAUDE_ALONE = ("stray_field", "foreign_block", "name")
 
 
 class Unseen(NamedTuple):
@@ -176,7 +176,7 @@ def seen_item(
     if (row.speaker or name) and message["role"] == row.message["role"]:
         item.speaker, item.label = row.speaker or name, label
     if unchanged and has_extras(message):
-        item = _with_extras(item, row, cleaner.repairs)
+        item = _with_extras(item, row)
     item.offset, item.last_prompt, item.repairs = row.total - row.tokens, row.prompt, tuple(cleaner.repairs)
     item.other_agent, item.is_mail = other, bool(row.mail)
     item.as_stored = unchanged and (not item.repairs or all(r.kind in HARMLESS for r in item.repairs))
@@ -191,13 +191,17 @@ def seen_item(
     return item, []
 
 
-def _with_extras(item: Item, row: Row, repairs: list[Repair]) -> Item:
-    if item.role == "user" and any(repair.kind not in _FOR_CLAUDE_ALONE for repair in repairs):
-        return item  # Its blocks as stored would be refused anywhere.
-    reasoning = reasoning_in(row.message)
-    tokens = max(0, row.tokens - item.tokens) + (estimate_text(json_text(reasoning)) if reasoning else 0)
-    item.models = models_of(row)
-    return item.with_extras(Extras(row.message, tokens, max(0, len(encode(row.message)) - item.size)))
+def _with_extras(item: Item, row: Row) -> Item:
+    if item.role != "user":
+        return item.but(extras=Extras(row.message, 0, 0), models=models_of(row))
+    blocks: list[Block] = []
+    for block in blocks_of(row.message):
+        detail = {"detail": block["detail"]} if "detail" in block else {}
+        cleaned = [block] if is_own_part(block) else Cleaner(row.seq).blocks([block], "user")
+        blocks += [each | detail for each in cleaned]
+    own = list(filter(is_own_part, blocks))
+    size = len(encode(own)) if own else 0
+    return item.with_extras(Extras({"role": "user", "content": blocks}, sum(map(estimate_block, own)), size))
 
 
 def _waits(item: Item) -> bool:

@@ -23,13 +23,14 @@ _REPLY_FIELDS = frozenset({"tool_calls", "function_call", "refusal"})
 _MEDIA_PARTS = ("image_url", "file", "input_audio")
 _STOP_REASONS = {
     "stop": "end_turn",
+    "eos": "end_turn",
+    "eos_token": "end_turn",
     "length": "max_tokens",
     "tool_calls": "tool_use",
     "function_call": "tool_use",
     "content_filter": "refusal",
 }
 _DATA_URL = re.compile(r"data:([^;,]+)[^,]*;base64,")
-_ONE_TEXT = {"type": "object", "properties": {"arguments": {"type": "string"}}, "required": ["arguments"]}
 
 
 def prepare_either(given: Any, role: str | None, what: str) -> Prepared:
@@ -69,7 +70,9 @@ def split_completion(completion: dict[str, Any], what: str) -> tuple[dict[str, A
         raise InvalidMessage(f"{what} has {len(choices)} choices; append the one you want: reply.choices[0]")
     choice = choices[0] if isinstance(choices, list) and choices and isinstance(choices[0], dict) else {}
     if "delta" in choice or (completion.get("object") == f"{COMPLETION}.chunk" and "message" not in choice):
-        raise InvalidMessage(f"{what} is one piece of a stream; append the stream's get_final_completion()")
+        raise InvalidMessage(
+            f"{what} is one piece of a stream; append the stream's current_completion_snapshot"
+        )
     if not isinstance(message := choice.get("message"), dict):
         raise InvalidMessage(f"{what} is a completion with no message, so the request failed; ask again")
 
@@ -93,9 +96,11 @@ def _usage(usage: dict[str, Any]) -> dict[str, Any]:
 
     details = usage.get("prompt_tokens_details")
     read, written = count(details, "cached_tokens"), count(details, "cache_write_tokens")
+    prompt = count(usage, "prompt_tokens")
     return usage | {
-        "input_tokens": max(0, count(usage, "prompt_tokens") - read - written),
-        "output_tokens": count(usage, "completion_tokens"),
+        "input_tokens": max(0, prompt - read - written),
+        # Some servers count the model's reasoning only in the total.
+        "output_tokens": max(count(usage, "completion_tokens"), count(usage, "total_tokens") - prompt),
         "cache_read_input_tokens": read,
         "cache_creation_input_tokens": written,
     }
@@ -220,18 +225,25 @@ def source_of(url: str) -> dict[str, str]:
     return {"type": "url", "url": url}
 
 
-def chat_definition(tool: dict[str, Any]) -> dict[str, Any] | None:
-    """What is under `function` or `custom`, if the tool is in Chat Completions' format."""
-    inner = tool.get(tool["type"]) if tool.get("type") in ("function", "custom") else None
-    return inner if isinstance(inner, dict) else None
-
-
-def anthropic_tool(tool: dict[str, Any]) -> dict[str, Any]:
-    if (given := chat_definition(tool)) is None:
+def chat_tool(tool: dict[str, Any]) -> dict[str, Any] | None:
+    """A tool in any of OpenAI's formats, in that of Chat Completions. The others have a function flat."""
+    if tool.get("type") in ("function", "custom") and isinstance(tool.get(tool["type"]), dict):
         return tool
-    schema = _ONE_TEXT if tool["type"] == "custom" else given.get("parameters") or {"properties": {}}
+    if tool.get("type", "function") == "function" and "parameters" in tool and "input_schema" not in tool:
+        return {"type": "function", "function": {name: tool[name] for name in tool if name != "type"}}
+    return None
+
+
+def anthropic_tool(given: dict[str, Any]) -> dict[str, Any]:
+    if (tool := chat_tool(given)) is None:
+        return given
+    fields = tool[tool["type"]]
+    schema = fields.get("parameters") or {"properties": {}}
+    if tool["type"] == "custom":
+        text = {"type": "string"} | _field("description", json_text(fields.get("format") or ""))
+        schema = {"properties": {"arguments": text}, "required": ["arguments"]}
     return {
-        "name": given.get("name"),
-        **_field("description", given.get("description")),
+        "name": fields.get("name"),
+        **_field("description", fields.get("description")),
         "input_schema": {"type": "object", **schema} if isinstance(schema, dict) else schema,
     }

@@ -6,12 +6,12 @@ puts the same things in Chat Completions' shapes.
 
 import re
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
 from typing import Any, NamedTuple
 
 from memstore._errors import InvalidArgument
-from memstore._formats.chat import chat_definition
+from memstore._formats.chat import chat_tool
 from memstore._messages.blocks import (
     THINKING,
     Block,
@@ -23,6 +23,7 @@ from memstore._messages.blocks import (
 )
 from memstore._messages.plain import ILLEGAL_IN_ID, digest
 from memstore._messages.text import block_text, json_text, quoted
+from memstore._messages.tokens import estimate_text
 
 _LONGEST_ID, _LONGEST_NAME = 40, 64
 _TOOL_NAME = re.compile(r"[a-zA-Z0-9_-]{1,64}")
@@ -38,7 +39,7 @@ class Said(NamedTuple):
     message: Message
     speaker: str | None
     stored: Message
-    """The message as it is in the log, if it `has_extras`. Otherwise empty."""
+    """The message with its extras, if it `has_extras`. Otherwise empty."""
     by_this_model: bool | None
     """None if either model is not known."""
 
@@ -46,18 +47,19 @@ class Said(NamedTuple):
 def has_extras(message: Message) -> bool:
     """Whether a stored message holds something that only Chat Completions can be sent."""
     if message["role"] == "user":
-        return any(_is_own_part(block) or "detail" in block for block in blocks_of(message))
+        return any(is_own_part(block) or "detail" in block for block in blocks_of(message))
     calls = blocks_of_type(message, "tool_use")
     return any("custom" in call or "extra_content" in call for call in calls) or bool(
-        calls and reasoning_in(message)
+        calls and _reasoning_in(message)
     )
 
 
-def reasoning_in(message: Message) -> dict[str, Any]:
+def _reasoning_in(message: Message) -> dict[str, Any]:
     return {name: message[name] for name in _REASONING if message.get(name)}
 
 
-def _is_own_part(block: Block) -> bool:
+def is_own_part(block: Block) -> bool:
+    """Whether it is a file or a sound that Claude cannot be sent."""
     match block:
         case {"type": "file", "file": {"file_id": str()}}:
             return True
@@ -66,20 +68,66 @@ def _is_own_part(block: Block) -> bool:
     return False
 
 
-def chat_request(system: Any, tools: list[Block], said: Sequence[Said], model: str | None) -> dict[str, Any]:
-    messages: list[Message] = []
-    for each in _from_the_apis_summary(said):
-        if each.message["role"] == "user":
-            messages += _user_messages(each)
-        elif each.message["role"] == "assistant":
-            _add_reply(messages, each)
-        elif text := _text(blocks_of(each.message)):
-            messages.append({"role": "system", "content": text})
+def chat_request(
+    system: Any, tools: list[Block], said: Sequence[Said], model: str | None, spare: int
+) -> dict[str, Any]:
+    """`spare` is what the context has left of its budget."""
+    parts = (message for each in _from_the_apis_summary(said) for message in _messages(each))
+    messages = list(map(_joined, _runs(parts)))
+    _fit_reasoning(messages, spare)
     _sign_for_gemini(messages, model)
     if system:
         messages.insert(0, {"role": "system", "content": _text(blocks_of({"content": system}))})
     functions = list(_tools(tools))
     return {"messages": messages, **({"tools": functions} if functions else {})}
+
+
+def _messages(said: Said) -> Iterator[Message]:
+    if said.message["role"] == "user":
+        yield from _user_messages(said)
+    elif said.message["role"] == "assistant":
+        yield from _reply(said)
+    elif text := _text(blocks_of(said.message)):
+        yield {"role": "system", "content": text}
+
+
+def _runs(messages: Iterable[Message]) -> list[list[Message]]:
+    """The neighbours that must be one message. Many local models' templates want roles to alternate.
+
+    And Claude takes results after a run of replies, while here they must follow the message with the calls.
+    """
+    runs: list[list[Message]] = []
+    last: Message = {}
+    has_calls = False
+    for message in messages:
+        is_same = message["role"] == last.get("role") != "tool"
+        if not (is_same and (has_calls or message.get("name") == last.get("name"))):
+            runs.append([])
+            has_calls = False
+        runs[-1].append(last := message)
+        has_calls |= "tool_calls" in message
+    return runs
+
+
+def _joined(run: list[Message]) -> Message:
+    if len(run) == 1:
+        return run[0]
+    joined = {name: value for message in reversed(run) for name, value in message.items()}
+    joined["content"] = _content([part for message in run for part in blocks_of(message)]) or None
+    calls = [call for message in run for call in message.get("tool_calls", ())]
+    return joined | ({"tool_calls": calls} if calls else {})
+
+
+def _content(parts: list[Block]) -> str | list[Block]:
+    return _text(parts) if all(part["type"] == "text" for part in parts) else parts
+
+
+def _fit_reasoning(messages: list[Message], spare: int) -> None:
+    """It is no part of the context's size. The oldest is emptied, as a server may insist on the field."""
+    for message in reversed(messages):
+        for name, reasoning in _reasoning_in(message).items():
+            if (spare := spare - estimate_text(json_text(reasoning))) < 0:
+                message[name] = type(reasoning)()
 
 
 def _from_the_apis_summary(said: Sequence[Said]) -> Sequence[Said]:
@@ -126,8 +174,7 @@ def _user_messages(said: Said) -> Iterator[Message]:
     if returned:
         yield {"role": "user", "content": returned}
     if own:
-        is_text = all(part["type"] == "text" for part in own)
-        yield _named({"role": "user", "content": _text(own) if is_text else own}, said.speaker)
+        yield _named({"role": "user", "content": _content(own)}, said.speaker)
 
 
 def _text(blocks: list[Block]) -> str:
@@ -137,7 +184,7 @@ def _text(blocks: list[Block]) -> str:
 def _part(block: Block) -> Block:
     """Media that cannot be sent is described in words, as it is for search."""
     kind, source = block["type"], block.get("source")
-    if _is_own_part(block):
+    if is_own_part(block):
         if kind == "file":
             return {"type": kind, kind: {"file_id": block["file"]["file_id"]}}
         form = block["source"]["media_type"].removeprefix("audio/")
@@ -155,25 +202,20 @@ def _part(block: Block) -> Block:
     return {"type": "image_url", "image_url": {"url": url, **detail}}
 
 
-def _add_reply(messages: list[Message], said: Said) -> None:
+def _reply(said: Said) -> Iterator[Message]:
     blocks = blocks_of(said.message)
     made, stored = blocks_of_type(said.message, "tool_use"), blocks_of_type(said.stored, "tool_use")
     if len(stored) != len(made):
         stored = [{}] * len(made)
     calls = [_call(call, each, said.by_this_model) for call, each in zip(made, stored, strict=True)]
     text = _reply_text([block for block in blocks if block["type"] != "tool_use"])
-
-    # Claude takes results after a run of replies. Here they must follow the message that made the calls.
-    if messages and "tool_calls" in (before := messages[-1]):
-        before["content"] = "\n\n".join(filter(None, [before["content"], text])) or None
-        before["tool_calls"] += calls
-    elif calls:
+    if calls:
         # Some servers want their reasoning back beside the calls, and others refuse the field.
-        reasoning = reasoning_in(said.stored) if said.by_this_model else {}
+        reasoning = _reasoning_in(said.stored) if said.by_this_model else {}
         reply = {"role": "assistant", "content": text or None, "tool_calls": calls, **reasoning}
-        messages.append(_named(reply, said.speaker))
+        yield _named(reply, said.speaker)
     elif text:
-        messages.append(_named({"role": "assistant", "content": text}, said.speaker))
+        yield _named({"role": "assistant", "content": text}, said.speaker)
 
 
 def _reply_text(blocks: list[Block]) -> str:
@@ -205,18 +247,17 @@ def _sign_for_gemini(messages: list[Message], model: str | None) -> None:
 
 def _tools(tools: list[Block]) -> Iterator[Block]:
     for tool in tools:
-        if given := chat_definition(tool):
-            name, made = given.get("name"), tool
-        elif "input_schema" in tool:
-            name = tool.get("name")
+        made = chat_tool(tool)
+        if made is None and "input_schema" in tool:
             function = {field: tool[field] for field in ("name", "description") if tool.get(field)}
             made = {"type": "function", "function": function | {"parameters": tool["input_schema"]}}
-        else:
+        elif made is None:
             warnings.warn(
-                f"to_openai() left out the tool {tool.get('type')!r:.80}, which only Claude's API has",
+                f"to_openai() left out the tool {tool.get('type')!r:.80}, which Chat Completions lacks",
                 stacklevel=5,
             )
             continue
+        name = made[made["type"]].get("name")
         if not (isinstance(name, str) and _TOOL_NAME.fullmatch(name)):
             raise InvalidArgument(
                 f"the tool name {name!r:.140} is not one that Chat Completions takes; "

@@ -116,7 +116,7 @@ _CITATION = 20
 _PAGE = 3500  # A picture of the page, and its text.
 _UNSEEN_PAGES = 3
 _BASE64_PER_UNSEEN_PAGE = 64_000
-_BASE64_PER_AUDIO_TOKEN = 500  # At ten tokens a second, that is sound of 30 kbit/s.
+_MP3_PER_TOKEN, _WAV_PER_TOKEN = 500, 2000  # Of base64. At ten tokens a second, that is 30 and 120 kbit/s.
 _SIGNATURE_ENVELOPE = 200  # Characters of a signature that are there however short the thinking.
 _MAX_DEPTH = 16
 
@@ -213,7 +213,8 @@ def _block(block: object, depth: int) -> int:
     if kind in ("document", "search_result"):
         return _document(block, depth)
     if kind == "input_audio" and isinstance(source := block.get("source"), dict):
-        return _MESSAGE + _length(source.get("data")) // _BASE64_PER_AUDIO_TOKEN
+        is_compressed = source.get("media_type") != "audio/wav"
+        return _MESSAGE + _length(source.get("data")) // (_MP3_PER_TOKEN if is_compressed else _WAV_PER_TOKEN)
     return sum(_field(name, value, depth) for name, value in block.items())
 
 

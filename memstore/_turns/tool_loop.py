@@ -247,7 +247,11 @@ class ToolLoop:
 
         calls, self._unstarted = self._unstarted, []
         jobs = [job(place, call) for place, call in enumerate(calls)]
-        results = yield Call(partial(self._steps.run_all, jobs), inline=True)
+        # Only their order tells apart the results of calls that share an id.
+        share_an_id = len({str(call.get("id")) for call in calls}) < len(calls)
+        results: list[Block] = []
+        for together in [[each] for each in jobs] if share_an_id else [jobs]:
+            results += yield Call(partial(self._steps.run_all, together), inline=True)
         for call, result in zip(calls, results, strict=True):
             yield Emit(Event(kind="result", call=call, result=result))
 

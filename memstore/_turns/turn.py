@@ -58,7 +58,8 @@ class TurnState:
         self.receipts = Receipts()
         self._ahead: Rider | None = None
         self._sent_at = self._began_at = 0.0
-        self._calls: dict[str, Block] = {}
+        self._calls: dict[str, list[Block]] = {}
+        """The open ones by id. Some models give several calls one id, and those are answered in order."""
         self._first_seq, self._last_seq = 0, -1
         self.last_reply: Message | None = None
         self.stop_reason: str | None = None
@@ -76,7 +77,7 @@ class TurnState:
 
     @property
     def open_calls(self) -> list[Block]:
-        return copied(list(self._calls.values()))
+        return copied([call for calls in self._calls.values() for call in calls])
 
     @property
     def reply(self) -> Message | None:
@@ -86,7 +87,10 @@ class TurnState:
         """`about` holds an SDK response's other fields. A response given as a dict has them itself."""
         if message["role"] == "assistant":
             about, calls = about or message, calls_in(message)
-            self._calls |= {json_text(call.get("id")): call for call in calls}
+            made: dict[str, list[Block]] = {}
+            for call in calls:
+                made.setdefault(json_text(call.get("id")), []).append(call)
+            self._calls |= made
             reason = about.get("stop_reason") or "tool_use"
             self.last_reply = message
             self.stop_reason = "end_turn" if reason == "tool_use" and not calls else reason
@@ -96,7 +100,9 @@ class TurnState:
             self.stop_reason = None
         for result in blocks_of_type(message, "tool_result"):
             if result.get("status") != "running":
-                self._calls.pop(json_text(result.get("tool_use_id")), None)
+                call_id = json_text(result.get("tool_use_id"))
+                if later := self._calls.pop(call_id, [])[1:]:
+                    self._calls[call_id] = later
 
     def begin(self) -> Op[None]:
         """Once this has returned an operation, the caller must run `end`, whatever becomes of it."""
@@ -241,12 +247,12 @@ class TurnState:
 
     def add_result(self, call_id: str, content: Any, is_error: bool) -> Op[int]:
         self.fence()
-        call = self._calls.get(call_id) if isinstance(call_id, str) else None
-        if call is None:
+        calls = self._calls.get(call_id) if isinstance(call_id, str) else None
+        if not calls:
             raise InvalidArgument(
                 f"this turn has no open call {call_id!r}; append the reply first, and each result once"
             )
-        return self.append([[result_block(call, content, is_error)]], "user", {})
+        return self.append([[result_block(calls[0], content, is_error)]], "user", {})
 
     def take_up(self, reply: Row) -> None:
         """Go on from an earlier turn's reply, as if it were this one's."""

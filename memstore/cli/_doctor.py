@@ -138,7 +138,9 @@ def _credentials(settings: "Settings") -> Iterator[Finding]:
         resolve_summarizer("anthropic", settings)
     except MemStoreError as error:
         if uses_claude:
-            fix = "set ANTHROPIC_API_KEY where workers and the chat run, or MEMSTORE_SUMMARIZER=extractive"
+            fix = (
+                "set ANTHROPIC_API_KEY for workers and the chat, or MEMSTORE_SUMMARIZER=extractive or openai"
+            )
             yield Finding("warning", "credentials", str(error).partition(": set ")[0], fix)
         else:
             yield Finding("ok", "credentials", "none for Anthropic; `memstore chat` would need them")

@@ -30,7 +30,9 @@ _CONTENT_WORDS = re.compile(
     r"\b(?:content|messages\.\d|usage polic|filter|safety|guardrail|moderat|flagged|blocked|harmful|refus)",
     re.I,
 )
-_TOO_LARGE = re.compile(r"too long|context[ _](limit|size|length|window)", re.I)
+_TOO_LARGE = re.compile(
+    r"too long|context[ _](limit|size|length|window)|maximum model length|input token count", re.I
+)
 _OVER_THE_RATE = "Request too large"  # OpenAI's 429 for a request that no wait would let through.
 
 

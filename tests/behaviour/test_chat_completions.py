@@ -2,7 +2,9 @@
 
 import json
 import random
+import time
 
+import anthropic
 import openai
 import pytest
 
@@ -53,6 +55,7 @@ def sent(session, **arguments):
     "messages",
     [
         [tool("a")],
+        [user("Hi"), user("Well?")],
         [user("Hi"), calling(function_call("a"))],
         [user("Hi"), calling(function_call("a")), user("Well?"), tool("a")],
         [user("Hi"), calling(function_call("a")), tool("a"), calling(function_call("a")), tool("a")],
@@ -148,11 +151,12 @@ def test_a_streams_final_completion_is_stored_and_a_piece_is_refused(one, api):
     api.script = [completion("On it.", function_call("c1", q="x"))]
     with api.sdk.chat.completions.stream(model="gpt-test", messages=[user("Hi")]) as stream:
         for chunk in [event.chunk for event in stream if event.type == "chunk"]:
-            with pytest.raises(InvalidMessage, match="piece of a stream; append the stream's get_final"):
+            with pytest.raises(InvalidMessage, match="piece of a stream; append the stream's current_comp"):
                 one.append(chunk)
+        one.append(stream.current_completion_snapshot)
         one.append(stream.get_final_completion())
-    assert stored(one) == [assistant("On it.", call("c1", q="x"))]
-    assert one.status().usage == {"gpt-test": Usage(1, 12, 3)}
+    assert stored(one) == [assistant("On it.", call("c1", q="x"))] * 2
+    assert one.status().usage == {"gpt-test": Usage(2, 24, 6)}
 
 
 @pytest.mark.parametrize(
@@ -179,6 +183,7 @@ def test_a_bad_message_is_refused_with_its_batch(one, message, said):
     ("reply", "stop_reason", "is_sent"),
     [
         (completion("Half a", finish="length"), "max_tokens", True),
+        (completion("Half a", finish="eos"), "end_turn", True),
         (completion("Half a", finish="content_filter"), "refusal", False),
         (completion(None, refusal="Half a"), "end_turn", True),
         (completion("Half a", function_call("a"), finish="stop"), "tool_use", True),
@@ -230,8 +235,7 @@ def test_what_tools_return_besides_text_follows_all_the_results(one):
     assert sent(one)[2:] == [
         tool("a", "A plot.\n[1 attached, in the next user message]"),
         tool("b", "[error] No disk."),
-        user("Returned by the tool call a:", picture),
-        user("Hurry."),
+        user("Returned by the tool call a:", picture, "Hurry."),
     ]
 
 
@@ -306,6 +310,81 @@ def test_geminis_signatures_go_back_to_it_alone(one):
     assert "extra_content" not in dump(sent(one, model="gpt-test"))
 
 
+def test_reasoning_takes_only_what_is_left_of_the_budget(sync_store):
+    session = sync_store.session(policy=Policy(context_tokens=3000))
+    session.append("Go.")
+    for number in range(10):
+        reply = completion(None, function_call(f"c{number}"), model="deep-1", reasoning_content=FILLER * 30)
+        session.append(reply, tool(f"c{number}"))
+    context = session.context(model="deep-1")
+    lengths = [
+        len(m["reasoning_content"]) for m in context.to_openai()["messages"] if m["role"] == "assistant"
+    ]
+    assert context.omitted == 0 and len(lengths) == 10
+    assert lengths == sorted(lengths) and lengths[0] == 0 < lengths[-1]
+
+
+def test_calls_that_share_an_id_are_all_open_and_are_answered_in_order(session):
+    with session.turn("Weather?") as turn:
+        turn.append(completion(None, function_call("", city="Paris"), function_call("", city="Rome")))
+        for made in turn.open_calls:
+            turn.add_result(made["id"], made["input"]["city"])
+        assert turn.open_calls == []
+    _, reply, *results = sent(session)
+    assert [
+        (made["id"], json.loads(made["function"]["arguments"])["city"]) for made in reply["tool_calls"]
+    ] == [(each["tool_call_id"], each["content"]) for each in results]
+
+
+def test_run_keeps_the_order_of_calls_that_share_an_id(one, model):
+    @anthropic.beta_tool
+    def look(q: str) -> str:
+        """Looks."""
+        time.sleep(0.2 * (q == "slow"))
+        return q
+
+    model.script([call("same", q="slow"), call("same", q="quick")], "Done.")
+    one.run(model.client(), "Go.", tools=[look], model="claude-test", max_tokens=100)
+    assert [message["content"] for message in sent(one) if message["role"] == "tool"] == ["slow", "quick"]
+
+
+def test_roles_alternate_around_what_memstore_adds(one):
+    one.append(*chat(12), "One.", "Two.")
+    one.compact(lambda request: "Crates were moved.")
+    one.pin("rule", "Be brief.")
+    one.remind("Stay on the task.")
+    messages = sent(one)
+    assert [message["role"] for message in messages] == ["user", "assistant"] * (len(messages) // 2) + [
+        "user"
+    ]
+    assert all(
+        words in dump(messages) for words in ("q0:", "Crates were", "Be brief.", r"One.\n\nTwo.\n\n<nag")
+    )
+
+
+def test_an_upload_outlives_repairs_to_the_blocks_beside_it(one):
+    upload = {"type": "file", "file": {"file_id": "file-1"}}
+    video = {"type": "video_url", "video_url": {"url": "data:video/mp4;base64," + "AAAA" * 5000}}
+    one.append(user("", image(media_type="image/gif"), upload, video))
+    assert sent(one) == [user({"type": "image_url", "image_url": {"url": PNG}}, upload, "[video_url]")]
+
+
+def test_openais_other_tool_formats_are_converted_and_counted(one):
+    one.append("Go.")
+    for flat in (LOOK["function"], LOOK["function"] | {"type": "function"}):
+        context = one.context(tools=[flat])
+        assert (context["tools"], context.to_openai()["tools"]) == ([CLAUDES_LOOK], [LOOK])
+    grammar = {"type": "grammar", "grammar": {"syntax": "lark", "definition": FILLER * 200}}
+    assert one.context(tools=[{"type": "custom", "custom": {"name": "sql", "format": grammar}}]).tokens > 3000
+
+
+def test_reasoning_that_only_the_total_counts_is_output(one):
+    one.append(
+        "Go.", completion("So.", usage={"prompt_tokens": 100, "completion_tokens": 10, "total_tokens": 900})
+    )
+    assert one.status().usage == {"gpt-test": Usage(1, 100, 800)}
+
+
 @pytest.mark.parametrize("field", ["reasoning", "reasoning_content"])
 def test_reasoning_goes_back_beside_calls_to_the_model_that_is_named(one, field):
     reply = completion(None, function_call("a"), model="deep-1", **{field: "Secret plan. " * 200})
@@ -315,7 +394,7 @@ def test_reasoning_goes_back_beside_calls_to_the_model_that_is_named(one, field)
         "Secret plan. " * 200,
         None,
     ]
-    assert context.tokens > 600
+    assert context.tokens < 600
     assert "plan" not in dump([sent(one), sent(one, model="gpt-test"), context.messages])
     assert not one.search("plan")
 
@@ -387,7 +466,7 @@ def test_extras_never_take_a_context_over_its_budget(sync_store, url, seed):
     def sound():
         return {
             "type": "input_audio",
-            "input_audio": {"data": "A" * rng.choice([400, 400_000]), "format": "wav"},
+            "input_audio": {"data": "A" * rng.choice([400, 400_000]), "format": "mp3"},
         }
 
     makers = [

@@ -95,6 +95,7 @@ def test_the_limit_has_the_name_that_the_server_takes(api):
         (failure(400, "Too many.", "context_length_exceeded"), SummaryError, {"too_large": True}),
         (failure(400, "This model's maximum context length is 4096."), SummaryError, {"too_large": True}),
         (failure(400, "the request exceeds the available context size"), SummaryError, {"too_large": True}),
+        (failure(400, "The input token count (9) exceeds the maximum."), SummaryError, {"too_large": True}),
         (failure(400, "The prompt was filtered.", "content_filter"), Refused, {}),
         (failure(401, "Incorrect API key provided: sk-secret"), SummaryError, {"permanent": True}),
         (failure(404, "No such model."), SummaryError, {"permanent": True}),

@@ -86,7 +86,12 @@ def check_chat(request):
             or not _is_a(ChatCompletionMessageParam, message)
         ):
             return [f"messages[{index}]: is not of the SDK's types"]
-        found = list(_in_message(message))
+        found, before = list(_in_message(message)), request["messages"][index - 1] if index else {}
+        if role in ("user", "assistant") and (role, message.get("name")) == (
+            before.get("role"),
+            before.get("name"),
+        ):
+            found.append("roles must alternate")
         if role == "tool" and message["tool_call_id"] in waiting:
             waiting.remove(message["tool_call_id"])
         elif role == "tool":

@@ -7,7 +7,8 @@ _PRIVATE = frozenset({"reasoning", "reasoning_content", "reasoning_text", "summa
 _TEXTS = frozenset({"input_text", "output_text", "text-plain", "refusal"})
 _IMAGES = frozenset({"image_url", "input_image"})
 _OTHERS = frozenset(
-    """audio input_audio output_audio video file input_file media resource resource_link non_standard json
+    """audio input_audio output_audio audio_url video video_url
+    file input_file media resource resource_link non_standard json
     function function_call function_call_output function_response custom_tool_call custom_tool_call_output
     tool_call tool_call_chunk invalid_tool_call tool-call tool-result server_tool_call server_tool_result
     web_search_call file_search_call computer_call computer_call_output code_interpreter_call
