@@ -17,6 +17,7 @@ from memstore._transcripts.omissions import (
     ABANDONED,
     ADDED,
     COMMANDS,
+    EARLIER,
     EVENTS,
     JOINED,
     SUBAGENTS,
@@ -27,14 +28,15 @@ from memstore._transcripts.records import Record, Waiting
 from memstore._transcripts.shapes import is_old_codex_header, is_responses_item, out_of_place
 
 _NOT_TYPED = {
-    COMMANDS: re.compile(r"\s*<user_shell_command>"),
-    SUBAGENTS: re.compile(r"\s*<subagent_notification>"),
+    COMMANDS: re.compile(r"<user_shell_command>"),
+    SUBAGENTS: re.compile(r"<subagent_notification>"),
     ADDED: re.compile(
-        r"\s*(# AGENTS\.md instructions|<(environment_context|user_instructions|skill|turn_aborted"
-        r"|hook_prompt|goal_context|recommended_plugins|codex_internal_context)[ >])"
+        r"# AGENTS\.md instructions|<(environment_context|user_instructions|skill|turn_aborted"
+        r"|hook_prompt|goal_context|recommended_plugins|codex_internal_context)[ >]"
     ),
 }
-"""What Codex puts into the user's messages."""
+"""How what Codex puts into the user's messages starts. It ends with a closing tag, unlike a user's text."""
+_CLOSED = re.compile(r"</\w+>\Z")
 _BOOKKEEPING = ("turn_context", "world_state", "inter_agent_communication_metadata", "ghost_snapshot")
 
 
@@ -43,7 +45,7 @@ def rollout(records: Iterable[Record], omissions: Omissions) -> Iterator[EntryLi
         reader = _Rollout(items, omissions)
         for record in records:
             reader.read(record)
-        omissions.add(EVENTS, reader.shown - reader.said)
+        omissions.add(EVENTS, reader.only_shown)
         yield from (item_entry(record, time_in(record.value)) for record in items)
 
 
@@ -54,8 +56,12 @@ class _Rollout:
         """The mark before each prompt."""
         self._ids: list[Any] = []
         """Of the session, and of those that it was forked from."""
-        self.said = self.shown = 0
-        """Messages as items, and as the events that repeat them."""
+        self._said, self._shown = 0, {"older": 0, "newer": 0}
+        """Messages as items, and as each of the two kinds of event that repeat them."""
+
+    @property
+    def only_shown(self) -> int:
+        return max(self._shown.values()) - self._said
 
     def read(self, record: Record) -> None:
         where, line = record
@@ -89,13 +95,16 @@ class _Rollout:
 
     def _header(self, header: dict[str, Any]) -> None:
         self._omissions.add(ADDED, bool(header.get("instructions") or header.get("base_instructions")))
+        self._omissions.add(EARLIER, bool(header.get("history_base")) and not self._items.mark())
         if header.get("id") not in self._ids:
             self._omissions.add(JOINED, bool(self._items.mark()))
             self._ids = [*self._ids[-100:], header.get("id")]
 
     def _event(self, record: Record) -> None:
         where, event = record
-        self.shown += event.get("type") in ("user_message", "agent_message")
+        self._shown["older"] += event.get("type") in ("user_message", "agent_message")
+        if event.get("type") == "item_completed" and isinstance(item := event.get("item"), dict):
+            self._shown["newer"] += item.get("type") in ("UserMessage", "AgentMessage")
         if event.get("type") != "thread_rolled_back":
             return
         if not isinstance(turns := event.get("num_turns"), int) or turns < 0:
@@ -130,12 +139,12 @@ class _Rollout:
         if not may_be_an_item(item):
             raise InvalidMessage(f"{where} has a message that is not a Responses item; mend or remove it")
         if item["role"] == "assistant":
-            self.said += 1
+            self._said += 1
             self._items.add(record)
         elif item["role"] != "user":
             self._omissions.add(ADDED)
         elif typed := self._typed(item["content"]):
-            self.said += 1
+            self._said += 1
             self._turns.append(self._items.mark())
             self._items.add(Record(where, item | {"content": typed}))
 
@@ -145,8 +154,9 @@ class _Rollout:
             return content if self._typed([{"text": content}]) else ""
         kept, found = [], {}
         for part in content:
-            text = str(part.get("text"))
-            if omission := next((each for each, start in _NOT_TYPED.items() if start.match(text)), None):
+            text = str(part.get("text")).strip()
+            omission = next((each for each, start in _NOT_TYPED.items() if start.match(text)), None)
+            if omission and _CLOSED.search(text):
                 found[omission] = True
             else:
                 kept.append(part)

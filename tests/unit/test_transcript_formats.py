@@ -71,15 +71,16 @@ def test_an_item_is_stored_without_what_the_api_would_refuse():
 
 
 def test_what_codex_added_is_left_out_and_counted():
+    guidance = "# AGENTS.md instructions for /a\n\n<INSTRUCTIONS>\nBe tidy.\n</INSTRUCTIONS>\n"
     lines = [
         META,
         wrapped(says("developer", "Ask first.")),
-        wrapped(says("user", "# AGENTS.md instructions for /a", "<environment_context>")),
+        wrapped(says("user", guidance, "<environment_context></environment_context>")),
         wrapped({"type": "user_message", "message": "Count the jars."}, "event_msg"),
         *map(wrapped, TURN),
         wrapped({"type": "ghost_snapshot"}),
         wrapped({"message": "Jars were counted."}, "compacted"),
-        wrapped(says("user", "<user_shell_command>ls")),
+        wrapped(says("user", "<user_shell_command>ls</user_shell_command>")),
         wrapped({"content": "Done."}, "inter_agent_communication"),
         wrapped({}, "hologram"),
         wrapped({"id": "s2"}, "session_meta"),
@@ -200,3 +201,31 @@ def test_a_snapshot_comes_back_whatever_its_messages_hold(tmp_path):
     manager = TranscriptManager(tmp_path)
     manager.save(messages, "s")
     assert manager.resume("s") == messages
+
+
+def test_a_rollout_that_goes_on_from_another_says_so():
+    fork = wrapped({"id": "s2", "history_base": {"thread_id": "s1"}}, "session_meta")
+    assert read_and_told(jsonl(fork, *map(wrapped, TURN))) == (
+        MESSAGES,
+        ["left out the earlier history of 1 session, which Codex keeps in another rollout"],
+    )
+
+
+def test_newer_events_are_counted_only_if_no_item_repeats_them():
+    newer = wrapped({"type": "item_completed", "item": {"type": "UserMessage"}}, "event_msg")
+    older = wrapped({"type": "user_message"}, "event_msg")
+    assert read_and_told(jsonl(META, wrapped(TURN[0]), newer, older)) == (MESSAGES[:1], [])
+    with pytest.raises(InvalidArgument, match="1 message that Codex recorded only for display"):
+        read(jsonl(META, newer))
+
+
+@pytest.mark.parametrize(
+    "prompt",
+    [
+        "# AGENTS.md instructions are ignored. Why?",
+        "<skill> is a tag that I do not know.",
+        "<environment_context>A shed.</environment_context>\nCount the jars.",
+    ],
+)
+def test_a_prompt_that_only_starts_like_codexs_own_text_is_kept(prompt):
+    assert read_and_told(jsonl(META, wrapped(says("user", prompt)))) == ([user(text(prompt))], [])
