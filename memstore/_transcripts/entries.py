@@ -20,7 +20,7 @@ def entry_for(message: Any, where: str, when: datetime | None, speaker: str | No
     )
 
 
-def item_entry(record: Record, when: datetime | None) -> EntryLine:
+def item_entry(record: Record, when: datetime | None, speaker: str | None = None) -> EntryLine:
     """For a Responses item. The API would refuse a timestamp in it."""
     where, value = record
     item, _ = to_json({name: field for name, field in value.items() if name != "timestamp"}, where)
@@ -28,7 +28,7 @@ def item_entry(record: Record, when: datetime | None) -> EntryLine:
         translated = Translated(*from_responses(item))
     except InvalidMessage as error:
         raise InvalidMessage(f"{where} cannot be used: {error}") from None
-    return entry_for(translated, where, when)
+    return entry_for(translated, where, when, speaker)
 
 
 def aware(moment: datetime) -> datetime:

@@ -26,20 +26,21 @@ _ITEM_PARTS = (*_ITEM_TEXTS, *_ITEM_MEDIA, "text", "refusal", "input_audio")
 
 
 def messages_or_items(records: Iterator[Record], omissions: Omissions) -> Iterator[EntryLine]:
-    """A message of plain text may be a chat message or a Responses item, so it waits for one that tells."""
+    """A message of text may be a chat message or a Responses item, so it waits for one that tells."""
     with closing(Waiting()) as waiting:
-        are_items, telling = False, []
+        are_items, like_chat, telling = False, False, []
         for record in records:
             value, parts = record.value, _part_types(record.value)
             if is_responses_item(value) or (may_be_an_item(value) and any(k in _ITEM_MEDIA for k in parts)):
                 are_items, telling = True, [record]
                 break
-            has_item_text = any(kind in _ITEM_TEXTS for kind in parts)
-            is_plain = value.keys() <= _ITEM_FIELDS and isinstance(value.get("content"), str)
-            if not (may_be_an_item(value) and (is_plain or has_item_text)) or speaker_in(value):
+            if not may_be_an_item(value):
                 are_items, telling = False, [record]
                 break
-            are_items |= has_item_text
+            has_item_text = any(kind in _ITEM_TEXTS for kind in parts)
+            is_plain = value.keys() <= _ITEM_FIELDS and isinstance(value.get("content"), str)
+            like_chat |= not (is_plain or has_item_text) or bool(speaker_in(value))
+            are_items = (are_items or has_item_text) and not like_chat
             waiting.add(record)
         read = _item if are_items else _message
         for record in chain(waiting, telling, records):
@@ -71,13 +72,14 @@ def may_be_an_item(message: dict[str, Any]) -> bool:
 
 
 def _item(record: Record, omissions: Omissions) -> EntryLine:
-    where, item = record
+    (where, item), speaker = record, None
     if may_be_an_item(item):
+        speaker = speaker_in(item)
         check_fields(record, _ITEM_FIELDS, omissions)
         item = {name: value for name, value in item.items() if name in _ITEM_FIELDS}
     elif not is_responses_item(item):
         raise out_of_place(record)
-    return item_entry(Record(where, item), time_in(record.value))
+    return item_entry(Record(where, item), time_in(record.value), speaker)
 
 
 def _message(record: Record, omissions: Omissions) -> EntryLine:

@@ -229,3 +229,11 @@ def test_newer_events_are_counted_only_if_no_item_repeats_them():
 )
 def test_a_prompt_that_only_starts_like_codexs_own_text_is_kept(prompt):
     assert read_and_told(jsonl(META, wrapped(says("user", prompt)))) == ([user(text(prompt))], [])
+
+
+def test_items_may_begin_with_a_message_that_has_a_time_and_a_name():
+    first = user("Count the jars.") | {"timestamp": "2026-03-01T09:00:00Z", "name": "Ada"}
+    stored = entries(first, CALL, OUTPUT)
+    assert [entry.native["item"] for entry in stored] == [user("Count the jars."), CALL, OUTPUT]
+    assert [entry.speaker for entry in stored] == ["Ada", None, None]
+    assert stored[0].when.isoformat() == "2026-03-01T09:00:00+00:00"
