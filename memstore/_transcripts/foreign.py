@@ -43,6 +43,10 @@ def check_fields(record: Record, read: Set[str], omissions: Omissions) -> None:
         is_carrier = isinstance(value, list | dict) and _CARRIERS.fullmatch(name)
         if is_carrier or (name in _TEXTS and not content):
             raise unknown(where, f"has content in the field {reprlib.repr(name)}")
+        if name == "additional_kwargs" and isinstance(value, dict):  # LlamaIndex keeps its calls there.
+            for inner in filter(_CARRIERS.fullmatch, value):
+                if value[inner]:
+                    raise unknown(where, f"has content in the field {reprlib.repr(inner)} of {name!r}")
         omissions.field(name, value)
 
 

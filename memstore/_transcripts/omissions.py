@@ -1,5 +1,6 @@
 """Counts what an import leaves out or has to guess, so that it can say so once for each kind."""
 
+import re
 import warnings
 from collections import Counter
 from typing import Any, NamedTuple
@@ -38,14 +39,18 @@ _METADATA = frozenset(
     session tools functions tool_choice tool_config toolConfig stop stop_sequences
     response_format output_config stream_options betas""".split()  # noqa: SIM905 - a long list reads better so.
 )
+_CONTENT = re.compile(
+    r"(image|video|audio|file)(_?(url|path))?|prompt|question|answer|response|completion|output",
+    re.IGNORECASE,
+)
 
 
 def _may_be_content(name: str, value: Any) -> bool:
-    """Ids, numbers and single words are not."""
+    """Ids and numbers are not, and nor is a single word unless its field's name says so."""
     if name in _METADATA:
         return False
     if isinstance(value, str):
-        return " " in value.strip() or not value.isascii()
+        return " " in value.strip() or not value.isascii() or bool(value and _CONTENT.fullmatch(name))
     return isinstance(value, list | dict) and bool(value)
 
 

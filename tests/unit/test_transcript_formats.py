@@ -237,3 +237,19 @@ def test_items_may_begin_with_a_message_that_has_a_time_and_a_name():
     assert [entry.native["item"] for entry in stored] == [user("Count the jars."), CALL, OUTPUT]
     assert [entry.speaker for entry in stored] == ["Ada", None, None]
     assert stored[0].when.isoformat() == "2026-03-01T09:00:00+00:00"
+
+
+def test_calls_that_llamaindex_keeps_aside_are_not_half_read():
+    calls = [{"id": "c1", "function": {"name": "look", "arguments": "{}"}}]
+    asking = {"role": "assistant", "content": None, "additional_kwargs": {"tool_calls": calls}}
+    with pytest.raises(InvalidMessage, match=r"line 2 .*'tool_calls'.*format is unknown"):
+        read(jsonl(user("q") | {"additional_kwargs": {"tool_calls": []}}, asking))
+
+
+def test_a_picture_or_an_answer_of_one_word_is_not_dropped_in_silence():
+    document = {"image": "jars.png", "messages": [user("q") | {"image_url": "shelf.png"}], "answer": "Nine"}
+    assert read_and_told(json.dumps(document))[1] == [
+        "left out the field 'image', which is beside the messages",
+        "left out the field 'answer', which is beside the messages",
+        "left the field 'image_url' of 1 message out of contexts and search",
+    ]
