@@ -1,13 +1,14 @@
 """What each line of Claude Code's is: something said, a slash command, or something to leave out."""
 
 import re
+from collections import deque
 from enum import Enum, auto
 from typing import Any
 
 from memstore._errors import InvalidMessage
 from memstore._messages.blocks import blocks_of, blocks_of_type
 from memstore._transcripts.foreign import check_blocks
-from memstore._transcripts.omissions import ADDED, COMMANDS, Omissions
+from memstore._transcripts.omissions import ADDED, COMMANDS, QUEUED, SUBAGENTS, Omissions
 from memstore._transcripts.records import Record
 from memstore._transcripts.shapes import out_of_place, shape_of
 
@@ -40,6 +41,9 @@ class Events:
         self._doubt: InvalidMessage | None = None
         self._command: int | None = None
         self._ran_locally = self._reply_is_due = False
+        self._queue = deque[bool](maxlen=1000)
+        """Whether each thing that waits for the model is a prompt."""
+        self._only_queued = 0
 
     def read(self, record: Record) -> tuple[Kind, dict[str, Any]]:
         """Gives speech and commands as events of the type `user` or `assistant`."""
@@ -49,6 +53,7 @@ class Events:
             raise out_of_place(record)
         if kind == "attachment" and (prompt := _queued_prompt(event.get("attachment"))):
             event = event | {"type": "user", "isMeta": False, "message": {"content": prompt}}
+            self._only_queued -= 1
         elif kind not in ("user", "assistant"):
             return self._unspoken(record), event
         message = event.get("message")
@@ -79,9 +84,23 @@ class Events:
             return Kind.LOCAL
         if event["type"] == "attachment":
             self._omissions.add(ADDED)
+        elif event["type"] == "queue-operation":
+            self._follow_queue(event.get("operation"), event.get("content"))
+        elif event["type"] == "progress" and isinstance(data := event.get("data"), dict):
+            self._omissions.add(SUBAGENTS, data.get("type") == "agent_progress")
         elif event["type"] not in _BOOKKEEPING and not _CARRIERS.isdisjoint(event):
             self._omissions.unknown_line(event["type"])
         return Kind.OTHER
+
+    def _follow_queue(self, operation: Any, content: Any) -> None:
+        """A prompt is removed when a running turn takes it. Some versions write no other line for it."""
+        if operation == "enqueue":
+            self._queue.append(_is_typed(content))
+        elif operation == "popAll":
+            self._queue.clear()
+        elif operation in ("dequeue", "remove"):
+            was_typed = self._queue.popleft() if self._queue else False
+            self._only_queued += operation == "remove" and (_is_typed(content) if content else was_typed)
 
     def task_shown_by(self, n: int, kind: Kind, event: dict[str, Any]) -> int | None:
         """Given line `n`, the number of an earlier command that it shows to be a task.
@@ -103,6 +122,12 @@ class Events:
     def end(self) -> None:
         if self._doubt and not self._is_sure:
             raise self._doubt
+        self._omissions.add(QUEUED, self._only_queued)
+
+
+def _is_typed(queued: Any) -> bool:
+    """What Claude Code queues by itself is in tags."""
+    return bool(queued) and not (isinstance(queued, str) and queued.lstrip().startswith("<"))
 
 
 def _kind_of(event: dict[str, Any], message: dict[str, Any]) -> Kind:

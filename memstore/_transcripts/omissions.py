@@ -22,6 +22,7 @@ SUMMARIES = Omission("left out the summary of {count} compaction{s}, and kept th
 BRIDGED = Omission("bridged {count} gap{s} in the chain of messages by going on from the line before")
 EVENTS = Omission("left out {count} message{s} that Codex recorded only for display")
 EARLIER = Omission("left out the earlier history of {count} session{s}, which Codex keeps in another rollout")
+QUEUED = Omission("left out {count} prompt{s} that Claude Code recorded only in its queue")
 JOINED = Omission("joined {count} more session{s} to the first one in the file")
 ARTIFACTS = Omission("left out {count} tool artifact{s}, which no model is sent")
 INSTRUCTIONS = Omission("kept the system prompt of {count} request{s} only for Pydantic AI's adapter")

@@ -230,3 +230,24 @@ def test_a_file_of_commands_alone_says_why_nothing_is_imported():
         InvalidArgument, match="nothing in the file can be imported: left out 2 lines of local"
     ):
         said(*chained(command("exit"), OUTPUT))
+
+
+def test_a_prompt_that_is_only_in_the_queue_is_told():
+    def queued(content, taken_by):
+        line = {"type": "queue-operation", "operation": "enqueue", "content": content}
+        return [line, {"type": "queue-operation", "operation": taken_by}]
+
+    attached = event(
+        "m", "a", type="attachment", attachment={"type": "queued_command", "prompt": "And lids."}
+    )
+    assert told(*OPENING, *queued("And lids.", "remove")) == [
+        "left out 1 prompt that Claude Code recorded only in its queue"
+    ]
+    assert told(*OPENING, *queued("And lids.", "remove"), attached) == []
+    assert told(*OPENING, *queued("And lids.", "dequeue"), event("m", "a", user("And lids."))) == []
+    assert told(*OPENING, *queued("<task-notification>Done.</task-notification>", "remove")) == []
+
+
+def test_a_subagents_progress_is_counted_with_its_lines():
+    progress = [event(kind, "a", data={"type": kind}) for kind in ("agent_progress", "hook_progress")]
+    assert told(*OPENING, *progress) == ["left out 1 line from subagents"]
