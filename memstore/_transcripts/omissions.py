@@ -1,5 +1,6 @@
 """Counts what an import leaves out or has to guess, so that it can say so once for each kind."""
 
+import re
 import warnings
 from collections import Counter
 from typing import Any, NamedTuple
@@ -20,6 +21,8 @@ ADDED = Omission("left out {count} line{s} of instructions, attachments and noti
 SUMMARIES = Omission("left out the summary of {count} compaction{s}, and kept the messages themselves")
 BRIDGED = Omission("bridged {count} gap{s} in the chain of messages by going on from the line before")
 EVENTS = Omission("left out {count} message{s} that Codex recorded only for display")
+EARLIER = Omission("left out the earlier history of {count} session{s}, which Codex keeps in another rollout")
+QUEUED = Omission("left out {count} prompt{s} that Claude Code recorded only in its queue")
 JOINED = Omission("joined {count} more session{s} to the first one in the file")
 ARTIFACTS = Omission("left out {count} tool artifact{s}, which no model is sent")
 INSTRUCTIONS = Omission("kept the system prompt of {count} request{s} only for Pydantic AI's adapter")
@@ -37,14 +40,18 @@ _METADATA = frozenset(
     session tools functions tool_choice tool_config toolConfig stop stop_sequences
     response_format output_config stream_options betas""".split()  # noqa: SIM905 - a long list reads better so.
 )
+_CONTENT = re.compile(
+    r"(image|video|audio|file)(_?(url|path))?|prompt|question|answer|response|completion|output",
+    re.IGNORECASE,
+)
 
 
 def _may_be_content(name: str, value: Any) -> bool:
-    """Ids, numbers and single words are not."""
+    """Ids and numbers are not, and nor is a single word unless its field's name says so."""
     if name in _METADATA:
         return False
     if isinstance(value, str):
-        return " " in value.strip() or not value.isascii()
+        return " " in value.strip() or not value.isascii() or bool(value and _CONTENT.fullmatch(name))
     return isinstance(value, list | dict) and bool(value)
 
 
