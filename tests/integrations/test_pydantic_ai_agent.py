@@ -259,6 +259,20 @@ async def test_thinking_goes_back_until_a_summary_changes_what_came_before(api, 
     assert (await desk.agent.run("Thanks.", conversation=await desk.load())).output == "Re: Thanks."
 
 
+async def test_a_redacted_result_that_ends_the_history_is_sent_once(api, async_store):
+    def pin(order_id: str) -> str:
+        return "hunter2"
+
+    tools = [pin, Tool(order_status, requires_approval=True)]
+    desk = Desk(api, async_store, tools=tools, output_type=[str, DeferredToolRequests])
+    api.script([call("A", "pin"), call("A")], [call("B", "pin"), call("B")])
+    conversation = (await desk.ask("Go.")).conversation
+    await async_store.session("s").redact(2)
+    approved = conversation.deferred_tool_requests.build_results(approve_all=True)
+    await desk.agent.run(conversation=conversation, deferred_tool_results=approved)
+    assert "hunter2" not in desk.sent and desk.sent.count("A is in Leeds.") == 1 and api.refusals == []
+
+
 async def test_a_run_that_could_not_be_saved_does_not_start(desk):
     await desk.ask("One")
     stale = await desk.load()

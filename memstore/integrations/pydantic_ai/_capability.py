@@ -94,6 +94,7 @@ async def _unsaved(
     has_begun = any(isinstance(each, ModelResponse) and each.run_id == run_id for each in messages)
     found, is_empty = None, True
     stored_parts: set[Hashable] = set()
+    redacted_at = None
     async for entry in newest_first(session):
         if not (each := seen(session, entry)):
             continue
@@ -103,8 +104,11 @@ async def _unsaved(
             found = (
                 max(map(places.__getitem__, keys & places.keys()), default=None) if found is None else found
             )
+            if each.item is None and links_of(entry):
+                redacted_at = redacted_at or stored.timestamp
         elif found is None and mark_of(stored) in places:
-            return messages[places[mark_of(stored)] + 1 :]
+            after = messages[places[mark_of(stored)] + 1 :]
+            return _made_since(redacted_at, after) if redacted_at else after
         elif found is not None or (links_of(entry) and not has_begun):
             break
     if is_empty:
@@ -119,6 +123,17 @@ async def _unsaved(
     joined = cast(ModelRequest, messages[found])
     rest = replace(joined, parts=[part for part in joined.parts if _key(part) not in stored_parts])
     return [rest, *messages[found + 1 :]] if rest.parts else messages[found + 1 :]
+
+
+def _made_since(time: datetime, messages: list[ModelMessage]) -> list[ModelMessage]:
+    """Redaction erases the times of a request's parts, so a run's copies of them are known by their age."""
+    newer: list[ModelMessage] = []
+    for message in messages:
+        if isinstance(message, ModelResponse):
+            newer.append(message)
+        elif parts := [p for p in message.parts if not hasattr(p, "timestamp") or p.timestamp > time]:
+            newer.append(replace(message, parts=parts))
+    return newer
 
 
 async def _opening(session: AsyncSession) -> ModelMessage | None:
