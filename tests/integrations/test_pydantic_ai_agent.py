@@ -273,6 +273,19 @@ async def test_a_redacted_result_that_ends_the_history_is_sent_once(api, async_s
     assert "hunter2" not in desk.sent and desk.sent.count("A is in Leeds.") == 1 and api.refusals == []
 
 
+@pytest.mark.parametrize("limit", [None, 4])
+async def test_a_prompt_that_appends_its_changes_ends_on_the_current_one(api, async_store, limit):
+    desk = Desk(api, async_store)
+    desk.agent.system_prompt(on_change="append", name="plan")(lambda ctx: f"Plan {ctx.deps}.")
+    for number, plan in enumerate("AABBBAAABBBBBB"):
+        if number == 13:
+            assert await async_store.session("s").compact(lambda _: "They spoke of crates.")
+        api.script("Noted.")
+        await desk.ask(FILLER * 2, limit=limit, deps=plan)
+        request = api.requests[-1]
+        assert dump([request["system"], request["messages"]]).rpartition("Plan ")[2][0] == plan
+
+
 async def test_a_run_that_could_not_be_saved_does_not_start(desk):
     await desk.ask("One")
     stale = await desk.load()

@@ -68,7 +68,8 @@ class SessionContext(AbstractCapability[Any]):
         self.receipts[session.id] = context.receipt
         if len(self.receipts) > _MOST_RECEIPTS:
             self.receipts.pop(next(iter(self.receipts)), None)
-        return replace(request_context, messages=_led_by(prompt, _to_send(context, messages)))
+        sent = _led_by(prompt, _to_send(context, messages))
+        return replace(request_context, messages=_restated(sent, [ModelRequest(prompt), *messages]))
 
 
 def _key(part: object) -> Hashable:
@@ -188,3 +189,18 @@ def _led_by(prompt: list[SystemPromptPart], sent: list[ModelMessage]) -> list[Mo
     if isinstance(first, ModelResponse):
         return [ModelRequest(prompt), *sent]
     return [replace(first, parts=[*prompt, *first.parts[len(had) :]]), *sent[1:]]
+
+
+def _restated(sent: list[ModelMessage], said: list[ModelMessage]) -> list[ModelMessage]:
+    """A prompt that appends its changes must end on its newest, though the context may have left that out."""
+    parts = (part for message in said for part in message.parts)
+    newest = {p.context_id: p for p in parts if isinstance(p, SystemPromptPart) and p.context_id}
+    for index in reversed(range(len(sent))):
+        if newest and isinstance(message := sent[index], ModelRequest):
+            current = [
+                newest.pop(p.context_id or "", p) if isinstance(p, SystemPromptPart) else p
+                for p in reversed(message.parts)
+            ][::-1]
+            if current != list(message.parts):
+                sent[index] = replace(message, parts=current)
+    return sent
