@@ -10,7 +10,7 @@ from pydantic_ai import Agent, DeferredToolRequests, Tool
 from pydantic_ai.capabilities import ProcessHistory
 from pydantic_ai.conversation import Conversation
 from pydantic_ai.conversation_store import ConversationConflict
-from pydantic_ai.messages import ModelRequest, UserPromptPart
+from pydantic_ai.messages import ModelRequest, ModelResponse, TextPart, UserPromptPart
 from pydantic_ai.models.anthropic import AnthropicModel
 from pydantic_ai.providers.anthropic import AnthropicProvider
 
@@ -284,6 +284,14 @@ async def test_a_prompt_that_appends_its_changes_ends_on_the_current_one(api, as
         await desk.ask(FILLER * 2, limit=limit, deps=plan)
         request = api.requests[-1]
         assert dump([request["system"], request["messages"]]).rpartition("Plan ")[2][0] == plan
+
+
+async def test_a_conversation_may_end_on_two_replies_that_the_program_made(desk):
+    conversation = (await desk.ask("One")).conversation
+    conversation.messages += [ModelResponse([TextPart(text)]) for text in ("Hold on.", "I am back.")]
+    await desk.conversations.save(conversation)
+    await desk.ask("Two")
+    assert desk.sent.count("Hold on.") == desk.sent.count("I am back.") == 1
 
 
 async def test_a_run_that_could_not_be_saved_does_not_start(desk):

@@ -84,7 +84,8 @@ async def _unsaved(
 ) -> list[ModelMessage]:
     """What follows the newest of the run's messages that is stored.
 
-    A run joins neighbouring requests, so those are matched by their parts.
+    A run joins neighbouring requests, so those are matched by their parts. It also joins neighbouring
+    replies that no model made, so it may lack one of those.
     """
     places: dict[Hashable, int] = {}
     for index, message in enumerate(messages):
@@ -110,7 +111,7 @@ async def _unsaved(
         elif found is None and mark_of(stored) in places:
             after = messages[places[mark_of(stored)] + 1 :]
             return _made_since(redacted_at, after) if redacted_at else after
-        elif found is not None or (links_of(entry) and not has_begun):
+        elif found is not None or (links_of(entry) and stored.model_name and not has_begun):
             break
     if is_empty:
         return messages
