@@ -294,6 +294,13 @@ async def test_a_conversation_may_end_on_two_replies_that_the_program_made(desk)
     assert desk.sent.count("Hold on.") == desk.sent.count("I am back.") == 1
 
 
+@pytest.mark.parametrize("leading", [[], [{"role": "system", "content": "Be kind."}]])
+async def test_a_conversation_may_open_on_a_greeting(desk, async_store, leading):
+    await async_store.session("s").append(*leading, {"role": "assistant", "content": "Welcome."})
+    await desk.ask("Hello")
+    assert desk.sent.count("Welcome.") == desk.sent.count("Be kind.") == 1
+
+
 async def test_a_run_that_could_not_be_saved_does_not_start(desk):
     await desk.ask("One")
     stale = await desk.load()

@@ -9,7 +9,7 @@ from typing import Any, cast
 from pydantic_ai import RunContext
 from pydantic_ai.capabilities import AbstractCapability
 from pydantic_ai.conversation_store import ConversationConflict
-from pydantic_ai.messages import ModelMessage, ModelRequest, ModelResponse, SystemPromptPart
+from pydantic_ai.messages import ModelMessage, ModelRequest, ModelResponse, SystemPromptPart, UserPromptPart
 from pydantic_ai.models import ModelRequestContext
 
 from memstore import AsyncSession, Context, InvalidArgument
@@ -180,15 +180,16 @@ def _to_send(context: Context, messages: list[ModelMessage]) -> list[ModelMessag
         else:
             sent.append(own.get(identity(stored := from_item(item)), stored))
         tool_names |= tool_names_in(standing_for)
+    first = next((n for n, each in enumerate(context.messages) if each["role"] != "system"), 0)
+    if isinstance(sent[first], ModelResponse):  # Claude refuses a conversation that opens on a greeting.
+        sent.insert(first, ModelRequest([UserPromptPart("(The conversation begins.)")]))
     return sent
 
 
 def _led_by(prompt: list[SystemPromptPart], sent: list[ModelMessage]) -> list[ModelMessage]:
-    first, had = sent[0], system_prompt_of(sent[0])
+    first, had = cast(ModelRequest, sent[0]), system_prompt_of(sent[0])
     if had == prompt:
         return sent
-    if isinstance(first, ModelResponse):
-        return [ModelRequest(prompt), *sent]
     return [replace(first, parts=[*prompt, *first.parts[len(had) :]]), *sent[1:]]
 
 
