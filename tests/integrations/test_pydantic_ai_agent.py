@@ -5,8 +5,8 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
-from pydantic import BaseModel
-from pydantic_ai import Agent, DeferredToolRequests, Tool
+from pydantic import BaseModel, Field
+from pydantic_ai import Agent, DeferredToolRequests, PromptedOutput, Tool, ToolReturn
 from pydantic_ai.capabilities import ProcessHistory
 from pydantic_ai.conversation import Conversation
 from pydantic_ai.conversation_store import ConversationConflict
@@ -299,6 +299,30 @@ async def test_a_conversation_may_open_on_a_greeting(desk, async_store, leading)
     await async_store.session("s").append(*leading, {"role": "assistant", "content": "Welcome."})
     await desk.ask("Hello")
     assert desk.sent.count("Welcome.") == desk.sent.count("Be kind.") == 1
+
+
+async def test_a_prompted_outputs_schema_counts_toward_the_budget(api, async_store):
+    class Verdict(BaseModel):
+        reason: str = Field("", description=FILLER * 50)
+
+    desk = Desk(api, async_store, output_type=PromptedOutput(Verdict))
+    for _ in range(10):
+        api.script("{}")
+        await desk.ask(FILLER * 12)
+    assert max(map(size, api.requests)) <= SMALL.context_tokens
+
+
+async def test_a_deferred_tool_counts_once_it_is_found(api, async_store):
+    def unlock(order_id: str) -> ToolReturn:
+        return ToolReturn("Unlocked.", tools=["order_status"])
+
+    tools = [unlock, Tool(order_status, description=FILLER * 50, defer_loading=True)]
+    desk = Desk(api, async_store, tools=tools, name="claude-haiku-4-5")
+    for replies, least, most in ((["Hi."], 0, 1500), ([[call("A", "unlock")], "Done."], 1500, 3000)):
+        api.script(*replies)
+        await desk.ask("Hello")
+        status = await async_store.session("s").status()
+        assert least <= status.tokens - status.total_tokens < most
 
 
 async def test_a_run_that_could_not_be_saved_does_not_start(desk):

@@ -14,7 +14,7 @@ from pydantic_ai.models import ModelRequestContext
 
 from memstore import AsyncSession, Context, InvalidArgument
 from memstore.adapters import owner_of
-from memstore.integrations._blocks import text_block
+from memstore.integrations._blocks import json_text, text_block
 from memstore.integrations.pydantic_ai._history import links_of, newest_first, seen
 from memstore.integrations.pydantic_ai._rebuild import from_message, tool_names_in
 from memstore.integrations.pydantic_ai._translate import (
@@ -52,13 +52,16 @@ class SessionContext(AbstractCapability[Any]):
         unsaved, opening = await _unsaved(session, messages, ctx.run_id), await _opening(session)
         prompt = await _system_prompt(ctx, messages[0], opening)
         given = request_context.model_request_parameters
+        system = [part.content for part in (*prompt, *(given.instruction_parts or ()))]
+        if given.output_object and not given.output_tools:
+            system.append(json_text(given.output_object.json_schema))
         context = await session.context(
             native=FORMAT,
-            system=[text_block(part.content) for part in (*prompt, *(given.instruction_parts or ()))],
+            system=[text_block(text) for text in system],
             tools=[
                 {"name": t.name, "description": t.description or "", "input_schema": t.parameters_json_schema}
                 for t in (*given.function_tools, *given.output_tools)
-                if not t.defer_loading
+                if not t.defer_loading or t.name in ctx.discovered_tool_names
             ],
             unsaved=[
                 to_entry(message, "a message of this run", opens=not (opening or index))
