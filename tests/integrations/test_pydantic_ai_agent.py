@@ -5,12 +5,12 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
-from pydantic import BaseModel
-from pydantic_ai import Agent, DeferredToolRequests, Tool
+from pydantic import BaseModel, Field
+from pydantic_ai import Agent, DeferredToolRequests, PromptedOutput, Tool, ToolReturn
 from pydantic_ai.capabilities import ProcessHistory
 from pydantic_ai.conversation import Conversation
 from pydantic_ai.conversation_store import ConversationConflict
-from pydantic_ai.messages import ModelRequest, UserPromptPart
+from pydantic_ai.messages import ModelRequest, ModelResponse, TextPart, UserPromptPart
 from pydantic_ai.models.anthropic import AnthropicModel
 from pydantic_ai.providers.anthropic import AnthropicProvider
 
@@ -257,6 +257,72 @@ async def test_thinking_goes_back_until_a_summary_changes_what_came_before(api, 
     assert "Thought 0." in desk.sent
     await async_store.session("s").compact(lambda _: "They spoke of crates.")
     assert (await desk.agent.run("Thanks.", conversation=await desk.load())).output == "Re: Thanks."
+
+
+async def test_a_redacted_result_that_ends_the_history_is_sent_once(api, async_store):
+    def pin(order_id: str) -> str:
+        return "hunter2"
+
+    tools = [pin, Tool(order_status, requires_approval=True)]
+    desk = Desk(api, async_store, tools=tools, output_type=[str, DeferredToolRequests])
+    api.script([call("A", "pin"), call("A")], [call("B", "pin"), call("B")])
+    conversation = (await desk.ask("Go.")).conversation
+    await async_store.session("s").redact(2)
+    approved = conversation.deferred_tool_requests.build_results(approve_all=True)
+    await desk.agent.run(conversation=conversation, deferred_tool_results=approved)
+    assert "hunter2" not in desk.sent and desk.sent.count("A is in Leeds.") == 1 and api.refusals == []
+
+
+@pytest.mark.parametrize("limit", [None, 4])
+async def test_a_prompt_that_appends_its_changes_ends_on_the_current_one(api, async_store, limit):
+    desk = Desk(api, async_store)
+    desk.agent.system_prompt(on_change="append", name="plan")(lambda ctx: f"Plan {ctx.deps}.")
+    for number, plan in enumerate("AABBBAAABBBBBB"):
+        if number == 13:
+            assert await async_store.session("s").compact(lambda _: "They spoke of crates.")
+        api.script("Noted.")
+        await desk.ask(FILLER * 2, limit=limit, deps=plan)
+        request = api.requests[-1]
+        assert dump([request["system"], request["messages"]]).rpartition("Plan ")[2][0] == plan
+
+
+async def test_a_conversation_may_end_on_two_replies_that_the_program_made(desk):
+    conversation = (await desk.ask("One")).conversation
+    conversation.messages += [ModelResponse([TextPart(text)]) for text in ("Hold on.", "I am back.")]
+    await desk.conversations.save(conversation)
+    await desk.ask("Two")
+    assert desk.sent.count("Hold on.") == desk.sent.count("I am back.") == 1
+
+
+@pytest.mark.parametrize("leading", [[], [{"role": "system", "content": "Be kind."}]])
+async def test_a_conversation_may_open_on_a_greeting(desk, async_store, leading):
+    await async_store.session("s").append(*leading, {"role": "assistant", "content": "Welcome."})
+    await desk.ask("Hello")
+    assert desk.sent.count("Welcome.") == desk.sent.count("Be kind.") == 1
+
+
+async def test_a_prompted_outputs_schema_counts_toward_the_budget(api, async_store):
+    class Verdict(BaseModel):
+        reason: str = Field("", description=FILLER * 50)
+
+    desk = Desk(api, async_store, output_type=PromptedOutput(Verdict))
+    for _ in range(10):
+        api.script("{}")
+        await desk.ask(FILLER * 12)
+    assert max(map(size, api.requests)) <= SMALL.context_tokens
+
+
+async def test_a_deferred_tool_counts_once_it_is_found(api, async_store):
+    def unlock(order_id: str) -> ToolReturn:
+        return ToolReturn("Unlocked.", tools=["order_status"])
+
+    tools = [unlock, Tool(order_status, description=FILLER * 50, defer_loading=True)]
+    desk = Desk(api, async_store, tools=tools, name="claude-haiku-4-5")
+    for replies, least, most in ((["Hi."], 0, 1500), ([[call("A", "unlock")], "Done."], 1500, 3000)):
+        api.script(*replies)
+        await desk.ask("Hello")
+        status = await async_store.session("s").status()
+        assert least <= status.tokens - status.total_tokens < most
 
 
 async def test_a_run_that_could_not_be_saved_does_not_start(desk):

@@ -9,12 +9,12 @@ from typing import Any, cast
 from pydantic_ai import RunContext
 from pydantic_ai.capabilities import AbstractCapability
 from pydantic_ai.conversation_store import ConversationConflict
-from pydantic_ai.messages import ModelMessage, ModelRequest, ModelResponse, SystemPromptPart
+from pydantic_ai.messages import ModelMessage, ModelRequest, ModelResponse, SystemPromptPart, UserPromptPart
 from pydantic_ai.models import ModelRequestContext
 
 from memstore import AsyncSession, Context, InvalidArgument
 from memstore.adapters import owner_of
-from memstore.integrations._blocks import text_block
+from memstore.integrations._blocks import json_text, text_block
 from memstore.integrations.pydantic_ai._history import links_of, newest_first, seen
 from memstore.integrations.pydantic_ai._rebuild import from_message, tool_names_in
 from memstore.integrations.pydantic_ai._translate import (
@@ -52,13 +52,16 @@ class SessionContext(AbstractCapability[Any]):
         unsaved, opening = await _unsaved(session, messages, ctx.run_id), await _opening(session)
         prompt = await _system_prompt(ctx, messages[0], opening)
         given = request_context.model_request_parameters
+        system = [part.content for part in (*prompt, *(given.instruction_parts or ()))]
+        if given.output_object and not given.output_tools:
+            system.append(json_text(given.output_object.json_schema))
         context = await session.context(
             native=FORMAT,
-            system=[text_block(part.content) for part in (*prompt, *(given.instruction_parts or ()))],
+            system=[text_block(text) for text in system],
             tools=[
                 {"name": t.name, "description": t.description or "", "input_schema": t.parameters_json_schema}
                 for t in (*given.function_tools, *given.output_tools)
-                if not t.defer_loading
+                if not t.defer_loading or t.name in ctx.discovered_tool_names
             ],
             unsaved=[
                 to_entry(message, "a message of this run", opens=not (opening or index))
@@ -68,7 +71,8 @@ class SessionContext(AbstractCapability[Any]):
         self.receipts[session.id] = context.receipt
         if len(self.receipts) > _MOST_RECEIPTS:
             self.receipts.pop(next(iter(self.receipts)), None)
-        return replace(request_context, messages=_led_by(prompt, _to_send(context, messages)))
+        sent = _led_by(prompt, _to_send(context, messages))
+        return replace(request_context, messages=_restated(sent, [ModelRequest(prompt), *messages]))
 
 
 def _key(part: object) -> Hashable:
@@ -83,7 +87,8 @@ async def _unsaved(
 ) -> list[ModelMessage]:
     """What follows the newest of the run's messages that is stored.
 
-    A run joins neighbouring requests, so those are matched by their parts.
+    A run joins neighbouring requests, so those are matched by their parts. It also joins neighbouring
+    replies that no model made, so it may lack one of those.
     """
     places: dict[Hashable, int] = {}
     for index, message in enumerate(messages):
@@ -94,6 +99,7 @@ async def _unsaved(
     has_begun = any(isinstance(each, ModelResponse) and each.run_id == run_id for each in messages)
     found, is_empty = None, True
     stored_parts: set[Hashable] = set()
+    redacted_at = None
     async for entry in newest_first(session):
         if not (each := seen(session, entry)):
             continue
@@ -103,9 +109,12 @@ async def _unsaved(
             found = (
                 max(map(places.__getitem__, keys & places.keys()), default=None) if found is None else found
             )
+            if each.item is None and links_of(entry):
+                redacted_at = redacted_at or stored.timestamp
         elif found is None and mark_of(stored) in places:
-            return messages[places[mark_of(stored)] + 1 :]
-        elif found is not None or (links_of(entry) and not has_begun):
+            after = messages[places[mark_of(stored)] + 1 :]
+            return _made_since(redacted_at, after) if redacted_at else after
+        elif found is not None or (links_of(entry) and stored.model_name and not has_begun):
             break
     if is_empty:
         return messages
@@ -119,6 +128,17 @@ async def _unsaved(
     joined = cast(ModelRequest, messages[found])
     rest = replace(joined, parts=[part for part in joined.parts if _key(part) not in stored_parts])
     return [rest, *messages[found + 1 :]] if rest.parts else messages[found + 1 :]
+
+
+def _made_since(time: datetime, messages: list[ModelMessage]) -> list[ModelMessage]:
+    """Redaction erases the times of a request's parts, so a run's copies of them are known by their age."""
+    newer: list[ModelMessage] = []
+    for message in messages:
+        if isinstance(message, ModelResponse):
+            newer.append(message)
+        elif parts := [p for p in message.parts if not hasattr(p, "timestamp") or p.timestamp > time]:
+            newer.append(replace(message, parts=parts))
+    return newer
 
 
 async def _opening(session: AsyncSession) -> ModelMessage | None:
@@ -163,13 +183,29 @@ def _to_send(context: Context, messages: list[ModelMessage]) -> list[ModelMessag
         else:
             sent.append(own.get(identity(stored := from_item(item)), stored))
         tool_names |= tool_names_in(standing_for)
+    first = next((n for n, each in enumerate(context.messages) if each["role"] != "system"), 0)
+    if isinstance(sent[first], ModelResponse):  # Claude refuses a conversation that opens on a greeting.
+        sent.insert(first, ModelRequest([UserPromptPart("(The conversation begins.)")]))
     return sent
 
 
 def _led_by(prompt: list[SystemPromptPart], sent: list[ModelMessage]) -> list[ModelMessage]:
-    first, had = sent[0], system_prompt_of(sent[0])
+    first, had = cast(ModelRequest, sent[0]), system_prompt_of(sent[0])
     if had == prompt:
         return sent
-    if isinstance(first, ModelResponse):
-        return [ModelRequest(prompt), *sent]
     return [replace(first, parts=[*prompt, *first.parts[len(had) :]]), *sent[1:]]
+
+
+def _restated(sent: list[ModelMessage], said: list[ModelMessage]) -> list[ModelMessage]:
+    """A prompt that appends its changes must end on its newest, though the context may have left that out."""
+    parts = (part for message in said for part in message.parts)
+    newest = {p.context_id: p for p in parts if isinstance(p, SystemPromptPart) and p.context_id}
+    for index in reversed(range(len(sent))):
+        if newest and isinstance(message := sent[index], ModelRequest):
+            current = [
+                newest.pop(p.context_id or "", p) if isinstance(p, SystemPromptPart) else p
+                for p in reversed(message.parts)
+            ][::-1]
+            if current != list(message.parts):
+                sent[index] = replace(message, parts=current)
+    return sent
