@@ -9,7 +9,7 @@ It needs the `pydantic-ai` extra, ANTHROPIC_API_KEY, and a Redis (MEMSTORE_REDIS
 import argparse
 import asyncio
 
-from pydantic_ai import Agent
+from pydantic_ai import Agent, UsageLimits
 from pydantic_ai.conversation import Conversation
 
 from memstore import AsyncMemStore
@@ -33,7 +33,9 @@ async def main(id: str, questions: list[str]) -> None:
         for question in questions:
             async with store.session(id).turn():  # Other processes wait, so that no save conflicts.
                 conversation = await conversations.load(id, limit=10) or Conversation(conversation_id=id)
-                result = await agent.run(question, conversation=conversation)
+                # Pydantic AI's limit counts the whole conversation's requests.
+                limits = UsageLimits(request_limit=conversation.usage.requests + 50)
+                result = await agent.run(question, conversation=conversation, usage_limits=limits)
                 await conversations.save(result)
             print(result.output)
 

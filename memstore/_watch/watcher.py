@@ -199,6 +199,8 @@ class Watcher:
         run = run_at(self._runs or [], row.seq)
         moved = {"position": row.seq + 1, "head": mark(head)}
         live = int(row.live or "0", 16)
+        if live:
+            yield from self._live(live, [])  # Any other text that the reader has had was never stored.
         if live and (live == self._cursor.live or row.seq >= self._joined_at) and not (run or row.redacted):
             text = reply_text(row.message)
             if live == self._cursor.live and self._cursor.characters > len(text):

@@ -354,6 +354,22 @@ def test_a_reset_discards_live_text_before_it_comes_again(sync_store, model):
     assert texts(later) == LONG and "discarded" in kinds(session.watch(reset.cursor, timeout=0))
 
 
+def test_text_that_was_never_stored_is_discarded_before_a_later_reply(sync_store, model):
+    session = sync_store.session("s")
+    session.append("Earlier.")
+    events = session.watch(timeout=0)
+    model.script(SLOW, "Another answer.")
+    writing = session.stream(model.client(), "Go.", live=True, **MODEL)
+    next(writing)
+    had = list(events)[-1]
+    session.end_turn()
+    with contextlib.suppress(TurnLost):
+        writing.close()
+    session.run(model.client(), "Again.", live=True, **MODEL)
+    later = list(session.watch(had.cursor, timeout=0))
+    assert (had.kind, kinds(later)) == ("text", ["entry", "discarded", "entry"])
+
+
 def test_a_mistake_in_the_arguments_is_named(session, stream, model):
     with pytest.raises(InvalidArgument, match="takes no `on_text`"):
         stream("Go.", on_text=print)
