@@ -53,12 +53,16 @@ class SummaryRequest:
     entries: tuple[Entry, ...]
     max_tokens: int
     """The size to aim under."""
-    instructions: str = field(default_factory=lambda: _INSTRUCTIONS, repr=False)
-    """memstore's own system prompt for a summary. Send it with `prompt()` as the user's message."""
+    instructions: str = field(default="", repr=False)
+    """By default memstore's own system prompt for a summary. Send it with `prompt()` as the user's message."""
     session_id: str | None = None
     """None for a plain list of messages."""
     owner: str | None = None
     """The name of the session's owner, if it has one."""
+
+    def __post_init__(self) -> None:
+        if not self.instructions:
+            object.__setattr__(self, "instructions", _INSTRUCTIONS)
 
     @property
     def messages(self) -> list[Message]:

@@ -93,7 +93,7 @@ def test_a_child_renews_its_own_leases_and_wakes_its_own_waiters(run):
         store = MemStore(turn_ttl=3)
         def use(id):
             session = store.session(id, agent="a")
-            assert session.mailbox.receive(wait=0.05) == []
+            assert session.mailbox.receive(wait=0.3) == []
             with session.turn("Hi"):
                 return {thread.name for thread in threading.enumerate()}
         def check():

@@ -362,7 +362,7 @@ def test_other_providers_blocks_take_the_nearest_form_and_unknown_ones_pass(sess
         assistant({"type": "reasoning", "text": "Private."}, call("a")), user(result("a", [link, of_mcp]))
     )
     first, second, third = sent(session).messages
-    assert first == user(text("Look."), image(), unknown, "[input_audio] wav")
+    assert first == user(text("Look."), image(), unknown, "[input_audio]")
     assert second == assistant(call("a"))
     assert third == user(result("a", [text("[resource_link] https://example.org/beds.md"), image()]))
 

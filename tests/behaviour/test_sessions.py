@@ -119,7 +119,7 @@ BAD = {
     r"append\(\*messages\)": lambda: [user("a")],
     "has no role": lambda: {"content": "x"},
     "role 'robot'": lambda: {"role": "robot", "content": "x"},
-    "OpenAI": lambda: {"role": "tool", "content": "x"},
+    "no tool_call_id": lambda: {"role": "tool", "content": "x"},
     "content None": lambda: {"role": "user"},
     r"content\[0\]": lambda: {"role": "user", "content": ["bare"]},
     r"nan.*\['input'\]\['x'\]": lambda: assistant(call("a", x=float("nan"))),

@@ -1,5 +1,6 @@
 """A real Redis on loopback, and a proxy that loses its replies."""
 
+import collections
 import contextlib
 import random
 import socket
@@ -11,13 +12,18 @@ import redis
 from memstore._local import server_binary
 from support.waiting import wait_until
 
+_GIVEN = collections.deque(maxlen=100)
+"""A topology chooses all its ports before it starts a server."""
+
 
 def free_port():
     """Below the range of outgoing connections, which could take it while its server restarts."""
     while True:
         port = random.SystemRandom().randrange(10_000, 32_000)
         with contextlib.suppress(OSError), socket.create_server(("127.0.0.1", port)):
-            return port
+            if port not in _GIVEN:
+                _GIVEN.append(port)
+                return port
 
 
 class RedisServer:
