@@ -54,7 +54,7 @@ class SummaryRequest:
     max_tokens: int
     """The size to aim under."""
     instructions: str = field(default="", repr=False)
-    """By default memstore's own system prompt for a summary. Send it with `prompt()` as the user's message."""
+    """The system prompt, by default memstore's own. Send it with `prompt()` as the user's message."""
     session_id: str | None = None
     """None for a plain list of messages."""
     owner: str | None = None
