@@ -12,6 +12,7 @@ import argparse
 import re
 from collections import Counter
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from itertools import groupby
 from operator import attrgetter
@@ -64,7 +65,8 @@ def measure(
     brief: bool,
 ) -> Counter[str]:
     """The conversation is one session. A second, which is never summarised, is there for comparison."""
-    session, window = store.session(policy=policy), store.session(policy=policy)
+    session = store.session(policy=policy)
+    window = store.session(policy=replace(policy, enabled=False))  # The worker that indexes also compacts.
     replay(session, conversation.said, summarizer)
     ways = {"recall": (session, True)}
     if not brief:
@@ -76,6 +78,7 @@ def measure(
             "recall, no summary": (window, True),
         }
     index()
+    assert not window.summaries()
     summary = words(" ".join(summary.text for summary in session.summaries()[-1:]))
 
     status = session.status()
