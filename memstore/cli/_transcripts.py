@@ -28,9 +28,12 @@ def export(
         Path | None, typer.Option("--output", "-o", help="The file to write.", show_default="standard output")
     ] = None,
     messages: Annotated[bool, typer.Option("--messages", help="Only the messages, one a line.")] = False,
-    markdown: Annotated[bool, typer.Option("--markdown", help="Something to read.")] = False,
+    markdown: Annotated[
+        bool, typer.Option("--markdown", help="A Markdown page for people, which cannot be imported.")
+    ] = False,
     salvage: Annotated[
-        bool, typer.Option("--salvage", help="Of a damaged session, every message that can be read.")
+        bool,
+        typer.Option("--salvage", help="If the session is damaged, write the messages that can be read."),
     ] = False,
 ) -> None:
     """Write a session as JSON lines, from which `import` restores it whole."""
