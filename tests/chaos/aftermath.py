@@ -44,10 +44,10 @@ def harm_objects(cast, sessions):
     """One of each session's is removed, emptied, cut and changed in turn, and then put back."""
     dice = random.Random(cast.plan.seed)
     for id, stored in sessions.items():
-        if not stored.objects or stored.damage:
+        if not stored.needed_objects or stored.damage:
             continue
         cast.store.session(id).archive()
-        path = cast.storage.volume / dice.choice(stored.objects)
+        path = cast.storage.volume / dice.choice(stored.needed_objects)
         data = path.read_bytes()
         harms = {
             "missing": None,

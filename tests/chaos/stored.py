@@ -37,6 +37,8 @@ class Stored:
     """Each watcher's notes."""
     objects: list = field(default_factory=list)
     """The paths of those that Redis lists, for rows."""
+    needed_objects: list = field(default_factory=list)
+    """Those that a read needs. Redis itself has what replaces a redacted row."""
     summary_objects: list = field(default_factory=list)
     archived_tags: dict = field(default_factory=dict)
     """The object that has each."""
@@ -59,13 +61,15 @@ def _pairs(flat):
     return {name.decode(): value for name, value in zip(flat[::2], flat[1::2], strict=True)}
 
 
-def _read_objects(stored, session_id, folder, records, storage, key):
+def _read_objects(stored, session_id, folder, records, patches, storage, key):
     """Gives their rows, with None for each that cannot be read."""
     rows = []
     for record in records:
         name = record.decode().partition(" ")[2]
         start, stop = map(int, name.split("-")[:2])
         stored.objects.append(path := f"{folder}/{name}")
+        if any(str(seq) not in patches for seq in range(start, stop)):
+            stored.needed_objects.append(path)
         try:
             header, *lines = storage.lines_of(path, key)
         except (OSError, ZstdError, InvalidTag) as error:
@@ -115,7 +119,7 @@ def read_session(client, session_id, storage):
             yield id.decode(), fields, tag_in(key.opened(fields[b"body"]).decode())
 
     archived = _read_objects(
-        stored, session_id, state.get("archive", b"").decode(), records[1:], storage, key
+        stored, session_id, state.get("archive", b"").decode(), records[1:], patches, storage, key
     )
     for seq in filter(str.isdigit, patches):
         archived[int(seq)] = read(patches[seq])
