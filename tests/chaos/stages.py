@@ -12,6 +12,7 @@ from support.topologies import SentinelSet
 from support.waiting import wait_until
 
 DURABLE = ("--appendonly", "yes", "--appendfsync", "always")
+_LOGGED = ("--logfile", "redis.log")
 _REPLICA_WAITS = {"min_replicas": 1, "replica_timeout": 3}
 
 
@@ -31,7 +32,7 @@ def rewrite_log(server):
 
 class StandaloneStage:
     def __init__(self, directory, stack):
-        self._redis = stack.enter_context(RedisServer(directory, *DURABLE))
+        self._redis = stack.enter_context(RedisServer(directory, *DURABLE, *_LOGGED))
         self.url, self.settings = self._redis.url, {}
         self.rq_options = ("--url", self.url)
         """What tells a stock RQ worker where the queue is."""
@@ -54,7 +55,7 @@ class StandaloneStage:
 
 class SentinelStage(StandaloneStage):
     def __init__(self, directory, stack):
-        self._redis = stack.enter_context(SentinelSet(directory))
+        self._redis = stack.enter_context(SentinelSet(directory, *_LOGGED))
         self.url, self.settings = self._redis.url, _REPLICA_WAITS
         hosts = [("127.0.0.1", sentinel.port) for sentinel in self._redis.sentinels]
         sentinel = {"INSTANCES": hosts, "MASTER_NAME": "memstore"}
@@ -112,7 +113,7 @@ class SentinelStage(StandaloneStage):
 
 class ClusterStage(StandaloneStage):
     def __init__(self, directory, stack):
-        self._redis = stack.enter_context(ReplicatedCluster(directory, *DURABLE))
+        self._redis = stack.enter_context(ReplicatedCluster(directory, *DURABLE, *_LOGGED))
         self.url, self.settings = self._redis.url, _REPLICA_WAITS | {"queue_url": self._redis.queue_url}
         self.rq_options = ("--url", self._redis.queue_url)
 
