@@ -21,6 +21,7 @@ from memstore.testing._signing import Prefix
 from memstore.testing._usage import request_tokens
 from support.messages import FILLER, assistant, call, result, text, thinking, user
 
+_PAST_THE_TALKERS = 200  # As new sessions are made, none may get the id of a talker's.
 NAMES = ("ann", "bob", "cy")
 WEIGHTS = {
     "append": 24,
@@ -129,6 +130,7 @@ class Client:
     def _pick_session(self):
         options = self._options
         first = int((time.monotonic() - options.epoch) / options.new_session_every)
+        first += _PAST_THE_TALKERS if first else 0
         self._handles = {n: handle for n, handle in self._handles.items() if n >= first}
         self._appended = {id: found for id, found in self._appended.items() if int(id[1:]) >= first}
         number = first + self._random.randrange(options.sessions)

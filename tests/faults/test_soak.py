@@ -39,7 +39,8 @@ def test_a_leak_shows_in_a_sample():
 @pytest.mark.timeout(600)
 @pytest.mark.long
 def test_a_short_soak_samples_every_process_and_all_exit_on_sigterm(tmp_path):
-    report, levels, _ = soak.soak(tmp_path, 1, 6, replace(soak.PLAN, agents=2, workers=1, pause=0.01))
+    plan = replace(soak.PLAN, agents=2, workers=1, pause=0.01, new_session_every=0.1)
+    report, levels, _ = soak.soak(tmp_path, 12, 6, plan)  # Over 100 sessions, as in a real one.
     assert report.rules_broken.keys() <= {"growth"}  # It is all warm-up.
     assert sorted(name.partition("-")[0] for name in levels) == ["asyncio", "blocking", "worker"]
     assert all(figures["MiB"][1] > 0 for figures in levels.values())
