@@ -78,7 +78,7 @@ class Bill:
         return agent + self.summary_input + self.summary_output * _OUTPUT_PRICE
 
 
-def _long_sessions(file: Path) -> list[tuple[str, list[Message]]]:
+def long_sessions(file: Path) -> list[tuple[str, list[Message]]]:
     """Each trial's runs, one after another, and their system prompt."""
     trials: dict[int, list[Message]] = defaultdict(list)
     try:
@@ -135,7 +135,7 @@ def _replay(store: MemStore, sessions: list[tuple[str, list[Message]]], budget: 
 def run(bench: Bench) -> Report:
     if bench.data is None:
         raise Skipped(f"give --data the folder that holds {FILE}")
-    sessions = _long_sessions(bench.data / FILE)
+    sessions = long_sessions(bench.data / FILE)
     if bench.quick:
         sessions = [(system, log[:200]) for system, log in sessions[:1]]
     budget = bench.size(Policy().context_tokens, 10_000)
