@@ -96,6 +96,11 @@ def server_cpu(db: Any) -> float:
     return float(cpu["used_cpu_sys"] + cpu["used_cpu_user"])
 
 
+def memory_of(db: Any, pattern: str) -> int:
+    """The bytes of the keys that match, by the server's own count."""
+    return sum(db.memory_usage(key, samples=0) or 0 for key in db.scan_iter(pattern, count=1_000))
+
+
 def calls_of(db: Any, command: str) -> int:
     """How often the server has run a command."""
     return int(db.info("commandstats").get(f"cmdstat_{command}", {}).get("calls", 0))

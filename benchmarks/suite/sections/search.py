@@ -11,7 +11,7 @@ from time import perf_counter
 from benchmarks.suite.bench import Bench, require, shuffled
 from benchmarks.suite.messages import Message
 from benchmarks.suite.report import Check, Report
-from benchmarks.suite.wire import Wire
+from benchmarks.suite.wire import Wire, memory_of
 from memstore import Hit, MemStore
 
 _VOCABULARY, _BYTES, _IN_A_SESSION = 50_000, 600, 100
@@ -49,10 +49,6 @@ def _messages(chance: random.Random, words: list[str], count: int) -> list[Messa
 
 def _search(store: MemStore, size: int, is_owners: bool) -> Callable[[str], list[Hit]]:
     return (store.owner(f"of {size}") if is_owners else store.session(f"of {size}")).search
-
-
-def _memory(bench: Bench, pattern: str) -> int:
-    return sum(bench.db.memory_usage(key, samples=0) for key in bench.db.scan_iter(pattern, count=1000))
 
 
 def run(bench: Bench) -> Report:
@@ -103,10 +99,12 @@ def run(bench: Bench) -> Report:
             ]
         )
     logs = [
-        _memory(bench, f"memstore:{{{'part * ' * is_owners}of {size}}}:messages") for size, is_owners in cases
+        memory_of(bench.db, f"memstore:{{{'part * ' * is_owners}of {size}}}:messages")
+        for size, is_owners in cases
     ]
     indexes = [
-        _memory(bench, f"memstore:{'owner:' * is_owners}{{of {size}}}:search") for size, is_owners in cases
+        memory_of(bench.db, f"memstore:{'owner:' * is_owners}{{of {size}}}:search")
+        for size, is_owners in cases
     ]
     table.append(
         ["The index, against the log's memory", *(f"{a / b:.0%}" for a, b in zip(indexes, logs, strict=True))]
@@ -115,7 +113,7 @@ def run(bench: Bench) -> Report:
     checks.append(
         Check(
             "Bytes of index for short sessions",
-            _memory(bench, "memstore:{part *}:search"),
+            memory_of(bench.db, "memstore:{part *}:search"),
             "at most",
             0,
             "{:.0f}",

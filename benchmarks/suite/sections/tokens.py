@@ -5,7 +5,6 @@ from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cache
-from pathlib import Path
 from typing import Any
 
 import msgspec
@@ -78,8 +77,11 @@ class Bill:
         return agent + self.summary_input + self.summary_output * _OUTPUT_PRICE
 
 
-def long_sessions(file: Path) -> list[tuple[str, list[Message]]]:
+def long_sessions(bench: Bench) -> list[tuple[str, list[Message]]]:
     """Each trial's runs, one after another, and their system prompt."""
+    if bench.data is None:
+        raise Skipped(f"give --data the folder that holds {FILE}")
+    file = bench.data / FILE
     trials: dict[int, list[Message]] = defaultdict(list)
     try:
         for line in file.read_bytes().splitlines():
@@ -133,9 +135,7 @@ def _replay(store: MemStore, sessions: list[tuple[str, list[Message]]], budget: 
 
 
 def run(bench: Bench) -> Report:
-    if bench.data is None:
-        raise Skipped(f"give --data the folder that holds {FILE}")
-    sessions = long_sessions(bench.data / FILE)
+    sessions = long_sessions(bench)
     if bench.quick:
         sessions = [(system, log[:200]) for system, log in sessions[:1]]
     budget = bench.size(Policy().context_tokens, 10_000)
